@@ -1,0 +1,136 @@
+"""The benchmark's models, exported once from `transformers` into a cache."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+CACHE = Path(os.environ.get("IREE_FUSION_CACHE", Path.home() / ".cache" / "iree_fusion_ext"))
+
+
+def pretrained(repository: str, kind: str = "AutoModel", **options: Any) -> Callable[[], Any]:
+    def load() -> Any:
+        import torch
+        import transformers
+
+        loader = getattr(transformers, kind)
+        return loader.from_pretrained(repository, attn_implementation="eager", dtype=torch.float32, **options)
+
+    return load
+
+
+def seeded(family: str, kind: str = "ForImageClassification", **config: Any) -> Callable[[], Any]:
+    def build() -> Any:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        model = getattr(transformers, family + kind)(getattr(transformers, family + "Config")(**config))
+        # Fresh batch-norm statistics let activations vanish, which would make every comparison trivial.
+        norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+        for norm in norms:
+            norm.momentum = 1.0
+            torch.nn.init.uniform_(norm.weight, 0.5, 1.0)
+            torch.nn.init.uniform_(norm.bias, 0.0, 1.0)
+        if norms:
+            with torch.no_grad():
+                model.train()(torch.randn(8, 3, 128, 128))
+        return model
+
+    return build
+
+
+def image(size: int = 224, batch: int = 1) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((batch, 3, size, size), dtype=np.float32)
+
+
+def tokens(length: int, batch: int = 1) -> np.ndarray:
+    return np.random.default_rng(0).integers(1000, 20000, (batch, length), dtype=np.int64)
+
+
+def audio(samples: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((1, samples), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    load: Callable[[], Any]
+    input: np.ndarray
+
+    @property
+    def onnx(self) -> Path:
+        return CACHE / self.name / "model.onnx"
+
+    @property
+    def mlir(self) -> Path:
+        return CACHE / self.name / "model.mlirbc"
+
+    @property
+    def expected(self) -> Path:
+        """PyTorch's output. Written last, so it also marks a complete export."""
+        return CACHE / self.name / "expected.npy"
+
+    def export(self) -> None:
+        if self.expected.exists():
+            return
+        import torch
+
+        class FirstOutput(torch.nn.Module):
+            def __init__(self, model: Any) -> None:
+                super().__init__()
+                self.model = model
+
+            def forward(self, x: torch.Tensor) -> torch.Tensor:
+                return self.model(x)[0]
+
+        print(f"exporting {self.name}", file=sys.stderr)
+        self.onnx.parent.mkdir(parents=True, exist_ok=True)
+        model, x = FirstOutput(self.load()).eval(), torch.from_numpy(self.input)
+        torch.onnx.export(model, (x,), self.onnx, dynamo=True, opset_version=18, verbose=False)
+        text = self.mlir.with_suffix(".mlir")
+        run_tool("import_onnx", self.onnx, "-o", text)
+        run_tool("ir_tool", "copy", text, "--emit-bytecode", "-o", self.mlir)
+        text.unlink()
+        with torch.no_grad():
+            np.save(self.expected, model(x).numpy())
+
+
+def run_tool(name: str, *arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", f"iree.compiler.tools.{name}", *arguments], check=True)
+
+
+RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
+
+SUITE = [
+    Model("resnet18", seeded("ResNet", **RESNET18), image()),
+    Model("resnet50", pretrained("microsoft/resnet-50", "AutoModelForImageClassification"), image()),
+    Model("mobilenetv2", seeded("MobileNetV2", num_labels=1000), image()),
+    Model("minilm", pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(128)),
+    Model("distilgpt2", pretrained("distilbert/distilgpt2", use_cache=False), tokens(64)),
+    Model("dinov2", pretrained("facebook/dinov2-small"), image()),
+    Model(
+        "smollm2",
+        pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", use_cache=False),
+        tokens(1),
+    ),
+]
+
+# Other families, which show whether the results carry over.
+BEYOND = [
+    Model("regnet", seeded("RegNet", num_labels=1000, depths=[1, 2, 4, 2], hidden_sizes=[48, 104, 208, 440], groups_width=8), image()),
+    Model("convnext", seeded("ConvNext", num_labels=1000, depths=[2, 2, 6, 2], hidden_sizes=[40, 80, 160, 320], layer_scale_init_value=0.5), image()),
+    Model("efficientnet", seeded("EfficientNet", num_labels=1000, width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, image_size=224), image()),
+    Model("resnet18-odd-batch", seeded("ResNet", **RESNET18), image(size=161, batch=3)),
+    Model("minilm-long", pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(509)),
+    Model("wav2vec2", seeded("Wav2Vec2", "Model", num_hidden_layers=2, attn_implementation="eager"), audio(16000)),
+]
+
+MODELS = {model.name: model for model in SUITE + BEYOND}

@@ -1,0 +1,95 @@
+"""The command line's spellings. Scripts rely on them."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+PROGRAM = "iree-fusion"
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip() not in ("", "none")]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if _count(text) == 0:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def _add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugin", action="append", default=[], type=Path, metavar="FILE.py", help="load your own rules")
+
+
+def _add_compiling(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("compiling", "Any other flag goes to iree-compile, and wins over ours.")
+    group.add_argument("--target", help="cpu (default), cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH or cuda:ARCH")
+    group.add_argument("--script", type=Path, metavar="FILE", help="a transform script in place of the target's default")
+    group.add_argument("--rules", type=_names, metavar="A,B", help="just these rules, in order, whatever they cost; or none")
+    group.add_argument("--disable", type=_names, action="extend", default=[], metavar="A,B", help="leave these rules out")
+    group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
+    group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")
+    group.add_argument("--report", type=Path, metavar="FILE", help="write the decisions, IREE's flags and the dispatch count as JSON")
+    _add_plugins(parser)
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("running")
+    group.add_argument("--function", help="needed when there are several and none is called main")
+    group.add_argument("--input", action="append", default=[], metavar="VALUE", help="2x3xf32=1,2,3,4,5,6 or @FILE.npy; seeded if absent")
+    group.add_argument("--expected_output", action="append", default=[], metavar="VALUE", help="fail unless the results match")
+    group.add_argument("--device", help="local-task, local-sync, vulkan, hip or cuda; by default the target's")
+    group.add_argument("--parameters", action="append", default=[], metavar="[SCOPE=]FILE", help="an .irpa or .safetensors archive")
+    group.add_argument("--threads", type=_positive, metavar="N", help="CPU threads")
+    group.add_argument("--seed", type=_count, default=0, help="for generated inputs")
+    group.add_argument("--dims", type=lambda text: list(map(_count, text.split(","))), default=[], metavar="N,M", help="sizes of the generated inputs' dynamic axes, in order")
+
+
+def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(prog=PROGRAM, description="A graph optimizer for IREE.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str, *, model: str | None = "MODEL") -> argparse.ArgumentParser:
+        usage = f"{PROGRAM} {name} {model} [options]" if model else None
+        each = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+        each.set_defaults(handler=(module, f"{name}_command"), takes_model=model is not None)
+        if model:
+            _add_compiling(each)
+        return each
+
+    command("compile", "compiling", "optimize a model and compile it to a .vmfb").add_argument("-o", dest="output", metavar="OUT", help="by default MODEL.vmfb; - for stdout")
+    command("opt", "compiling", "print the rewritten IR").add_argument("-o", dest="output", metavar="OUT", default="-")
+    run = command("run", "running", "run a model or a .vmfb and print its results")
+    run.add_argument("--output", action="append", default=[], metavar="@FILE.npy", help="save a result; one for each")
+    _add_running(run)
+    _add_plugins(command("rules", "compiling", "list the rules", model=None))
+    return parser, commands.choices
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """What is not ours ends up in `flags`, less the model."""
+    parser, commands = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    command = commands[arguments.command]
+    if not arguments.takes_model:
+        if rest:
+            command.error(f"unrecognized arguments: {' '.join(rest)}")
+        return arguments
+    words = [at for at, word in enumerate(rest) if word == "-" or not word.startswith("-")]
+    # A word after a bare flag may be that flag's value.
+    certain = [at for at in words if at == 0 or at - 1 in words or "=" in rest[at - 1]]
+    if len(certain) > 1:
+        command.error(f"give one model, not {' and '.join(rest[at] for at in certain)}")
+    if not words:
+        command.error("give a model, or - for standard input")
+    arguments.model = rest.pop((certain or [at for at in words if Path(rest[at]).exists()] or words)[-1])
+    arguments.flags = rest
+    return arguments

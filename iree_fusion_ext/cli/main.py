@@ -1,0 +1,42 @@
+"""The entry point: runs a command and turns its failures into a message and an exit code."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from iree_fusion_ext.cli.arguments import PROGRAM, parse
+from iree_fusion_ext.errors import FusionError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logging.basicConfig(format=f"{PROGRAM}: warning: %(message)s")
+    # Unwinding removes temporary files and stops iree-compile, which the default action would leave behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        # Imported late, so that the commands that only run modules work without the compiler.
+        module, function = arguments.handler
+        return getattr(importlib.import_module(f"iree_fusion_ext.cli.{module}"), function)(arguments) or 0
+    except FusionError as error:
+        return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except ModuleNotFoundError as error:
+        if error.name not in ("iree.compiler", "iree"):
+            raise
+        return _fail("this needs the compiler: pip install 'iree-base-compiler~=3.14.0'", 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 1)
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"{PROGRAM}: error: {message}", file=sys.stderr)
+    return code

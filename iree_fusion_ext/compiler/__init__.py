@@ -1,0 +1,1 @@
+"""Targets, stages and the calls to IREE."""

@@ -1,0 +1,63 @@
+"""What the user asks of a compilation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.engine import script
+from iree_fusion_ext.engine.driver import Driver
+from iree_fusion_ext.engine.rule import Rule, Stage, rule_named
+from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.ir.bindings import mlir
+from iree_fusion_ext.rules.cost import Costs
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str | None = None
+    script: Path | None = None
+    rules: Sequence[str] | None = None
+    """Just these, in order, whatever they cost."""
+    disable: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    """For `iree-compile`."""
+    fallback: bool = True
+    max_rewrites: int | None = None
+    skipped: Sequence[tuple[str, str]] = ()
+    progress: Callable[[str], None] = lambda step: None
+
+    def __post_init__(self) -> None:
+        if self.script is not None and self.rules is not None:
+            raise UsageError("--script and --rules each give the whole pipeline; use one of them")
+        for name in [*(self.rules or ()), *self.disable]:
+            rule_named(name)
+
+    @cached_property
+    def resolved_target(self) -> targets.Target:
+        return targets.resolve(self.target, self.flags)
+
+    def load_script(self, context: mlir.Context, *, staged: bool) -> script.Script:
+        """With `staged`, forced rules run at the stage that they are meant for, and otherwise all at once."""
+        if self.rules is not None:
+            stages: dict[Stage, list[Rule]] = {"graph": []}
+            for rule in map(rule_named, self.rules):
+                stages.setdefault("dispatch" if staged and rule.stage == "dispatch" else "graph", []).append(rule)
+            return script.Script(script.forcing(stages), "--rules", context)
+        path = self.script or self.resolved_target.script
+        try:
+            return script.Script(path.read_text(encoding="utf-8-sig"), str(path), context)
+        except UnicodeDecodeError:
+            raise FusionError(f"{path}: a script must be UTF-8 text") from None
+
+    def driver(self, costs: Costs) -> Driver:
+        return Driver(
+            costs,
+            self.disable,
+            self.max_rewrites,
+            self.skipped,
+            on_rewrite=lambda decision: self.progress(f"{decision.rule}: rewrite {decision.number}"),
+        )

@@ -1,0 +1,110 @@
+"""The path of a model: IREE's input conversion, our rules, then IREE's code generation."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from iree_fusion_ext.compiler import flags, inspection
+from iree_fusion_ext.compiler.iree import Source, iree_compile
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.report import Report
+from iree_fusion_ext.compiler.signatures import declare_signatures
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.ir import module as modules
+from iree_fusion_ext.ir.bindings import Module
+
+_FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
+_OUTPUT_FLAGS = ("compile-to", "output-format")
+# By this phase IREE has lowered the input to linalg, inlined its calls and resolved its target.
+HANDOVER = "preprocessing"
+
+
+def _until(phase: str, options: Options) -> list[str]:
+    given = [flag for flag in flags.without(options.flags, *_OUTPUT_FLAGS) if not flags.has([flag], "emit-mlir-bytecode")]
+    return [*flags.merged(options.resolved_target.flags, given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
+
+
+def import_model(source: Source, options: Options, folder: Path) -> Source:
+    options.progress("importing")
+    imported = folder / "imported.mlirbc"
+    iree_compile(source, imported, _until(HANDOVER, options))
+    return Source(imported)
+
+
+def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
+    """Fills `report` as it goes, so that a failure leaves the decisions that led to it."""
+    rewritten = output.with_name("rewritten.mlirbc")
+    chosen = _rewrite(imported, rewritten, options, report)
+    given = flags.without(options.flags, "compile-from")
+    generate_code(Source(rewritten), output, replace(options, flags=given), report, [*chosen, f"--compile-from={HANDOVER}"])
+
+
+def _rewrite(imported: Source, output: Path, options: Options, report: Report) -> list[str]:
+    """Returns the flags that suit the result. The module is freed on return, before IREE needs the memory."""
+    context = modules.new_context()
+    script = options.load_script(context, staged=True)
+    module = modules.parse_file(imported.path, context)
+    machine = inspection.machine_of(module)
+    driver = options.driver(replace(options.resolved_target.costs, machine=machine))
+    declare_signatures(module)
+    _drop_assertions_in_bodies(module)
+    try:
+        script.apply("graph", module, driver)
+        script.apply("schedule", module, driver)
+    finally:
+        report.decisions = driver.log.decisions
+    modules.write(module, output, bytecode=True)
+    with context:
+        return ["--iree-opt-data-tiling"] if machine and inspection.wants_data_tiling(module, options.flags) else []
+
+
+def _drop_assertions_in_bodies(module: Module) -> None:
+    """IREE strips these from every dispatch, and until then they would only keep their op from fusing."""
+    for op in modules.ops_named(module, "cf.assert"):
+        if op.parent.name.startswith("linalg."):
+            op.erase()
+
+
+def generate_code(source: Source, output: Path, options: Options, report: Report, chosen: list[str]) -> None:
+    options.progress("generating code")
+    report.iree_flags = flags.merged([*options.resolved_target.flags, *chosen], options.flags)
+    statistics = output.with_name("statistics.json")
+    statistics.unlink(missing_ok=True)
+    counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
+    wanted = not flags.has(options.flags, *map(flags.name_of, counting))
+    iree_compile(source, output, [*report.iree_flags, *(counting if wanted else [])])
+    if statistics.exists():
+        execution = json.loads(statistics.read_text())["stream-aggregate"]["execution"]
+        report.dispatch_count = execution["dispatch-count"]
+        report.transient_bytes = execution["transient-memory-size"]
+
+
+def load_linalg(source: Source, options: Options, folder: Path) -> Module:
+    """The model as it is, or after IREE's input conversion if it is not linalg yet."""
+    context = modules.new_context()
+    try:
+        module = modules.parse_file(source.path, context) if not source.piped else modules.parse(source.path.read_bytes(), context)
+        if not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
+            return module
+    except FusionError:
+        pass  # IREE knows more dialects than its bindings, and otherwise reports the same error with its source line.
+    options.progress("importing")
+    iree_compile(source, folder / "imported.mlirbc", _until("input", options))
+    return modules.parse_file(folder / "imported.mlirbc", modules.new_context())
+
+
+def optimize_file(source: Source, output: Path, options: Options) -> Report:
+    module = load_linalg(source, options, output.parent)
+    report = optimize_module(module, options)
+    bytecode = flags.has(options.flags, "emit-bytecode", "emit-mlir-bytecode")
+    modules.write(module, output, bytecode=bytecode, locations=flags.has(options.flags, "mlir-print-debuginfo"))
+    return report
+
+
+def optimize_module(module: Module, options: Options) -> Report:
+    """Runs the graph stage in place."""
+    driver = options.driver(options.resolved_target.costs)
+    options.load_script(module.context, staged=False).apply("graph", module, driver)
+    return Report(options.resolved_target.name, driver.log.decisions)

@@ -1,0 +1,38 @@
+"""The user's own rules, which register themselves when their file or package is imported."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+import iree_fusion_ext.rules  # noqa: F401  (the built-in rules come first)
+from iree_fusion_ext.errors import FusionError
+
+ENTRY_POINT_GROUP = "iree_fusion_ext.rules"
+
+
+def load(files: Iterable[Path] = ()) -> None:
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            entry.load()
+        except Exception as error:
+            raise FusionError(f"the plugin {entry.value} cannot be loaded: {type(error).__name__}: {error}") from None
+    for path in files:
+        _load_file(path)
+
+
+def _load_file(path: Path) -> None:
+    loader = SourceFileLoader(f"iree_fusion_plugin_{path.stem}", str(path))
+    specification = importlib.util.spec_from_loader(loader.name, loader)
+    assert specification is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(specification)
+    try:
+        loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        lines = [f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise FusionError(f"{path}{''.join(lines[-1:])}: the plugin cannot be loaded: {type(error).__name__}: {error}") from None

@@ -1,0 +1,1 @@
+"""Rules, the driver that applies them, its log, and the bridge to transform scripts."""

@@ -1,0 +1,162 @@
+"""Runs rules as patterns of upstream's greedy driver: it prices plans, applies them and logs the outcome."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from iree_fusion_ext.engine.log import Decision, Log
+from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
+from iree_fusion_ext.errors import RuleError, UsageError
+from iree_fusion_ext.ir import graph, rewriter, structured
+from iree_fusion_ext.ir.bindings import Operation, mlir, rewrite
+from iree_fusion_ext.ir.module import describe
+
+
+class Pricing(Protocol):
+    def nanoseconds(self, gain: Gain) -> float: ...
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    driver: Driver
+    rule: Rule
+    options: Mapping[str, Any]
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+
+
+def pricing() -> Pricing:
+    return _attempt.get().driver.pricing
+
+
+def is_forced() -> bool:
+    return bool(_attempt.get().options.get("forced"))
+
+
+def prefer(condition: object, code: str, reason: str) -> None:
+    """Declines a legal rewrite that would not pay, unless the rule is forced."""
+    if not condition and not is_forced():
+        raise Refusal(code, reason, legal=True)
+
+
+def prefer_gain(gain: Gain, code: str, reason: str) -> None:
+    saved = pricing().nanoseconds(gain)
+    prefer(saved > 0, code, f"{reason}: about {-saved / 1000:.3g} us slower")
+
+
+@contextmanager
+def considering(op: Operation) -> Iterator[None]:
+    """Logs a refusal inside the block against `op` and carries on, for rules that weigh several ops in one plan."""
+    attempt = _attempt.get()
+    try:
+        yield
+    except Refusal as refusal:
+        outcome = "unprofitable" if refusal.legal else "illegal"
+        attempt.driver.log.record(Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location)))  # type: ignore[arg-type]
+
+
+@dataclass
+class Driver:
+    pricing: Pricing
+    disabled: Collection[str] = ()
+    max_rewrites: int | None = None
+    """Rewrites after this many are left out, so that a bad one can be found by bisection."""
+    skipped: Collection[tuple[str, str]] = ()
+    """Rules and locations to leave alone."""
+    on_rewrite: Callable[[Decision], None] = lambda decision: None
+    log: Log = field(default_factory=Log)
+    rewrites: int = 0
+    give_up_after: int = 1_000_000
+    _failure: BaseException | None = None
+
+    def populate(self, patterns: rewrite.RewritePatternSet, rule: Rule, options: Mapping[str, Any]) -> None:
+        """Adds a rule. Every rule takes `forced`, and `only`: the name of an attribute that ops must carry."""
+        known = ["forced", "only", *(name for pattern in rule.patterns.values() for name in pattern.options)]
+        if unknown := [name for name in options if name not in known]:
+            raise UsageError(f"rule '{rule.name}' has no option '{unknown[0]}'; it takes {', '.join(dict.fromkeys(known))}")
+        if rule.name in self.disabled:
+            return
+        attempt = _Attempt(self, rule, options)
+        for root in dict.fromkeys(root for pattern in rule.patterns.values() for root in pattern.on.ROOTS):
+            patterns.add(root, partial(self._offer, attempt))
+
+    @contextmanager
+    def holding_failures(self) -> Iterator[None]:
+        """For callbacks from C++, which an exception must not cross. `raise_failure` delivers it afterwards."""
+        try:
+            yield
+        except BaseException as failure:
+            self._failure = self._failure or failure
+
+    def raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def _offer(self, attempt: _Attempt, candidate: Operation, changes: rewrite.PatternRewriter) -> bool:
+        """Returns False for a match, as the bindings want it."""
+        before = self.rewrites
+        op = candidate.operation
+        token = _attempt.set(attempt)
+        with self.holding_failures():
+            if self._failure is None and before != self.max_rewrites and _is_open(op, attempt):
+                with op.context, op.location, _blaming(attempt.rule, op.location):
+                    if (found := self._first_plan(attempt, op)) is not None:
+                        self._apply(attempt.rule, *found, op, changes)
+        _attempt.reset(token)
+        return self.rewrites == before
+
+    def _first_plan(self, attempt: _Attempt, op: Operation) -> tuple[Pattern, Plan] | None:
+        if self.skipped and (attempt.rule.name, describe(op.location)) in self.skipped:
+            return None
+        with rewriter.guarded(), structured.remembering_nests():
+            for pattern in attempt.rule.patterns.values():
+                with considering(op):
+                    view = pattern.on.match(op)
+                    plan = view and pattern.function(view, **{name: attempt.options[name] for name in pattern.options if name in attempt.options})
+                    if plan is None:
+                        continue
+                    if not isinstance(plan, Plan) or op not in plan.replaces:
+                        raise rewriter.InvalidRewriteError("it must return None, or a Plan that replaces the matched op")
+                    if plan.gain is not None:
+                        prefer_gain(plan.gain, "not-worth-it", plan.summary or pattern.synopsis)
+                    return pattern, plan
+        return None
+
+    def _apply(self, rule: Rule, pattern: Pattern, plan: Plan, op: Operation, changes: rewrite.PatternRewriter) -> None:
+        if self.rewrites >= self.give_up_after:
+            raise rewriter.InvalidRewriteError(f"it still applies after {self.rewrites} rewrites, so the script never converges")
+        location = describe(op.location)
+        rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
+        self.rewrites += 1
+        message = plan.summary or pattern.synopsis or pattern.code
+        decision = Decision(rule.name, "applied", pattern.code, message, location, self.rewrites, plan.members)
+        self.log.record(decision)
+        self.on_rewrite(decision)
+
+
+@contextmanager
+def _blaming(rule: Rule, location: mlir.Location) -> Iterator[None]:
+    try:
+        yield
+    except rewriter.InvalidRewriteError as error:
+        raise RuleError(rule.name, describe(location), str(error)) from error
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+        raise RuleError(rule.name, describe(location), problem) from error
+
+
+def _is_open(op: Operation, attempt: _Attempt) -> bool:
+    """Dispatches that are already formed are somebody's decision, and are left to the rules of that stage."""
+    if "only" in attempt.options and attempt.options["only"] not in op.attributes:
+        return False
+    in_dispatch = any(outer.name.startswith(("flow.", "stream.", "hal.")) for outer in graph.ancestors(op))
+    return attempt.rule.stage == "dispatch" or not in_dispatch

@@ -1,0 +1,33 @@
+"""The record of every rewrite and every refusal. Reports and viewers read this and nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Outcome: TypeAlias = Literal["applied", "illegal", "unprofitable"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    rule: str
+    outcome: Outcome
+    code: str
+    message: str
+    location: str
+    number: int | None = None
+    """Counts the rewrites from 1. Refusals have none."""
+    members: int = 1
+
+
+class Log:
+    def __init__(self) -> None:
+        # The driver offers an op many times; the same refusal counts once.
+        self._decisions: dict[Decision, None] = {}
+
+    def record(self, decision: Decision) -> None:
+        self._decisions[decision] = None
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return list(self._decisions)

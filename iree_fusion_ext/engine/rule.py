@@ -1,0 +1,110 @@
+"""What a rule is: it states facts and returns a plan. Only the driver changes IR."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.ir.bindings import Operation, Value
+from iree_fusion_ext.ir.tensors import View
+
+Stage: TypeAlias = Literal["graph", "schedule", "dispatch"]
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What a rewrite saves on each call. Negative amounts are what it adds."""
+
+    dispatches: float = 0
+    bytes: float = 0
+    operations: float = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    replaces: Sequence[Operation]
+    build: Callable[[], Sequence[Value | None]]
+    """Gives one value for each result of `replaces`, or None for a result that only those ops use."""
+    summary: str = ""
+    at: Operation | None = None
+    """The op before which to build; by default the last one replaced."""
+    gain: Gain | None = None
+    """None for a rewrite that always pays."""
+    members: int = 1
+    """How many ops of the model the rewrite joins."""
+
+
+class Refusal(Exception):
+    def __init__(self, code: str, reason: str, *, legal: bool = False) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.reason = reason
+        self.legal = legal
+
+
+def require(condition: object, code: str, reason: str) -> None:
+    """Refuses a rewrite that would be wrong."""
+    if not condition:
+        raise Refusal(code, reason)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    on: type[View]
+    function: Callable[..., Plan | None]
+
+    @property
+    def code(self) -> str:
+        return self.function.__name__.replace("_", "-")
+
+    @property
+    def synopsis(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    @cached_property
+    def options(self) -> list[str]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+
+
+@dataclass
+class Rule:
+    name: str
+    stage: Stage
+    patterns: dict[str, Pattern] = field(default_factory=dict)
+
+    @property
+    def symbol(self) -> str:
+        """What a transform script calls."""
+        return "fusion." + self.name.replace("-", "_")
+
+
+REGISTRY: dict[str, Rule] = {}
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def rule(name: str, *, on: type[View], stage: Stage = "graph") -> Callable[[F], F]:
+    """Adds the function to the rule `name`. It is called with each op that the view `on` matches.
+
+    It returns a Plan, or None for an op that is no candidate. Its keyword-only parameters are options for scripts.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or name == "none":
+        raise UsageError(f"'{name}' cannot name a rule: use lower-case words joined by hyphens")
+
+    def register(function: F) -> F:
+        pattern = Pattern(on, function)
+        REGISTRY.setdefault(name, Rule(name, stage)).patterns[pattern.code] = pattern
+        return function
+
+    return register
+
+
+def rule_named(name: str) -> Rule:
+    if name not in REGISTRY:
+        raise UsageError(f"there is no rule '{name}'; the rules are {', '.join(sorted(REGISTRY))}")
+    return REGISTRY[name]

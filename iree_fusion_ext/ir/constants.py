@@ -1,0 +1,89 @@
+"""Constant tensors as NumPy arrays, shared with MLIR and never printed."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import Attribute, Type, Value, mlir
+from iree_fusion_ext.ir.graph import is_pure, needs, producer
+from iree_fusion_ext.ir.scalars import Constant, Scalar
+from iree_fusion_ext.ir.tensors import Reshape
+
+_DTYPES = {
+    "f16": np.float16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "i8": np.int8,
+    "i16": np.int16,
+    "i32": np.int32,
+    "i64": np.int64,
+}
+# Looking further back than this would make every query on a long model walk all of it.
+_CONSTANT_SEARCH_LIMIT = 32
+
+
+def _dense(value: Value) -> Attribute | None:
+    op = producer(value, "arith.constant")
+    attribute = None if op is None else op.attributes["value"]
+    return attribute if isinstance(attribute, mlir.DenseElementsAttr) else None
+
+
+def array_of(value: Value) -> np.ndarray | None:
+    """The contents of a constant, read-only, or None when they are out of NumPy's reach."""
+    if (reshape := Reshape.of(value)) is not None and value.type.has_static_shape:
+        source = array_of(reshape.source)
+        return None if source is None else source.reshape(value.type.shape)
+    attribute = _dense(value)
+    if attribute is None or str(value.type.element_type) not in _DTYPES:
+        return None
+    if attribute.is_splat:
+        element = np.array(attribute.get_splat_value().value, _DTYPES[str(value.type.element_type)])
+        return np.broadcast_to(element, value.type.shape)
+    return np.asarray(attribute)
+
+
+def attribute_of(array: np.ndarray, element: Type) -> Attribute:
+    contents = np.ascontiguousarray(array, _DTYPES[str(element)])
+    return mlir.DenseElementsAttr.get(contents, type=element, shape=list(array.shape))
+
+
+def splat_of(value: Value) -> Scalar | None:
+    """The one value that fills a tensor."""
+    while (reshape := Reshape.of(value)) is not None:
+        value = reshape.source
+    if (fill := producer(value, "linalg.fill")) is not None and fill.operands[0].type == value.type.element_type:
+        return scalars.from_outside(fill.operands[0])
+    attribute = _dense(value)
+    if attribute is not None and attribute.is_splat and isinstance(value.type.element_type, mlir.FloatType | mlir.IntegerType):
+        return Constant(attribute.get_splat_value())
+    return None
+
+
+def is_constant(value: Value) -> bool:
+    """Whether `value` depends on constants and parameters alone, so that IREE computes it ahead of any call."""
+    pending = deque([value])
+    seen = {value}
+    while pending:
+        op = producer(pending.popleft())
+        if op is None or len(seen) > _CONSTANT_SEARCH_LIMIT:
+            return False
+        if op.name in ("arith.constant", "flow.tensor.constant"):
+            continue
+        if not (is_pure(op) or _loads_immutable_global(op)):
+            return False
+        fresh = [each for each in needs(op) if each not in seen and not isinstance(scalars.from_outside(each), Constant)]
+        seen.update(fresh)
+        pending += fresh
+    return True
+
+
+def _loads_immutable_global(op: mlir.Operation) -> bool:
+    if op.name != "util.global.load":
+        return False
+    module = op.parent
+    while module.name != "builtin.module":
+        module = module.parent
+    return "is_mutable" not in mlir.SymbolTable(module)[op.attributes["global"].value].attributes

@@ -1,0 +1,155 @@
+"""Views of sums of products and of sliding windows, with the role of each loop."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, offset, stride
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find
+from iree_fusion_ext.ir.structured import Structured
+
+_CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
+_PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+
+
+def split_step(step: Scalar) -> tuple[str, Scalar] | None:
+    """`combine(accumulator, term)` as the combining op's name and the term."""
+    if isinstance(step, Apply) and len(step.arguments) == 2:
+        for held, term in (step.arguments, step.arguments[::-1]):
+            if isinstance(held, Accumulator) and not find(Accumulator, [term]):
+                return step.name, term
+    return None
+
+
+def without_casts(node: Scalar) -> Scalar:
+    while isinstance(node, Apply) and node.name in _CASTS:
+        node = node.arguments[0]
+    return node
+
+
+def factors_of(nest: Nest) -> tuple[Read, Read] | None:
+    """The two operands of a sum of products."""
+    step = split_step(nest.values[0]) if len(nest.outputs) == 1 and nest.reduction_loops else None
+    if step is None:
+        return None
+    term = without_casts(step[1])
+    if not isinstance(term, Apply) or term.name not in _PRODUCT_FOR_SUM.values() or step[0] not in _PRODUCT_FOR_SUM:
+        return None
+    left, right = map(without_casts, term.arguments)
+    return (left, right) if isinstance(left, Read) and isinstance(right, Read) and left != right else None
+
+
+def _is_projection(index: Index) -> bool:
+    loops = [each for each in index if each != 0]
+    return all(isinstance(each, Loop) for each in loops) and len(set(loops)) == len(loops)
+
+
+class _OneOutput(Structured):
+    @property
+    def output(self) -> Output:
+        return self.nest.outputs[0]
+
+
+class Contraction(_OneOutput):
+    """A matmul of any rank and layout. Batch loops index both operands, m the left one and n the right one."""
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        factors = factors_of(nest)
+        if factors is None or not all(_is_projection(read.index) for read in factors):
+            return False
+        # A sum of products of two operands of one shape is an ordinary reduction, unless it is a lone dot product.
+        return set(factors[0].index) != set(factors[1].index)
+
+    @cached_property
+    def lhs(self) -> Read:
+        return self.nest.reads[0]
+
+    @cached_property
+    def rhs(self) -> Read:
+        return self.nest.reads[1]
+
+    def loops_only_in(self, read: Read) -> list[Loop]:
+        other = self.rhs if read == self.lhs else self.lhs
+        return [loop for loop in loops_in(*read.index) if not loop.reduction and loop not in other.index]
+
+
+def _window_of(expr: Expr) -> tuple[Loop, Loop] | None:
+    """`position * stride + tap * dilation` as its two loops."""
+    loops = sorted(loops_in(expr), key=lambda loop: loop.reduction)
+    if [loop.reduction for loop in loops] != [False, True] or offset(expr):
+        return None
+    return (loops[0], loops[1]) if all(isinstance(s := stride(expr, loop), int) and s > 0 for loop in loops) else None
+
+
+class Convolution(_OneOutput):
+    """A convolution or a pooling, of any rank, grouping and layout."""
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        sliding = [read for read in nest.reads if not _is_projection(read.index)]
+        if len(nest.outputs) != 1 or len(sliding) != 1 or len(nest.reads) > 2:
+            return False
+        index = sliding[0].index
+        regular = all(isinstance(expr, Loop) or _window_of(expr) for expr in index)
+        return regular and len(loops_in(*index)) == sum(len(loops_in(expr)) for expr in index)
+
+    @cached_property
+    def image(self) -> Read:
+        return next(read for read in self.nest.reads if not _is_projection(read.index))
+
+    @cached_property
+    def filter(self) -> Read | None:
+        """None for a pooling."""
+        return next((read for read in self.nest.reads if read != self.image), None)
+
+    @cached_property
+    def windows(self) -> dict[int, tuple[Loop, Loop]]:
+        """The position and tap loops of each spatial axis of the image."""
+        return {axis: pair for axis, expr in enumerate(self.image.index) if (pair := _window_of(expr))}
+
+    @property
+    def positions(self) -> list[Loop]:
+        return [position for position, _ in self.windows.values()]
+
+    @property
+    def taps(self) -> list[Loop]:
+        return [tap for _, tap in self.windows.values()]
+
+    @property
+    def strides(self) -> list[Expr]:
+        return [stride(self.image.index[axis], position) for axis, (position, _) in self.windows.items()]
+
+    @property
+    def dilations(self) -> list[Expr]:
+        return [stride(self.image.index[axis], tap) for axis, (_, tap) in self.windows.items()]
+
+    @cached_property
+    def _carried(self) -> list[Loop]:
+        return [each for each in self.image.index if isinstance(each, Loop) and not each.reduction]
+
+    @property
+    def batch(self) -> list[Loop]:
+        if self.filter is None:
+            # A pooling treats batch and channels alike; by convention the batch comes first.
+            return self._carried[:-1]
+        return [loop for loop in self._carried if loop not in self.filter.index]
+
+    @property
+    def groups(self) -> list[Loop]:
+        """Channels that are kept apart: the groups, or all channels of a depthwise convolution or a pooling."""
+        return [loop for loop in self._carried if loop not in self.batch]
+
+    @property
+    def channels(self) -> list[Loop]:
+        return [each for each in self.image.index if isinstance(each, Loop) and each.reduction]
+
+    @property
+    def features(self) -> list[Loop]:
+        seen = loops_in(*self.image.index)
+        return [loop for loop in loops_in(*self.output.index) if loop not in seen]
+
+    @property
+    def is_sum_of_products(self) -> bool:
+        return factors_of(self.nest) is not None

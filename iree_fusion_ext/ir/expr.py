@@ -1,0 +1,179 @@
+"""Index and size expressions: integer polynomials over loops and run-time sizes.
+
+Arithmetic returns the simplest form, so `isinstance(e, int)` means static and `isinstance(e, Loop)` means a plain loop.
+An indexing map is a tuple of expressions; composing two maps is `substitute`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from iree_fusion_ext.ir.bindings import Value
+
+
+class _Arithmetic:
+    def __add__(self, other: Expr) -> Expr:
+        return self if other == 0 else _normalized([*terms(self), *terms(other)])
+
+    def __mul__(self, other: Expr) -> Expr:
+        return _normalized((a + b, x * y) for a, x in terms(self) for b, y in terms(other))
+
+    def __sub__(self, other: Expr) -> Expr:
+        return self + other * -1
+
+    def __rsub__(self, other: Expr) -> Expr:
+        return self * -1 + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class Variable(_Arithmetic):
+    """An unknown in an expression."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Variable):
+    """One loop of an op. Loops are told apart by identity, so ops combine without renumbering."""
+
+    size: Expr
+    reduction: bool = False
+
+
+@dataclass(frozen=True)
+class Dynamic(Variable):
+    """A size known only at run time: an axis of a tensor, or an index value when `axis` is None."""
+
+    value: Value
+    axis: int | None = None
+
+
+Term: TypeAlias = tuple[tuple[Variable, ...], int]
+
+
+class Polynomial(_Arithmetic):
+    def __init__(self, by_key: dict[tuple[Variable, ...], Term]) -> None:
+        # Terms keep the order they were written in, since hash order would make the output differ between runs.
+        self.terms = tuple(by_key.values())
+        self._key = frozenset((key, coefficient) for key, (_, coefficient) in by_key.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+Expr: TypeAlias = int | _Arithmetic
+Index: TypeAlias = tuple[Expr, ...]
+V = TypeVar("V", bound=Variable)
+
+
+def terms(expr: Expr) -> Sequence[Term]:
+    if isinstance(expr, Polynomial):
+        return expr.terms
+    if isinstance(expr, int):
+        return (((), expr),) if expr else ()
+    assert isinstance(expr, Variable)
+    return (((expr,), 1),)
+
+
+def _normalized(summands: Iterable[Term]) -> Expr:
+    merged: dict[tuple[Variable, ...], Term] = {}
+    for factors, coefficient in summands:
+        key = factors if len(factors) < 2 else tuple(sorted(factors, key=hash))
+        merged[key] = (factors, coefficient + merged[key][1]) if key in merged else (factors, coefficient)
+    merged = {key: term for key, term in merged.items() if term[1]}
+    if not merged:
+        return 0
+    if len(merged) == 1:
+        [(factors, coefficient)] = merged.values()
+        if not factors:
+            return coefficient
+        if len(factors) == 1 and coefficient == 1:
+            return factors[0]
+    return Polynomial(merged)
+
+
+def total(summands: Iterable[Expr]) -> Expr:
+    return _normalized(term for summand in summands for term in terms(summand))
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    result: Expr = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
+    if isinstance(expr, int):
+        return expr
+    lookup: Mapping[Variable, Expr] = values  # type: ignore[assignment]
+    if isinstance(expr, Variable):
+        return lookup.get(expr, expr)
+    return total(product([coefficient, *(lookup.get(v, v) for v in factors)]) for factors, coefficient in terms(expr))
+
+
+def variables(*exprs: Expr) -> list[Variable]:
+    return list(dict.fromkeys(v for expr in exprs for factors, _ in terms(expr) for v in factors))
+
+
+def loops_in(*exprs: Expr) -> list[Loop]:
+    return [v for v in variables(*exprs) if isinstance(v, Loop)]
+
+
+def stride(expr: Expr, variable: Variable) -> Expr:
+    """How far `expr` moves when `variable` grows by one."""
+    return _normalized((tuple(v for v in factors if v != variable), c) for factors, c in terms(expr) if variable in factors)
+
+
+def offset(expr: Expr) -> int:
+    return sum(coefficient for factors, coefficient in terms(expr) if not factors)
+
+
+def linearize(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The row-major position of `index`."""
+    position: Expr = 0
+    for coordinate, size in zip(index, shape, strict=True):
+        position = position * size + coordinate
+    return position
+
+
+def bounds(expr: Expr) -> tuple[int, int] | None:
+    """The least and greatest value over all iterations, where they are static."""
+    low = high = offset(expr)
+    for variable in variables(expr):
+        step = stride(expr, variable)
+        if not (isinstance(variable, Loop) and isinstance(variable.size, int) and isinstance(step, int)):
+            return None
+        low += min(0, step * (variable.size - 1))
+        high += max(0, step * (variable.size - 1))
+    return low, high
+
+
+TYPICAL_DYNAMIC_SIZE = 64
+
+
+def estimate(expr: Expr) -> int:
+    """A size as a number, for weighing costs only."""
+    if isinstance(expr, int):
+        return expr
+    return max(1, sum(c * TYPICAL_DYNAMIC_SIZE ** len(factors) for factors, c in terms(expr)))
+
+
+def iterations(loops: Iterable[Loop]) -> int:
+    return estimate(product(loop.size for loop in loops))
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+T = TypeVar("T")
+
+
+def permuted(items: Sequence[T], permutation: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in permutation)

@@ -1,0 +1,126 @@
+"""Producers, users, order and dependence. Values captured by regions count as operands throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cmp_to_key
+
+from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
+
+# Dialects whose ops, on values, do nothing but compute their results.
+_PURE_DIALECTS = ("arith.", "math.", "complex.", "index.", "tensor.", "linalg.", "iree_encoding.", "affine.apply")
+
+
+def producer(value: Value, *names: str) -> Operation | None:
+    """The op that defines `value`, provided that it has one of `names` when any are given."""
+    owner = value.owner
+    if isinstance(owner, mlir.Block):
+        return None
+    op = owner.operation
+    return op if not names or op.name in names else None
+
+
+def result_number(value: Value) -> int:
+    return mlir.OpResult(value).result_number
+
+
+def users(*values: Value) -> list[Operation]:
+    """The ops that need the contents of `values`. Asking for a size does not count."""
+    owners = (use.owner.operation for value in values for use in value.uses)
+    return list(dict.fromkeys(op for op in owners if op.name != "tensor.dim"))
+
+
+def nested(op: Operation) -> Iterator[Operation]:
+    """Every op inside `op`, parents first."""
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in block.operations:
+                yield inner.operation
+                yield from nested(inner.operation)
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    while (op := op.parent) is not None:
+        yield op
+
+
+def ancestor_in(block: Block, op: Operation) -> Operation | None:
+    """`op`, or the op around it, that sits directly in `block`."""
+    while op.parent is not None:
+        if op.block == block:
+            return op
+        op = op.parent
+    return None
+
+
+def defining_block(value: Value) -> Block:
+    op = producer(value)
+    return value.owner if op is None else op.block
+
+
+def defined_inside(value: Value, op: Operation) -> bool:
+    owner = defining_block(value).owner.operation
+    return owner == op or op in ancestors(owner)
+
+
+def needs(op: Operation) -> list[Value]:
+    """The operands of `op` and the values that its regions capture."""
+    inner = (value for child in nested(op) for value in child.operands if not defined_inside(value, op))
+    return list(dict.fromkeys([*op.operands, *inner]))
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether `op` may be moved, repeated or dropped."""
+    if op.name == "util.global.load":
+        return "is_immutable" in op.attributes
+    return all(
+        each.name.startswith(_PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
+        for each in (op, *nested(op))
+    )
+
+
+def in_order(ops: Iterable[Operation]) -> list[Operation]:
+    """Ops of one block, first to last."""
+    return sorted(ops, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+
+
+def available_before(value: Value, op: Operation) -> bool:
+    """Whether an op placed just before `op` may use `value`."""
+    block = defining_block(value)
+    place = ancestor_in(block, op)
+    if place is None:
+        # Another block of an enclosing region. Dominance between blocks is left to the verifier.
+        return any(each.parent is not None and each.block.region == block.region for each in (op, *ancestors(op)))
+    source = producer(value)
+    return source is None or (source != place and source.is_before_in_block(place))
+
+
+def defined_after(values: Iterable[Value], op: Operation) -> list[Operation]:
+    """The ops, from `op` on in its block, that `values` depend on, in order."""
+    found: dict[Operation, None] = {}
+    pending = list(values)
+    while pending:
+        source = producer(pending.pop())
+        if source is not None and source not in found and source.block == op.block and not source.is_before_in_block(op):
+            found[source] = None
+            pending += needs(source)
+    return in_order(found)
+
+
+def can_hoist(values: Iterable[Value], above: Operation, without: Sequence[Operation] = ()) -> bool:
+    """Whether the definitions of `values` can move up to just before `above`, needing none of `without`."""
+    return all(op != above and op not in without and is_pure(op) for op in defined_after(values, above))
+
+
+def clone(op: Operation, mapping: dict[Value, Value]) -> Operation:
+    """A copy of `op` at the insertion point that uses `mapping`'s values, to which its results are then added."""
+    copy = op.clone().operation
+    remap(copy, lambda value: mapping.get(value, value))
+    mapping.update(zip(op.results, copy.results, strict=True))
+    return copy
+
+
+def remap(op: Operation, replacement: Callable[[Value], Value]) -> None:
+    for each in (op, *nested(op)):
+        for position, value in enumerate(each.operands):
+            each.operands[position] = replacement(value)

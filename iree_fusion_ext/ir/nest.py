@@ -1,0 +1,106 @@
+"""A structured op as data: loops, and what each output holds. Rules derive new nests and have them built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, substitute
+from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar
+
+
+@dataclass(frozen=True)
+class Output:
+    """`result[index] = value`. Each coordinate is a parallel loop, or 0 on an axis of size one."""
+
+    value: Scalar
+    index: Index
+    init: Value | None = None
+    """Where a reduction starts from."""
+
+    @property
+    def shape(self) -> Index:
+        return tuple(each.size if isinstance(each, Loop) else 1 for each in self.index)
+
+
+@dataclass(frozen=True)
+class Nest:
+    loops: tuple[Loop, ...]
+    outputs: tuple[Output, ...]
+
+    @staticmethod
+    def elementwise(shape: Sequence[Expr], element: Callable[[Index], Scalar]) -> Nest:
+        loops = tuple(Loop(size) for size in shape)
+        return Nest(loops, (Output(element(loops), loops),))
+
+    @property
+    def values(self) -> list[Scalar]:
+        return [output.value for output in self.outputs]
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return scalars.find(Read, self.values)
+
+    @property
+    def parallel_loops(self) -> list[Loop]:
+        return [loop for loop in self.loops if not loop.reduction]
+
+    @property
+    def reduction_loops(self) -> list[Loop]:
+        return [loop for loop in self.loops if loop.reduction]
+
+    @property
+    def is_elementwise(self) -> bool:
+        return not self.reduction_loops
+
+    @property
+    def only_moves_data(self) -> bool:
+        """A copy, transpose, broadcast or fill."""
+        return self.is_elementwise and not any(value.operands for value in self.values)
+
+    @property
+    def iterations(self) -> int:
+        return iterations(self.loops)
+
+    def repeats(self, read: Read) -> int:
+        """How often each element is read, on average."""
+        used = loops_in(*read.index)
+        overlap = [loop for expr in read.index for loop in loops_in(expr)[1:] if loop.reduction]
+        return iterations([loop for loop in self.loops if loop not in used] + overlap)
+
+    def loops_for(self, output: int, index: Index) -> dict[Loop, Expr]:
+        """The iteration that writes `index` of an output: its indexing map, inverted."""
+        written = zip(self.outputs[output].index, index, strict=True)
+        return dict.fromkeys(self.parallel_loops, 0) | {loop: at for loop, at in written if isinstance(loop, Loop)}
+
+    def element(self, output: int, index: Index) -> Scalar:
+        """What an elementwise nest puts at `index`."""
+        return scalars.evaluated_at(self.outputs[output].value, self.loops_for(output, index))
+
+    def rewritten(self, change: Callable[[Scalar], Scalar]) -> Nest:
+        values = scalars.rewrite(self.values, change)
+        return Nest(self.loops, tuple(replace(o, value=v) for o, v in zip(self.outputs, values, strict=True)))
+
+    def with_reads(self, replacements: Mapping[Read, Scalar]) -> Nest:
+        return self.rewritten(lambda node: replacements.get(node, node) if isinstance(node, Read) else node)
+
+    def with_loops(self, loops: Sequence[Loop], values: Mapping[Loop, Expr]) -> Nest:
+        """The nest over other loops, in terms of which `values` gives the present ones."""
+        outputs = self.rewritten(lambda node: node.at(values)).outputs
+        return Nest(tuple(loops), tuple(replace(o, index=tuple(substitute(e, values) for e in o.index)) for o in outputs))
+
+    def outputs_behind(self, wanted: Sequence[int]) -> list[int]:
+        """`wanted`, and the outputs whose accumulators they read."""
+        needed = set(wanted)
+        while more := {a.output for a in scalars.find(Accumulator, (self.values[n] for n in needed))} - needed:
+            needed |= more
+        return sorted(needed)
+
+    def with_outputs(self, kept: Sequence[int]) -> Nest:
+        def renumber(node: Scalar) -> Scalar:
+            return replace(node, output=kept.index(node.output)) if isinstance(node, Accumulator) else node
+
+        return Nest(self.loops, tuple(self.outputs[n] for n in kept)).rewritten(renumber)

@@ -1,0 +1,185 @@
+"""The body of a structured op as an immutable graph of scalar values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, substitute
+from iree_fusion_ext.ir.graph import producer
+
+
+class Scalar:
+    """One value in a body. Leaves compare by content; the others by identity, which keeps deep graphs cheap."""
+
+    @property
+    def type(self) -> Type:
+        raise NotImplementedError
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return ()
+
+    def with_operands(self, operands: tuple[Scalar, ...]) -> Scalar:
+        return self
+
+    def at(self, values: Mapping[Loop, Expr]) -> Scalar:
+        """This node alone, with loops replaced by expressions."""
+        return self
+
+
+@dataclass(frozen=True)
+class Read(Scalar):
+    """An element of a tensor."""
+
+    source: Value
+    index: Index
+
+    @property
+    def type(self) -> Type:
+        return self.source.type.element_type
+
+    def at(self, values: Mapping[Loop, Expr]) -> Read:
+        return replace(self, index=tuple(substitute(expr, values) for expr in self.index))
+
+
+@dataclass(frozen=True)
+class Position(Scalar):
+    """An index expression as a value: `linalg.index`, generalized."""
+
+    expr: Expr
+
+    @property
+    def type(self) -> Type:
+        return mlir.IndexType.get()
+
+    def at(self, values: Mapping[Loop, Expr]) -> Position:
+        return Position(substitute(self.expr, values))
+
+
+@dataclass(frozen=True)
+class Outer(Scalar):
+    """A value from outside the op."""
+
+    value: Value
+
+    @property
+    def type(self) -> Type:
+        return self.value.type
+
+
+@dataclass(frozen=True)
+class Constant(Scalar):
+    attribute: Attribute
+
+    @property
+    def type(self) -> Type:
+        return self.attribute.type
+
+
+@dataclass(frozen=True)
+class Accumulator(Scalar):
+    """What a reduction's output holds so far."""
+
+    output: int
+    element: Type
+
+    @property
+    def type(self) -> Type:
+        return self.element
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Scalar):
+    """A pure scalar op."""
+
+    name: str
+    arguments: tuple[Scalar, ...]
+    result_type: Type
+    attributes: tuple[tuple[str, Attribute], ...] = ()
+
+    @property
+    def type(self) -> Type:
+        return self.result_type
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return self.arguments
+
+    def with_operands(self, operands: tuple[Scalar, ...]) -> Apply:
+        return Apply(self.name, operands, self.result_type, self.attributes)
+
+
+def apply(name: str, *arguments: Scalar) -> Apply:
+    """An op whose result has the type of its last operand."""
+    return Apply(name, arguments, arguments[-1].type)
+
+
+def number(value: float, element: Type) -> Constant:
+    if isinstance(element, mlir.FloatType):
+        return Constant(mlir.FloatAttr.get(element, value))
+    return Constant(mlir.IntegerAttr.get(element, int(value)))
+
+
+def is_zero(node: Scalar | None) -> bool:
+    return isinstance(node, Constant) and getattr(node.attribute, "value", None) == 0
+
+
+def from_outside(value: Value) -> Scalar:
+    op = producer(value, "arith.constant")
+    if op is not None and isinstance(op.attributes["value"], mlir.FloatAttr | mlir.IntegerAttr | mlir.BoolAttr):
+        return Constant(op.attributes["value"])
+    return Outer(value)
+
+
+def attributes_of(op: Operation) -> tuple[tuple[str, Attribute], ...]:
+    attributes = op.attributes
+    return tuple((each.name, each.attr) for each in (attributes[n] for n in range(len(attributes))))
+
+
+def walk(roots: Iterable[Scalar]) -> list[Scalar]:
+    """Every node once, operands first. Iterative, since a fused body can be thousands of ops deep."""
+    done: dict[Scalar, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if node in done:
+            continue
+        if expanded or not node.operands:
+            done[node] = None
+        else:
+            stack.append((node, True))
+            stack += [(operand, False) for operand in reversed(node.operands)]
+    return list(done)
+
+
+S = TypeVar("S", bound=Scalar)
+
+
+def find(kind: type[S], roots: Iterable[Scalar]) -> list[S]:
+    return [node for node in walk(roots) if isinstance(node, kind)]
+
+
+def rewrite(roots: Sequence[Scalar], change: Callable[[Scalar], Scalar]) -> list[Scalar]:
+    """Applies `change` to every node, operands first. Shared nodes stay shared."""
+    new: dict[Scalar, Scalar] = {}
+    for node in walk(roots):
+        operands = tuple(new[operand] for operand in node.operands)
+        unchanged = all(a is b for a, b in zip(operands, node.operands, strict=True))
+        new[node] = change(node if unchanged else node.with_operands(operands))
+    return [new[root] for root in roots]
+
+
+def evaluated_at(root: Scalar, values: Mapping[Loop, Expr]) -> Scalar:
+    return rewrite([root], lambda node: node.at(values))[0]
+
+
+_SLOW_ARITHMETIC = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv", "tensor.extract")
+
+
+def operation_count(roots: Iterable[Scalar]) -> int:
+    """The work in a body, in units of one addition."""
+    names = [node.name for node in find(Apply, roots)]
+    return sum(16 if name.startswith("math.") else 6 if name.startswith(_SLOW_ARITHMETIC) else 1 for name in names)

@@ -1,0 +1,193 @@
+"""One view of every structured op, named or generic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import Operation, Value, linalg
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, substitute
+from iree_fusion_ext.ir.graph import is_pure
+from iree_fusion_ext.ir.maps import NotLinearError, read_map
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Position, Read, Scalar
+from iree_fusion_ext.ir.tensors import View, is_plain, is_tensor, shape_of
+
+_UNSTRUCTURED = ("yield", "index", "pack", "unpack", "softmax", "winograd")
+_LINALG_OPS = sorted({each.OPERATION_NAME for each in vars(linalg).values() if isinstance(each, type) and hasattr(each, "OPERATION_NAME")})
+# A rewrite would drop these, and with them a choice that the user made.
+_TUNING_ATTRIBUTES = ("lowering_config", "compilation_info")
+
+
+class OpaqueError(Exception):
+    """The op is structured, but cannot be expressed as a nest."""
+
+
+@dataclass(frozen=True)
+class Structured(View):
+    ROOTS: ClassVar[tuple[str, ...]] = tuple(n for n in _LINALG_OPS if not n.removeprefix("linalg.").startswith(_UNSTRUCTURED))
+    nest: Nest
+
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        if op.name not in _ROOT_SET:
+            return None
+        try:
+            nest = read_nest(op)
+        except OpaqueError:
+            return None
+        return cls(op, nest) if cls.accepts(nest) else None
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        return True
+
+
+_ROOT_SET = frozenset(Structured.ROOTS)
+
+
+class Elementwise(Structured):
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        return nest.is_elementwise
+
+
+class Transpose(Structured):
+    """A permutation of axes, however it is spelled."""
+
+    ROOTS = ("linalg.transpose", "linalg.generic")
+
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        # Asked of every operand of every op, so most are turned away before their nest is read.
+        has_empty_body = op.name in cls.ROOTS and len(op.regions[0].blocks[0].operations) == 1
+        return super().match(op) if has_empty_body else None
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        output, read = nest.outputs[0], nest.values[0]
+        return (
+            len(nest.outputs) == 1
+            and isinstance(read, Read)
+            and len(read.index) == len(output.index) == len(nest.loops)
+            and set(read.index) == set(output.index) == set(nest.loops)
+            and read.index != output.index
+        )
+
+    @property
+    def source(self) -> Value:
+        return self.nest.reads[0].source
+
+    @property
+    def moves_data(self) -> bool:
+        """False when only axes of size one change places, which is a reshape."""
+        before, after = ([loop for loop in loops_in(*each.index) if loop.size != 1] for each in (self.nest.reads[0], self.nest.outputs[0]))
+        return before != after
+
+    @property
+    def permutation(self) -> list[int]:
+        """For each axis of the result, its axis in the source."""
+        return [self.nest.reads[0].index.index(loop) for loop in self.nest.outputs[0].index]
+
+
+_nests: ContextVar[dict[Operation, Nest]] = ContextVar("nests")
+
+
+@contextmanager
+def remembering_nests() -> Iterator[None]:
+    """Reads each op once. Only for a stretch in which no op is changed or erased."""
+    token = _nests.set({})
+    try:
+        yield
+    finally:
+        _nests.reset(token)
+
+
+def read_nest(op: Operation) -> Nest:
+    """Raises OpaqueError, with the reason as a sentence, for an op that no rule may look into."""
+    nests = _nests.get({})
+    if op not in nests:
+        nests[op] = _read_nest(op)
+    return nests[op]
+
+
+def _read_nest(op: Operation) -> Nest:
+    operands = list(op.operands)
+    if not op.results or not all(map(is_plain, operands)):
+        raise OpaqueError("it works on buffers, encoded tensors or tensors without elements")
+    if any(name in op.attributes for name in _TUNING_ATTRIBUTES):
+        raise OpaqueError("it carries the user's own tuning")
+    input_count = len(operands) - len(op.results)
+    loops, indices = _read_loops(op, operands, input_count)
+
+    reduces = any(loop.reduction for loop in loops)
+    arguments: list[Scalar] = [
+        Read(operand, index) if is_tensor(operand) else scalars.from_outside(operand)
+        for operand, index in zip(operands, indices, strict=True)
+    ]
+    if reduces:
+        arguments[input_count:] = [Accumulator(n, init.type) for n, init in enumerate(arguments[input_count:])]
+    outputs = tuple(
+        Output(value, index, init if reduces else None)
+        for value, index, init in zip(_read_body(op, arguments, loops), indices[input_count:], operands[input_count:], strict=True)
+    )
+    for output, result in zip(outputs, op.results, strict=True):
+        _check_writes_each_element_once(output, result, loops)
+    return Nest(loops, outputs)
+
+
+def _read_loops(op: Operation, operands: list[Value], input_count: int) -> tuple[tuple[Loop, ...], list[Index]]:
+    maps = [attribute.value for attribute in linalg.get_indexing_maps(op)]
+    unsized = [Loop(0) for _ in range(maps[0].n_dims)]
+    try:
+        indices = [read_map(each, unsized) for each in maps]
+    except NotLinearError:
+        raise OpaqueError("an indexing map is not linear") from None
+
+    sizes: dict[Loop, Expr] = {}
+    for operand, index in zip(operands, indices, strict=True):
+        for loop, size in zip(index, shape_of(operand) if index else (), strict=True):
+            if isinstance(loop, Loop) and (loop not in sizes or isinstance(size, int)):
+                sizes[loop] = size
+    if op.name == "linalg.generic":
+        reduces = ["reduction" in str(kind) for kind in op.attributes["iterator_types"]]
+    else:
+        written = loops_in(*indices[input_count])
+        reduces = [loop not in written for loop in unsized]
+    sized = {loop: Loop(sizes[loop], reduction) for loop, reduction in zip(unsized, reduces, strict=True)}
+    return tuple(sized.values()), [tuple(substitute(expr, sized) for expr in index) for index in indices]
+
+
+def _read_body(op: Operation, arguments: list[Scalar], loops: tuple[Loop, ...]) -> list[Scalar]:
+    block = op.regions[0].blocks[0]
+    known: dict[Value, Scalar] = dict(zip(block.arguments, arguments, strict=True))
+
+    def operands_of(inner: Operation) -> tuple[Scalar, ...]:
+        return tuple(known.get(value) or scalars.from_outside(value) for value in inner.operands)
+
+    *body, terminator = (inner.operation for inner in block.operations)
+    for inner in body:
+        if len(inner.results) != 1 or len(inner.regions) or not is_pure(inner):
+            raise OpaqueError(f"its body holds {inner.name}")
+        if inner.name == "linalg.index":
+            known[inner.result] = Position(loops[inner.attributes["dim"].value])
+        elif isinstance(constant := scalars.from_outside(inner.result), Constant):
+            known[inner.result] = constant
+        else:
+            known[inner.result] = Apply(inner.name, operands_of(inner), inner.result.type, scalars.attributes_of(inner))
+    return list(operands_of(terminator))
+
+
+def _check_writes_each_element_once(output: Output, result: Value, loops: tuple[Loop, ...]) -> None:
+    written = [each for each in output.index if isinstance(each, Loop)]
+    if (
+        len(set(written)) != len(written)
+        or any(loop.reduction and loop.size != 1 for loop in written)
+        or any(not loop.reduction and loop.size != 1 and loop not in written for loop in loops)
+        or any(not isinstance(e, Loop) and (e != 0 or size != 1) for e, size in zip(output.index, result.type.shape, strict=True))
+    ):
+        raise OpaqueError("it does not write each element of its result exactly once")

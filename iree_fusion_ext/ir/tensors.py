@@ -1,0 +1,192 @@
+"""Shapes and sizes of tensors, and views of the tensor dialect's ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, product
+from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
+
+DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value.type, mlir.RankedTensorType)
+
+
+def is_plain(value: Value) -> bool:
+    """A scalar, or a ranked tensor that has elements and no encoding."""
+    kind = value.type
+    if isinstance(kind, mlir.RankedTensorType):
+        return kind.encoding is None and 0 not in kind.shape
+    return not isinstance(kind, mlir.ShapedType)
+
+
+def bit_width(element: Type) -> int:
+    if isinstance(element, mlir.ComplexType):
+        return 2 * bit_width(element.element_type)
+    return getattr(element, "width", 64)
+
+
+def element_count(value: Value) -> int:
+    return estimate(product(shape_of(value)))
+
+
+def byte_count(value: Value) -> int:
+    return element_count(value) * bit_width(value.type.element_type) // 8
+
+
+def shape_of(value: Value) -> Index:
+    return tuple(size if size != DYNAMIC else _dynamic_size(value, axis) for axis, size in enumerate(value.type.shape))
+
+
+def _dynamic_size(value: Value, axis: int) -> Expr:
+    """Traces a size to where it comes from, so that equal sizes compare equal and ask for no dead op."""
+    while (op := producer(value)) is not None:
+        if op.name == "tensor.empty":
+            return size_from(op.operands[value.type.shape[:axis].count(DYNAMIC)])
+        if op.name == "tensor.expand_shape":
+            return _mixed(op.attributes["static_output_shape"], op.operands[1:])[axis]
+        if op.name == "tensor.collapse_shape":
+            shape = shape_of(op.operands[0])
+            return product(shape[each] for each in _groups(op)[axis])
+        if not op.name.startswith("linalg.") or op.name in ("linalg.pack", "linalg.unpack"):
+            break
+        value = op.operands[len(op.operands) - len(op.results) + result_number(value)]
+    return Dynamic(value, axis)
+
+
+def size_from(value: Value) -> Expr:
+    """An index value as an expression."""
+    if (constant := producer(value, "arith.constant")) is not None:
+        return constant.attributes["value"].value
+    if (dim := producer(value, "tensor.dim")) is not None and is_tensor(dim.operands[0]):
+        axis = size_from(dim.operands[1])
+        if isinstance(axis, int) and isinstance(size := shape_of(dim.operands[0])[axis], Dynamic | int):
+            return size
+    return Dynamic(value)
+
+
+def _mixed(static: Attribute, dynamic: Iterable[Value]) -> Index:
+    values = iter(dynamic)
+    return tuple(size_from(next(values)) if each == DYNAMIC else each for each in static)
+
+
+def _groups(op: Operation) -> list[list[int]]:
+    return [[axis.value for axis in group] for group in op.attributes["reassociation"]]
+
+
+@dataclass(frozen=True)
+class View:
+    """A typed look at one op. `match` gives None for ops of another kind."""
+
+    ROOTS: ClassVar[tuple[str, ...]]
+    op: Operation
+
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        return cls(op) if op.name in cls.ROOTS and all(map(is_plain, [*op.operands, *op.results])) else None
+
+    @classmethod
+    def of(cls, value: Value) -> Self | None:
+        """The view of the op that defines `value`."""
+        op = producer(value)
+        return None if op is None else cls.match(op)
+
+    @property
+    def result(self) -> Value:
+        return self.op.results[0]
+
+
+class _OneSource(View):
+    @property
+    def source(self) -> Value:
+        return self.op.operands[0]
+
+
+class Reshape(_OneSource):
+    """An expand or a collapse. `groups` lists, for each axis of the narrow side, its axes on the wide side."""
+
+    ROOTS = ("tensor.expand_shape", "tensor.collapse_shape")
+
+    @property
+    def expands(self) -> bool:
+        return self.op.name == "tensor.expand_shape"
+
+    @property
+    def groups(self) -> list[list[int]]:
+        return _groups(self.op)
+
+    @property
+    def wide_shape(self) -> Index:
+        return shape_of(self.result if self.expands else self.source)
+
+
+class _Window(_OneSource):
+    @property
+    def offsets(self) -> Index:
+        return _mixed(self.op.attributes["static_offsets"], self.op.opview.offsets)
+
+    @property
+    def sizes(self) -> Index:
+        return _mixed(self.op.attributes["static_sizes"], self.op.opview.sizes)
+
+    @property
+    def strides(self) -> Index:
+        return _mixed(self.op.attributes["static_strides"], self.op.opview.strides)
+
+    def axes_kept_in(self, part: Value) -> list[int]:
+        """The axes of the whole that `part` has; a slice may drop some of size one."""
+        sizes = list(self.op.attributes["static_sizes"])
+        kept: list[int] = []
+        for size in part.type.shape:
+            kept.append(sizes.index(size, kept[-1] + 1 if kept else 0))
+        return kept
+
+
+class Slice(_Window):
+    ROOTS = ("tensor.extract_slice",)
+
+
+class Insert(_Window):
+    ROOTS = ("tensor.insert_slice",)
+
+    @property
+    def destination(self) -> Value:
+        return self.op.operands[1]
+
+
+class Concat(View):
+    ROOTS = ("tensor.concat",)
+
+    @property
+    def axis(self) -> int:
+        return self.op.attributes["dim"].value
+
+
+class Pad(_OneSource):
+    """A pad with one value everywhere."""
+
+    ROOTS = ("tensor.pad",)
+
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        view = super().match(op)
+        if view is None or (defined_inside(view.fill, op) and producer(view.fill, "arith.constant") is None):
+            return None
+        return view
+
+    @property
+    def fill(self) -> Value:
+        return list(self.op.regions[0].blocks[0].operations)[-1].operands[0]
+
+    @property
+    def low(self) -> Index:
+        return _mixed(self.op.attributes["static_low"], self.op.opview.low)
+
+    @property
+    def high(self) -> Index:
+        return _mixed(self.op.attributes["static_high"], self.op.opview.high)

@@ -1,0 +1,1 @@
+"""Devices, loading, arrays and timing. Nothing here needs the compiler."""

@@ -1,0 +1,64 @@
+"""Whether two sets of results agree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from iree_fusion_ext.runtime.signature import type_name
+
+
+def tolerance_for(dtype: np.dtype) -> float:
+    """The error allowed, relative to the largest value of a result. Integers must be exact."""
+    if dtype.kind in "iub":
+        return 0.0
+    epsilon = float(ml_dtypes.finfo(dtype).eps)
+    return 1e-4 if epsilon < 1e-6 else 4 * epsilon if epsilon < 1e-3 else epsilon
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The worst element of one result."""
+
+    result: int
+    error: float
+    tolerance: float
+    description: str
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __str__(self) -> str:
+        return f"result[{self.result}]: {self.description}"
+
+
+def differences(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float | None = None) -> list[Difference]:
+    if len(actual) != len(expected):
+        return [Difference(0, np.inf, 0, f"there are {len(actual)} results, but {len(expected)} were expected")]
+    return [_difference(number, *pair, tolerance) for number, pair in enumerate(zip(actual, expected, strict=True))]
+
+
+def _difference(number: int, actual: np.ndarray, expected: np.ndarray, tolerance: float | None) -> Difference:
+    allowed = tolerance_for(actual.dtype) if tolerance is None else tolerance
+    exact = actual.dtype.kind in "iub"
+    if actual.shape != expected.shape or exact != (expected.dtype.kind in "iub"):
+        return Difference(number, np.inf, allowed, f"got {type_name(actual)}, expected {type_name(expected)}")
+    if actual.size == 0:
+        return Difference(number, 0, allowed, "empty")
+    wide = np.complex128 if actual.dtype.kind == "c" else np.float64
+    if exact and actual.itemsize == expected.itemsize:
+        actual = actual.view(expected.dtype)
+    got, want = actual.astype(wide), expected.astype(wide)
+    with np.errstate(invalid="ignore", over="ignore"):
+        finite = np.isfinite(got) & np.isfinite(want)
+        same = (actual == expected) if exact else (got == want) | (np.isnan(got) & np.isnan(want))
+        scale = float(np.abs(want[np.isfinite(want)]).max(initial=0)) or 1.0
+        errors = np.where(same, 0, np.where(finite, np.maximum(np.abs(got - want) / scale, np.finfo(float).tiny), np.inf))
+    worst = np.unravel_index(np.argmax(errors), errors.shape)
+    where = f"[{', '.join(map(str, worst))}]"
+    text = f"worst element {where} is {actual[worst]}, expected {expected[worst]} (error {errors[worst]:.2g} of the largest value, {allowed:.2g} allowed)"
+    return Difference(number, float(errors[worst]), allowed, text)

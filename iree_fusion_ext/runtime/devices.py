@@ -1,0 +1,74 @@
+"""The devices that the runtime can reach."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import iree.runtime as rt
+
+from iree_fusion_ext.errors import FusionError, UsageError
+
+DRIVERS = {
+    "local-task": "it is part of iree-base-runtime",
+    "local-sync": "it is part of iree-base-runtime",
+    "vulkan": "install a Vulkan loader and driver; on Debian, libvulkan1 and mesa-vulkan-drivers or the GPU maker's",
+    "hip": "install ROCm, which provides libamdhip64",
+    "cuda": "install NVIDIA's driver, which provides libcuda",
+}
+_ALIASES = {"cpu": "local-task", "rocm": "hip"}
+_threads: list[int | None] = []
+
+
+@dataclass(frozen=True)
+class Device:
+    uri: str
+    name: str
+
+    @property
+    def driver(self) -> str:
+        return self.uri.partition(":")[0]
+
+
+def devices_of(driver: str) -> list[Device]:
+    """Empty when the driver's library is missing."""
+    try:
+        found = rt.get_driver(driver).query_available_devices()
+    except (RuntimeError, ValueError):
+        return []
+    return [Device(driver if number == 0 else f"{driver}://{number}", each["name"]) for number, each in enumerate(found)]
+
+
+def target_for(uri: str) -> str | None:
+    """The `--target` whose modules run on a device."""
+    driver = _ALIASES.get(uri, uri).partition(":")[0]
+    return {"vulkan": "vulkan", "hip": "rocm", "cuda": "cuda"}.get(driver)
+
+
+def use_threads(count: int | None) -> None:
+    """Sets the number of CPU threads. The runtime reads it once, when the first CPU device is made."""
+    if not _threads:
+        _threads.append(count)
+        if count is not None:
+            rt.flags.parse_flags(f"--task_topology_group_count={count}")
+    elif count is not None and count != _threads[0]:
+        raise UsageError("the number of threads cannot change once this process has used the CPU")
+
+
+def open_device(uri: str) -> rt.HalDevice:
+    uri = _ALIASES.get(uri, uri)
+    driver = uri.partition(":")[0]
+    if driver not in rt.query_available_drivers() and driver not in DRIVERS:
+        raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
+    if driver == "local-task":
+        use_threads(None)
+    try:
+        return rt.get_device(uri)
+    except (RuntimeError, ValueError) as error:
+        raise FusionError(f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}") from None
+
+
+def status_of(error: Exception) -> str:
+    """The sentence in one of the runtime's errors, without its source file and stack."""
+    first = str(error).partition("\n")[0]
+    parts = first.split("; ")
+    return "; ".join(parts[1:]).rstrip("; ") or first

@@ -1,0 +1,86 @@
+"""The types of a function's arguments and results."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+
+DTYPES: dict[str, np.dtype] = {
+    name: np.dtype(kind)
+    for name, kind in {
+        "f16": np.float16,
+        "f32": np.float32,
+        "f64": np.float64,
+        "bf16": ml_dtypes.bfloat16,
+        "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+        "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+        "f8E5M2": ml_dtypes.float8_e5m2,
+        "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+        "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
+        "i1": np.bool_,
+        **{f"{prefix}i{bits}": f"{'u' * (prefix == 'u')}int{bits}" for prefix in ("", "s", "u") for bits in (8, 16, 32, 64)},
+        "index": np.int64,
+        "complex<f32>": np.complex64,
+        "complex<f64>": np.complex128,
+    }.items()
+}
+
+
+def element_name(dtype: np.dtype) -> str:
+    return next((name for name, each in DTYPES.items() if each == dtype), str(dtype))
+
+
+def type_name(array: np.ndarray) -> str:
+    return "x".join([*map(str, array.shape), element_name(array.dtype)])
+
+
+@dataclass(frozen=True)
+class ValueType:
+    element: str
+    shape: tuple[int | None, ...] | None
+    """None for a plain scalar; a None within it is a dynamic size."""
+
+    @staticmethod
+    def parse(text: str) -> ValueType:
+        tensor = re.fullmatch(r"tensor<((?:(?:\d+|\?)x)*)([^,]+)(?:,.*)?>", text)
+        if tensor is None:
+            return ValueType(text, None)
+        return ValueType(tensor[2], tuple(None if size == "?" else int(size) for size in tensor[1].split("x")[:-1]))
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.element not in DTYPES:
+            raise FusionError(f"NumPy has no type for {self.element}")
+        return DTYPES[self.element]
+
+    def accepts(self, array: np.ndarray) -> bool:
+        shape = self.shape or ()
+        fits = len(shape) == array.ndim and all(want in (None, have) for want, have in zip(shape, array.shape, strict=True))
+        # MLIR's plain integers have no sign, so either kind of NumPy integer will do.
+        signless = {array.dtype.kind, self.dtype.kind} <= set("iu") and array.itemsize == self.dtype.itemsize
+        return fits and (array.dtype == self.dtype or signless)
+
+    def __str__(self) -> str:
+        return "x".join([*("?" if size is None else str(size) for size in self.shape or ()), self.element])
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[ValueType, ...]
+    outputs: tuple[ValueType, ...]
+
+    @staticmethod
+    def parse(declaration: str) -> Signature:
+        """Reads the `iree.abi.declaration` of a function."""
+        inputs, _, outputs = declaration.rpartition(") -> (")
+
+        def types(text: str) -> tuple[ValueType, ...]:
+            found = re.findall(r"[(,] ?%[^:]*: (tensor<(?:[^<>]|<[^<>]*>)*>|[\w!.]+)", text)
+            return tuple(map(ValueType.parse, found))
+
+        return Signature(types(inputs), types("(" + outputs))

@@ -1,0 +1,96 @@
+"""Arrays in the spelling of IREE's tools: `2x3xf32=1 2 3 4 5 6`, `2x3xf32=@data.bin`, `@data.npy`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.runtime.signature import DTYPES, Signature, ValueType, type_name
+
+DEFAULT_DYNAMIC_SIZE = 8
+_DEFAULT_INTEGER_LIMIT = 8
+_PRINTED_ELEMENTS = 1024
+
+
+def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] = ()) -> list[np.ndarray]:
+    """`types` tells what a bare number is."""
+    arrays: list[np.ndarray] = []
+    for text in texts:
+        if not isinstance(text, str):
+            arrays.append(np.asarray(text))
+        elif text.startswith(("@", "*")):
+            arrays += _read_npy(Path(text[1:]))
+        else:
+            arrays.append(_parse(text, types[len(arrays)].element if len(arrays) < len(types) else "i32"))
+    return arrays
+
+
+def _read_npy(path: Path) -> list[np.ndarray]:
+    """IREE's tools write several arrays into one file, one after another."""
+    arrays = []
+    with path.open("rb") as file:
+        try:
+            while file.peek(1) or not arrays:
+                arrays.append(np.lib.format.read_array(file))
+        except (ValueError, EOFError) as error:
+            raise FusionError(f"{path} is not a NumPy .npy file: {error}") from None
+    return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
+
+
+def _parse(text: str, bare: str) -> np.ndarray:
+    typed = re.fullmatch(r"(?:tensor<)?((?:\d+x)*)([a-z]\w*(?:<\w+>)?)>?(?:=(.*))?", text.strip(), re.DOTALL)
+    sizes, element, contents = typed.groups("") if typed and typed[2] not in ("inf", "nan") else ("", bare, text)
+    if element not in DTYPES:
+        raise UsageError(f"'{text[:40]}' has no known element type; write, for example, 2x3xf32=1,2,3,4,5,6 or @data.npy")
+    shape, dtype = tuple(map(int, sizes.split("x")[:-1])), DTYPES[element]
+    if contents.startswith("@"):
+        flat = np.fromfile(contents[1:], dtype)
+    else:
+        words = re.findall(r"[^\s,\[\]]+", contents) or ["0"]
+        try:
+            flat = np.array([int(word) if dtype.kind in "iub" else complex(word) if dtype.kind == "c" else float(word) for word in words]).astype(dtype)
+        except (ValueError, OverflowError) as error:
+            raise UsageError(f"'{text[:40]}' does not hold {element} numbers: {error}") from None
+        if len(words) == 1:
+            return np.full(shape, flat[0], dtype)
+    if flat.size != prod(shape):
+        raise UsageError(f"'{text[:40]}' has {flat.size} elements, but its shape takes {prod(shape)}")
+    return flat.reshape(shape)
+
+
+def format_value(array: np.ndarray) -> str:
+    shown = array.astype(np.int8) if array.dtype == np.bool_ else array
+
+    def nested(part: np.ndarray) -> str:
+        if part.ndim <= 1:
+            return " ".join(f"{each:G}" if isinstance(each, float) else str(each) for each in part.reshape(-1).tolist())
+        return "".join(f"[{nested(row)}]" for row in part)
+
+    if array.size <= _PRINTED_ELEMENTS:
+        return f"{type_name(array)}={nested(shown)}"
+    print(f"showing {_PRINTED_ELEMENTS} of {array.size} elements; --output=@FILE.npy saves them all", file=sys.stderr)
+    return f"{type_name(array)}={nested(shown.reshape(-1)[:_PRINTED_ELEMENTS])}..."
+
+
+def seeded_inputs(signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None) -> list[np.ndarray]:
+    """`sizes` are for the dynamic axes, in order, the last repeating. Integer input `n` stays below `limits[n]`."""
+    generator = np.random.default_rng(seed)
+    remaining = list(sizes) or [DEFAULT_DYNAMIC_SIZE]
+
+    def next_size() -> int:
+        return remaining.pop(0) if len(remaining) > 1 else remaining[0]
+
+    def make(number: int, kind: ValueType) -> np.ndarray:
+        shape = [next_size() if size is None else size for size in kind.shape or ()]
+        if kind.dtype.kind not in "iub":
+            return np.asarray(generator.standard_normal(shape)).astype(kind.dtype)
+        limit = 2 if kind.dtype.kind == "b" else min((limits or {}).get(number, _DEFAULT_INTEGER_LIMIT), np.iinfo(kind.dtype).max)
+        return np.asarray(generator.integers(0, limit, shape)).astype(kind.dtype)
+
+    return [make(number, kind) for number, kind in enumerate(signature.inputs)]

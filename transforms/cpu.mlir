@@ -1,0 +1,30 @@
+// The default pipeline for CPUs.
+module attributes {transform.with_named_sequence} {
+  func.func private @fusion.hoist_layouts()
+  func.func private @fusion.fuse_elementwise()
+  func.func private @fusion.form_kernels()
+
+  // Linalg in, linalg out. This is all that `opt` runs.
+  transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.hoist_layouts() : () -> ()
+      transform.apply_patterns.canonicalization
+    } : !transform.any_op
+    transform.apply_cse to %model : !transform.any_op
+
+    transform.apply_patterns to %model {
+      func.call @fusion.fuse_elementwise() : () -> ()
+      transform.apply_patterns.canonicalization
+    } : !transform.any_op
+    transform.apply_cse to %model : !transform.any_op
+    transform.yield
+  }
+
+  // `compile` goes on to decide what shares a dispatch, and how its loops run.
+  transform.named_sequence @schedule(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.form_kernels() : () -> ()
+    } : !transform.any_op
+    transform.yield
+  }
+}
