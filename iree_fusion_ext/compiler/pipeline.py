@@ -6,7 +6,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from iree_fusion_ext.compiler import flags, inspection
+from iree_fusion_ext.compiler import flags, inspection, workarounds
 from iree_fusion_ext.compiler.iree import Source, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
@@ -49,22 +49,17 @@ def _rewrite(imported: Source, output: Path, options: Options, report: Report) -
     machine = inspection.machine_of(module)
     driver = options.driver(replace(options.resolved_target.costs, machine=machine))
     declare_signatures(module)
-    _drop_assertions_in_bodies(module)
+    workarounds.drop_assertions_in_bodies(module)
     try:
         script.apply("graph", module, driver)
         script.apply("schedule", module, driver)
     finally:
         report.decisions = driver.log.decisions
+    if machine is not None:
+        workarounds.store_convolutions_whole(module)
     modules.write(module, output, bytecode=True)
     with context:
         return ["--iree-opt-data-tiling"] if machine and inspection.wants_data_tiling(module, options.flags) else []
-
-
-def _drop_assertions_in_bodies(module: Module) -> None:
-    """IREE strips these from every dispatch, and until then they would only keep their op from fusing."""
-    for op in modules.ops_named(module, "cf.assert"):
-        if op.parent.name.startswith("linalg."):
-            op.erase()
 
 
 def generate_code(source: Source, output: Path, options: Options, report: Report, chosen: list[str]) -> None:

@@ -147,15 +147,12 @@ def _broadcast_read(value: Value) -> Elementwise | None:
     return op if len(set(read.index)) == len(read.index) and set(read.index) < written else None
 
 
-def reshape(value: Value, shape: Sequence[build.Expr]) -> Value:
-    """A reshape that makes a fill or a bias again in the new shape, so that it still reads as one."""
-    if (splat := constants.splat_of(value)) is not None:
-        return build.fill(shape, splat)
-    if (spread := _broadcast_read(value)) is not None:
-        read = spread.nest.reads[0]
-        if read.index == spread.nest.outputs[0].index[-1:] and shape_of(read.source) == tuple(shape[-1:]):
-            return broadcast(read.source, shape, range(len(shape) - 1))
-    return build.reshape(value, shape)
+def like(op: Operation, nest: Nest) -> Value:
+    """An op of the same name and attributes, for a nest that differs from the op's only in its sizes."""
+    if op.name == "linalg.generic":
+        return generic(nest)[0]
+    attributes = {name: each for name, each in scalars.attributes_of(op) if name != "linalg.memoized_indexing_maps"}
+    return structured(op.name, nest, nest.reads, **attributes)[0]
 
 
 def contraction(nest: Nest) -> Value:

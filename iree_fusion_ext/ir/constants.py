@@ -10,7 +10,7 @@ from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Attribute, Type, Value, mlir
 from iree_fusion_ext.ir.graph import is_pure, needs, producer
 from iree_fusion_ext.ir.scalars import Constant, Scalar
-from iree_fusion_ext.ir.tensors import Reshape
+from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
 
 _DTYPES = {
     "f16": np.float16,
@@ -31,13 +31,17 @@ def _dense(value: Value) -> Attribute | None:
     return attribute if isinstance(attribute, mlir.DenseElementsAttr) else None
 
 
+def has_dtype(element: Type) -> bool:
+    return str(element) in _DTYPES
+
+
 def array_of(value: Value) -> np.ndarray | None:
     """The contents of a constant, read-only, or None when they are out of NumPy's reach."""
     if (reshape := Reshape.of(value)) is not None and value.type.has_static_shape:
         source = array_of(reshape.source)
         return None if source is None else source.reshape(value.type.shape)
     attribute = _dense(value)
-    if attribute is None or str(value.type.element_type) not in _DTYPES:
+    if attribute is None or not has_dtype(value.type.element_type):
         return None
     if attribute.is_splat:
         element = np.array(attribute.get_splat_value().value, _DTYPES[str(value.type.element_type)])
@@ -52,8 +56,7 @@ def attribute_of(array: np.ndarray, element: Type) -> Attribute:
 
 def splat_of(value: Value) -> Scalar | None:
     """The one value that fills a tensor."""
-    while (reshape := Reshape.of(value)) is not None:
-        value = reshape.source
+    value = behind_reshapes(value)
     if (fill := producer(value, "linalg.fill")) is not None and fill.operands[0].type == value.type.element_type:
         return scalars.from_outside(fill.operands[0])
     attribute = _dense(value)
@@ -72,18 +75,9 @@ def is_constant(value: Value) -> bool:
             return False
         if op.name in ("arith.constant", "flow.tensor.constant"):
             continue
-        if not (is_pure(op) or _loads_immutable_global(op)):
+        if not is_pure(op):
             return False
         fresh = [each for each in needs(op) if each not in seen and not isinstance(scalars.from_outside(each), Constant)]
         seen.update(fresh)
         pending += fresh
     return True
-
-
-def _loads_immutable_global(op: mlir.Operation) -> bool:
-    if op.name != "util.global.load":
-        return False
-    module = op.parent
-    while module.name != "builtin.module":
-        module = module.parent
-    return "is_mutable" not in mlir.SymbolTable(module)[op.attributes["global"].value].attributes

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, offset, stride
+from iree_fusion_ext.ir.arrange import is_projection
+from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find
 from iree_fusion_ext.ir.structured import Structured
@@ -40,11 +41,6 @@ def factors_of(nest: Nest) -> tuple[Read, Read] | None:
     return (left, right) if isinstance(left, Read) and isinstance(right, Read) and left != right else None
 
 
-def _is_projection(index: Index) -> bool:
-    loops = [each for each in index if each != 0]
-    return all(isinstance(each, Loop) for each in loops) and len(set(loops)) == len(loops)
-
-
 class _OneOutput(Structured):
     @property
     def output(self) -> Output:
@@ -57,9 +53,9 @@ class Contraction(_OneOutput):
     @classmethod
     def accepts(cls, nest: Nest) -> bool:
         factors = factors_of(nest)
-        if factors is None or not all(_is_projection(read.index) for read in factors):
+        if factors is None or not all(is_projection(read.index) for read in factors):
             return False
-        # A sum of products of two operands of one shape is an ordinary reduction, unless it is a lone dot product.
+        # A sum of products of two operands of one shape is an ordinary reduction.
         return set(factors[0].index) != set(factors[1].index)
 
     @cached_property
@@ -88,7 +84,7 @@ class Convolution(_OneOutput):
 
     @classmethod
     def accepts(cls, nest: Nest) -> bool:
-        sliding = [read for read in nest.reads if not _is_projection(read.index)]
+        sliding = [read for read in nest.reads if not is_projection(read.index)]
         if len(nest.outputs) != 1 or len(sliding) != 1 or len(nest.reads) > 2:
             return False
         index = sliding[0].index
@@ -97,7 +93,7 @@ class Convolution(_OneOutput):
 
     @cached_property
     def image(self) -> Read:
-        return next(read for read in self.nest.reads if not _is_projection(read.index))
+        return next(read for read in self.nest.reads if not is_projection(read.index))
 
     @cached_property
     def filter(self) -> Read | None:
@@ -153,3 +149,24 @@ class Convolution(_OneOutput):
     @property
     def is_sum_of_products(self) -> bool:
         return factors_of(self.nest) is not None
+
+
+class SumOfProducts(_OneOutput):
+    """A contraction or a convolution."""
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        return factors_of(nest) is not None and not is_fusible(nest)
+
+
+class Reduction(Structured):
+    """A reduction that is neither a contraction nor a sliding window."""
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        return not nest.is_elementwise and is_fusible(nest)
+
+
+def is_fusible(nest: Nest) -> bool:
+    """IREE recognizes contractions and convolutions by their bodies, and one with more in it loses its fast code."""
+    return nest.is_elementwise or not (Contraction.accepts(nest) or Convolution.accepts(nest))

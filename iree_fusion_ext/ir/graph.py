@@ -44,6 +44,10 @@ def ancestors(op: Operation) -> Iterator[Operation]:
         yield op
 
 
+def module_of(op: Operation) -> Operation:
+    return next(each for each in ancestors(op) if each.name == "builtin.module")
+
+
 def ancestor_in(block: Block, op: Operation) -> Operation | None:
     """`op`, or the op around it, that sits directly in `block`."""
     while op.parent is not None:
@@ -72,7 +76,7 @@ def needs(op: Operation) -> list[Value]:
 def is_pure(op: Operation) -> bool:
     """Whether `op` may be moved, repeated or dropped."""
     if op.name == "util.global.load":
-        return "is_immutable" in op.attributes
+        return "is_mutable" not in mlir.SymbolTable(module_of(op))[op.attributes["global"].value].attributes
     return all(
         each.name.startswith(_PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
         for each in (op, *nested(op))

@@ -35,13 +35,19 @@ _forbid_inside_rules(mlir._OperationBase, "detach_from_parent")
 
 
 @contextmanager
-def guarded() -> Iterator[None]:
+def guarded(on: bool = True) -> Iterator[None]:
     """The scope in which a rule's own code runs."""
-    token = _inside_rule.set(True)
+    token = _inside_rule.set(on)
     try:
         yield
     finally:
         _inside_rule.reset(token)
+
+
+def discard(scaffold: Operation) -> None:
+    """Erases an op that a builder made for its own use, and that the driver has never seen."""
+    with guarded(False):
+        scaffold.erase()
 
 
 def replace(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import TypeVar
 
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, substitute
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, stride, substitute
 from iree_fusion_ext.ir.graph import producer
 
 
@@ -176,6 +177,24 @@ def evaluated_at(root: Scalar, values: Mapping[Loop, Expr]) -> Scalar:
     return rewrite([root], lambda node: node.at(values))[0]
 
 
+def shape_of_body(roots: Iterable[Scalar]) -> Hashable:
+    """Equal for bodies that do the same arithmetic, whatever their leaves are."""
+    numbers = {node: number for number, node in enumerate(walk(roots))}
+    return tuple(
+        (node.name, node.type, node.attributes, *map(numbers.get, node.arguments)) if isinstance(node, Apply) else node.type for node in numbers
+    )
+
+
+def same_structure(a: Scalar, b: Scalar) -> bool:
+    """Whether two values are the same computation, but for the order of the operands of sums and products."""
+    if not (isinstance(a, Apply) and isinstance(b, Apply)):
+        return a == b
+    if (a.name, a.type, a.attributes, len(a.arguments)) != (b.name, b.type, b.attributes, len(b.arguments)):
+        return False
+    orders = [b.arguments, b.arguments[::-1]] if a.name.startswith(("arith.add", "arith.mul")) else [b.arguments]
+    return any(all(map(same_structure, a.arguments, order)) for order in orders)
+
+
 _SLOW_ARITHMETIC = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv", "tensor.extract")
 
 
@@ -183,3 +202,20 @@ def operation_count(roots: Iterable[Scalar]) -> int:
     """The work in a body, in units of one addition."""
     names = [node.name for node in find(Apply, roots)]
     return sum(16 if name.startswith("math.") else 6 if name.startswith(_SLOW_ARITHMETIC) else 1 for name in names)
+
+
+def delinearized(position: Scalar, loops: Sequence[Loop]) -> dict[Loop, Scalar]:
+    """The coordinates of a row-major position, computed by division."""
+    coordinates: dict[Loop, Scalar] = {}
+    for loop in reversed(loops[1:]):
+        coordinates[loop] = apply("arith.remui", position, Position(loop.size))
+        position = apply("arith.divui", position, Position(loop.size))
+    return coordinates | dict.fromkeys(loops[:1], position)
+
+
+def computed_position(expr: Expr, coordinates: Mapping[Loop, Scalar]) -> Scalar:
+    """`expr` as a value, for when some of its loops are no longer loops."""
+    known = [loop for loop in loops_in(expr) if loop in coordinates]
+    summands = [coordinates[loop] if stride(expr, loop) == 1 else apply("arith.muli", coordinates[loop], Position(stride(expr, loop))) for loop in known]
+    rest = substitute(expr, dict.fromkeys(known, 0))
+    return reduce(partial(apply, "arith.addi"), [*summands, Position(rest)] if rest != 0 or not summands else summands)

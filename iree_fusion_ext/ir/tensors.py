@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, product
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, product, total
 from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
 
 DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
@@ -53,6 +53,13 @@ def _dynamic_size(value: Value, axis: int) -> Expr:
         if op.name == "tensor.collapse_shape":
             shape = shape_of(op.operands[0])
             return product(shape[each] for each in _groups(op)[axis])
+        if (pad := Pad.match(op)) is not None:
+            return shape_of(pad.source)[axis] + pad.low[axis] + pad.high[axis]
+        if (part := Slice.match(op)) is not None:
+            return part.sizes[part.axes_kept_in(value)[axis]]
+        if (concat := Concat.match(op)) is not None:
+            sizes = [shape_of(each)[axis] for each in op.operands]
+            return total(sizes) if axis == concat.axis else sizes[0]
         if not op.name.startswith("linalg.") or op.name in ("linalg.pack", "linalg.unpack"):
             break
         value = op.operands[len(op.operands) - len(op.results) + result_number(value)]
@@ -123,6 +130,24 @@ class Reshape(_OneSource):
     @property
     def wide_shape(self) -> Index:
         return shape_of(self.result if self.expands else self.source)
+
+
+def behind_reshapes(value: Value) -> Value:
+    while (op := producer(value, *Reshape.ROOTS)) is not None:
+        value = op.operands[0]
+    return value
+
+
+class Softmax(_OneSource):
+    ROOTS = ("linalg.softmax",)
+
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        return super().match(op) if op.results else None
+
+    @property
+    def axis(self) -> int:
+        return self.op.attributes["dimension"].value
 
 
 class _Window(_OneSource):

@@ -113,7 +113,7 @@ def _label(kernel: Kernel) -> str:
 
 def _declare(name: str, text: str, user: Operation) -> None:
     """Kernels are named by their content, so repeated layers share one."""
-    module = next(op for op in graph.ancestors(user) if op.name == "builtin.module")
+    module = graph.module_of(user)
     if name in mlir.SymbolTable(module):
         return
     executable = mlir.Operation.parse(text, source_name=name).operation

@@ -6,19 +6,19 @@ earlier stage, if the kernel can then work through the data a few rows at a time
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.ir import constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import Contraction, Convolution
+from iree_fusion_ext.ir.bindings import Operation
+from iree_fusion_ext.ir.contraction import Convolution, is_fusible
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, stride
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Scalar
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, bit_width, element_count, shape_of
+from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, behind_reshapes, bit_width, element_count, shape_of
 from iree_fusion_ext.kernels import access, blocking, support
-from iree_fusion_ext.kernels.kernel import Kernel, Load, Stage, Store, loops_at
+from iree_fusion_ext.kernels.kernel import Boundary, Kernel, Load, Stage, Store, expect, loops_at
 from iree_fusion_ext.kernels.machine import Machine
 
 _MAX_CONCAT_PARTS = 3
@@ -34,12 +34,13 @@ class Group:
     kernel: Kernel
     members: list[Operation]
     """The ops that nothing needs once the kernel runs."""
+    left_out: list[tuple[Operation, Boundary]]
 
 
 def group_behind(root: Operation, machine: Machine) -> Group:
     grower = _Grower(root, machine)
     grower.grow()
-    return Group(blocking.blocked(grower.kernel, machine) or grower.kernel, grower.members)
+    return Group(blocking.blocked(grower.kernel, machine), grower.members, grower.left_out)
 
 
 def _root_stage(root: Operation) -> Stage:
@@ -56,10 +57,14 @@ def _root_stage(root: Operation) -> Stage:
     return Stage(tuple(targets[0].loops), stores)
 
 
+Uses = Sequence[tuple[Stage, Load]]
+
+
 class _Grower:
     def __init__(self, root: Operation, machine: Machine) -> None:
         self.machine = machine
         self.members = [root]
+        self.left_out: list[tuple[Operation, Boundary]] = []
         stage = _root_stage(root)
         self.kernel = Kernel((stage,), stage.loops)
         self._settled: set[Operation] = set()
@@ -68,104 +73,111 @@ class _Grower:
         """Takes producers last to first, so that all users of one have been decided before it is."""
         block = self.members[0].block
         while True:
-            sources = {load.source for stage in self.kernel.stages for load in stage.loads}
-            producers = {graph.producer(source) for source in sources} - self._settled - {None}
-            outside = [op for op in producers if op.block != block]  # type: ignore[union-attr]
+            sources = (graph.producer(load.source) for stage in self.kernel.stages for load in stage.loads)
+            producers = [op for op in dict.fromkeys(sources) if op is not None and op not in self._settled]
             if not producers:
                 return
-            op = outside[0] if outside else graph.in_order(producers)[-1]
-            if not self._take(op):
+            op = next((op for op in producers if op.block != block), None) or graph.in_order(producers)[-1]
+            try:
+                self._take(op, owned=op.block == block and all(user in self.members for user in graph.users(*op.results)))
+            except Boundary as boundary:
                 self._settled.add(op)
+                self.left_out.append((op, boundary.with_traceback(None)))
 
-    def _take(self, op: Operation) -> bool:
+    def _take(self, op: Operation, owned: bool) -> None:
         uses = [(stage, load) for stage in self.kernel.stages for load in stage.loads if graph.producer(load.source) == op]
-        local = op.block == self.members[0].block
-        owned = local and all(user in self.members for user in graph.users(*op.results))
-        if (splat := constants.splat_of(op.results[0])) is not None:
-            taken = self._replace({load: access.zero_outside(load.guard, splat) for _, load in uses})
-        elif (reshape := Reshape.match(op)) is not None:
-            behind = {load: access.behind_reshape(reshape, load) for _, load in uses}
-            if split := next((each for each in behind.values() if isinstance(each, access.Split)), None):
-                self._split(split)
-                return True
-            taken = None not in behind.values() and self._replace(behind)  # type: ignore[arg-type]
-        elif (part := Slice.match(op)) is not None:
-            taken = self._replace({load: access.behind_slice(part, load) for _, load in uses})
-        elif (pad := Pad.match(op)) is not None:
-            taken = self._can_guard(uses) and self._replace({load: access.behind_pad(pad, load) for _, load in uses})
-        elif (concat := Concat.match(op)) is not None:
-            small = len(op.operands) <= _MAX_CONCAT_PARTS and not any(stage.fold_around(load) for stage, load in uses)
-            taken = small and self._can_guard(uses) and self._replace({load: access.behind_concat(concat, load) for _, load in uses})
-        else:
-            view = Structured.match(op)
-            taken = view is not None and not support.obstacle(view.nest) and self._take_structured(view, uses, owned)
-        if taken and owned:
-            self.members.append(op)
-        return taken
-
-    def _can_guard(self, uses: Sequence[tuple[Stage, Load]]) -> bool:
-        """A test on every load costs more than a padded copy once a reduction reuses the elements."""
-        return not any(load.guard or (stage.fold_around(load) and stage.reuse(load) > 1) for stage, load in uses)
-
-    def _take_structured(self, view: Structured, uses: Sequence[tuple[Stage, Load]], owned: bool) -> bool:
-        nest = view.nest
         loads = list(dict.fromkeys(load for _, load in uses))
-        guarded = any(load.guard for load in loads)
-        in_fold = any(stage.fold_around(load) for stage, load in uses)
+        if (splat := constants.splat_of(loads[0].source)) is not None:
+            self._replace({load: access.zero_outside(load.guard, splat) for load in loads})
+        elif (reshape := Reshape.match(op)) is not None:
+            behind = [access.behind_reshape(reshape, load) for load in loads]
+            if split := next((each for each in behind if isinstance(each, access.Split)), None):
+                return self._split(split)
+            followed = {load: each for load, each in zip(loads, behind, strict=True) if isinstance(each, Load)}
+            expect(len(followed) == len(loads), "reshape-mixes-axes", "the elements behind the reshape are not at linear positions")
+            self._replace(followed)
+        elif (part := Slice.match(op)) is not None:
+            self._replace({load: access.behind_slice(part, load) for load in loads})
+        elif (pad := Pad.match(op)) is not None:
+            _expect_guards_pay(uses)
+            self._replace({load: access.behind_pad(pad, load) for load in loads})
+        elif (concat := Concat.match(op)) is not None:
+            expect(len(op.operands) <= _MAX_CONCAT_PARTS and not _in_fold(uses), "copy-is-cheaper", "every load would have to try each part")
+            _expect_guards_pay(uses)
+            self._replace({load: access.behind_concat(concat, load) for load in loads})
+        elif (view := Structured.match(op)) is not None and (view.nest.only_moves_data or not constants.is_constant(view.result) or _widens_weights(view)):
+            self._take_structured(view, uses, loads, owned)
+        else:
+            return self._settled.add(op)
+        if owned:
+            self.members.append(op)
 
-        def inline() -> bool:
-            return self._replace({load: access.computed(nest, load.source, load.index, load.guard) for load in loads})
+    def _take_structured(self, view: Structured, uses: Uses, loads: Sequence[Load], owned: bool) -> None:
+        nest = view.nest
+        obstacle = support.obstacle(nest)
+        expect(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+        guarded = any(load.guard for load in loads)
+
+        def inline() -> None:
+            self._replace({load: access.computed(nest, load.source, load.index, load.guard) for load in loads})
 
         if nest.only_moves_data:
-            return not (_moves_last_axis(nest) and any(map(_slides, loads))) and inline()
-        if guarded and (not nest.is_elementwise or any(node.name.startswith(_TRAPPING) for node in scalars.find(Apply, nest.values))):
-            return False
-        if in_fold and _widens_weights(view):
+            expect(not (_moves_last_axis(nest) and any(map(_slides, loads))), "copy-is-cheaper", "a window would gather every element several times")
             return inline()
-        if not owned or constants.is_constant(view.result):
-            return False
+        traps = any(node.name.startswith(_TRAPPING) for node in scalars.find(Apply, nest.values))
+        expect(not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding")
+        if _in_fold(uses) and _widens_weights(view):
+            return inline()
+        expect(not constants.is_constant(view.result), "constant-result", "the op is computed ahead of time")
+        expect(owned, "other-users", "another dispatch needs this result too")
         once = sum(stage.evaluations(load) for stage, load in uses) <= (2 if guarded else 1) * sum(map(element_count, view.op.results))
-        if once and (nest.is_elementwise or not in_fold):
+        if once and (nest.is_elementwise or not _in_fold(uses)):
             return inline()
-        if not guarded and self._add_stage(view, loads):
-            return True
-        # A row too long for the stack is computed again by each stage that needs it.
-        whole_rows = len(self.kernel.stages) > 1 and all(stage.reuse(load) == 1 for stage, load in uses)
-        return whole_rows and nest.is_elementwise and not _follows_contraction(nest) and inline()
+        try:
+            self._add_stage(view, loads)
+        except Boundary:
+            # A row too long for the stack is computed again by each stage that needs it.
+            whole_rows = len(self.kernel.stages) > 1 and all(stage.reuse(load) == 1 for stage, load in uses)
+            if not whole_rows or not nest.is_elementwise or _follows_contraction(nest):
+                raise
+            inline()
 
-    def _add_stage(self, view: Structured, loads: Sequence[Load]) -> bool:
-        if len(self.kernel.stages) == _MAX_STAGES or len({load.source for load in loads}) > 1 or Convolution.accepts(view.nest):
-            return False
+    def _add_stage(self, view: Structured, loads: Sequence[Load]) -> None:
+        source = loads[0].source
         shared = _shareable(self.kernel.shared, loads)
-        result = self.kernel.stages[-1].stores[0].target
-        innermost = next((loops_in(expr)[-1:] for expr in reversed(result.index) if loops_in(expr)), [])
+        expect(not Convolution.accepts(view.nest) and all(load.source == source and not load.guard for load in loads), "recomputed", "its elements are needed several times")
         # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
-        if set(innermost) & set(shared) and not _is_statistic(view):
-            return False
-        tied = zip(loads[0].index, shape_of(loads[0].source), strict=True)
+        across_rows = blocking.innermost(self.kernel.stages[-1].stores[0].target) in shared
+        expect(not across_rows or _is_statistic(view), "recomputed", "its elements are needed by every row")
+        tied = zip(loads[0].index, shape_of(source), strict=True)
         index = tuple(expr if set(loops_in(expr)) & set(shared) else Loop(size) if size != 1 else 0 for expr, size in tied)
-        stage = Stage(tuple(loops_in(*index)), (Store(Load(loads[0].source, index), access.computed(view.nest, loads[0].source, index)),))
-        if not self._adopt(Kernel((stage, *self.kernel.stages), shared)):
-            return False
+        stage = Stage(tuple(loops_in(*index)), (Store(Load(source, index), access.computed(view.nest, source, index)),))
+        self._adopt(Kernel((stage, *self.kernel.stages), shared))
         self._settled.add(view.op)
-        return True
 
-    def _replace(self, replacements: dict[Load, Scalar]) -> bool:
-        return self._adopt(replace(self.kernel, stages=tuple(stage.with_loads(replacements) for stage in self.kernel.stages)))
+    def _replace(self, replacements: Mapping[Load, Scalar]) -> None:
+        self._adopt(replace(self.kernel, stages=tuple(stage.with_loads(replacements) for stage in self.kernel.stages)))
 
     def _split(self, split: access.Split) -> None:
         outer, inner = Loop(split.outer, split.loop.reduction), Loop(split.inner, split.loop.reduction)
         values: dict[Loop, Expr] = {split.loop: outer * split.inner + inner}
-        self.kernel = Kernel(tuple(stage.at(values) for stage in self.kernel.stages), loops_at(self.kernel.shared, values))
+        self._adopt(Kernel(tuple(stage.at(values) for stage in self.kernel.stages), loops_at(self.kernel.shared, values)))
 
-    def _adopt(self, kernel: Kernel) -> bool:
+    def _adopt(self, kernel: Kernel) -> None:
         tensors = {load.source for stage in kernel.stages for load in stage.loads}
-        if len(tensors) > _MAX_TENSORS or sum(len(stage.nodes) for stage in kernel.stages) > _MAX_NODES:
-            return False
-        if len(kernel.stages) > 1 and blocking.blocked(kernel, self.machine) is None:
-            return False
+        small = len(kernel.stages) <= _MAX_STAGES and len(tensors) <= _MAX_TENSORS and sum(len(stage.nodes) for stage in kernel.stages) <= _MAX_NODES
+        expect(small, "too-large", "the kernel would have more stages, inputs or code than compiles well")
+        blocking.blocked(kernel, self.machine)
         self.kernel = kernel
-        return True
+
+
+def _in_fold(uses: Uses) -> bool:
+    return any(stage.fold_around(load) for stage, load in uses)
+
+
+def _expect_guards_pay(uses: Uses) -> None:
+    reused = any(load.guard or (stage.fold_around(load) and stage.reuse(load) > 1) for stage, load in uses)
+    expect(not reused, "copy-is-cheaper", "a test on every load would cost more than a padded copy")
 
 
 def _shareable(shared: Sequence[Loop], loads: Sequence[Load]) -> tuple[Loop, ...]:
@@ -212,19 +224,14 @@ def _widens_weights(view: Structured) -> bool:
 
 
 def _feeders(nest: Nest) -> list[Structured]:
-    def behind_reshapes(value: Value) -> Value:
-        while (reshape := Reshape.of(value)) is not None:
-            value = reshape.source
-        return value
-
     return [view for read in nest.reads if (view := Structured.of(behind_reshapes(read.source))) is not None]
 
 
 def _follows_contraction(nest: Nest) -> bool:
-    return any(Contraction.accepts(view.nest) or Convolution.accepts(view.nest) for view in _feeders(nest))
+    return not all(is_fusible(view.nest) for view in _feeders(nest))
 
 
 def _is_statistic(view: Structured) -> bool:
     """A plain reduction, or arithmetic on the result of one."""
     nests = [view.nest] if view.nest.reduction_loops else [each.nest for each in _feeders(view.nest)]
-    return any(iterations(nest.reduction_loops) > 1 and not Contraction.accepts(nest) and not Convolution.accepts(nest) for nest in nests)
+    return any(iterations(nest.reduction_loops) > 1 and is_fusible(nest) for nest in nests)

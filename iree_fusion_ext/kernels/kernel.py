@@ -21,6 +21,20 @@ def _guard_at(guard: Guard, values: Mapping[Loop, Expr]) -> Guard:
     return tuple((substitute(position, values), size) for position, size in guard)
 
 
+class Boundary(Exception):
+    """Why a producer stays out of a kernel."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.reason = reason
+
+
+def expect(condition: object, code: str, reason: str) -> None:
+    if not condition:
+        raise Boundary(code, reason)
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """Flat memory: a tensor of the model, or scratch space on the stack when `value` is None."""

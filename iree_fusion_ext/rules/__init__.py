@@ -1,5 +1,5 @@
 """The built-in rules. Importing this package registers them."""
 
-from iree_fusion_ext.rules import form_kernels, fuse_elementwise, layouts
+from iree_fusion_ext.rules import broadcasts, conv_to_gemm, form_kernels, fuse_elementwise, horizontal, layouts, propagate_reshapes, reductions
 
-__all__ = ["form_kernels", "fuse_elementwise", "layouts"]
+__all__ = ["broadcasts", "conv_to_gemm", "form_kernels", "fuse_elementwise", "horizontal", "layouts", "propagate_reshapes", "reductions"]

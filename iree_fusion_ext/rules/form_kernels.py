@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.engine.driver import prefer
-from iree_fusion_ext.engine.rule import Plan, require, rule
+from iree_fusion_ext.engine.driver import considering, prefer
+from iree_fusion_ext.engine.rule import Plan, Refusal, require, rule
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Pad, View
@@ -16,24 +16,26 @@ from iree_fusion_ext.rules import cost
 @rule("form-kernels", on=Structured, stage="schedule")
 def form_kernel(root: Structured) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
-    if constants.splat_of(root.result) is not None:
+    if cost.current().machine is None or constants.splat_of(root.result) is not None:
         return None
-    return _kernel_ending_in(root, support.obstacle(root.nest))
+    obstacle = support.obstacle(root.nest)
+    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+    return kernel_ending_in(root)
 
 
 @rule("form-kernels", on=Pad, stage="schedule")
 def form_padding_kernel(root: Pad) -> Plan | None:
     """pad(x)  ->  one dispatch, in place of a fill and a copy"""
-    element = root.result.type.element_type
-    return _kernel_ending_in(root, None if support.is_storable(element) else f"it works on {element}")
+    return kernel_ending_in(root) if cost.current().machine and support.is_storable(root.result.type.element_type) else None
 
 
-def _kernel_ending_in(root: View, obstacle: str | None) -> Plan | None:
+def kernel_ending_in(root: View) -> Plan:
     machine = cost.current().machine
-    if machine is None:
-        return None
-    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+    assert machine is not None
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     group = group_behind(root.op, machine)
+    for op, refusal in group.left_out:
+        with considering(op):
+            raise Refusal(refusal.code, refusal.reason, legal=True)
     summary = f"made one kernel of {len(group.members)} ops"
     return Plan([root.op], lambda: dispatch(group.kernel, root.op, machine), summary, members=len(group.members))

@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
-from iree_fusion_ext.ir import build, build_linalg
+from iree_fusion_ext.ir import arrange, build_linalg
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution
-from iree_fusion_ext.ir.expr import Loop, inverse, product
+from iree_fusion_ext.ir.expr import Loop, product
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Read
+from iree_fusion_ext.ir.scalars import Read, Scalar
 
 
-def matmul(conv: Convolution, patches: Read, rows: Sequence[Loop]) -> Value:
-    """The convolution's result from `patches`, which plain loops index. `rows` are merged into the matrix's rows."""
-    assert conv.filter is not None and conv.output.init is not None
-    depth = [loop for loop in [*conv.taps, *conv.channels] if loop in patches.index or loop.size != 1]
-    batch = [conv.groups] if conv.groups else []
-    b = [Loop(product(loop.size for loop in conv.groups))] if conv.groups else []
-    m, n = (Loop(product(loop.size for loop in loops)) for loops in (rows, conv.features))
-    k = Loop(product(loop.size for loop in depth), reduction=True)
+@dataclass(frozen=True)
+class Gemm:
+    """Each loop of the product, with the loops of the convolution that it merges. Groups become a batch."""
 
-    lhs = Read(_matrix(patches, [*batch, rows, depth]), (*b, m, k))
-    rhs = Read(_matrix(conv.filter, [*batch, depth, conv.features]), (*b, k, n))
-    init = _matrix(Read(conv.output.init, conv.output.index), [*batch, rows, conv.features])
-    [step] = conv.nest.with_reads({conv.image: lhs, conv.filter: rhs}).values
-    result = build_linalg.contraction(Nest((*b, m, n, k), (Output(step, (*b, m, n), init),)))
+    conv: Convolution
+    parts: dict[Loop, list[Loop]]
 
-    order = _axes(conv.output.index, [*conv.groups, *rows, *conv.features])
-    wide = build.reshape(result, [conv.output.shape[axis] for axis in order])
-    return build_linalg.transpose(wide, inverse(order))
+    @staticmethod
+    def of(conv: Convolution) -> Gemm:
+        def merging(loops: list[Loop], reduction: bool = False) -> tuple[Loop, list[Loop]]:
+            return Loop(product(loop.size for loop in loops), reduction), loops
 
+        batch = [merging(conv.groups)] if conv.groups else []
+        rows, depth = merging([*conv.batch, *conv.positions]), merging([*conv.taps, *conv.channels], reduction=True)
+        return Gemm(conv, dict([*batch, rows, merging(conv.features), depth]))
 
-def _axes(index: Sequence[object], loops: Sequence[Loop]) -> list[int]:
-    """The axes in the order of `loops`, after any of size one that they leave out."""
-    named = [index.index(loop) for loop in loops if loop in index]
-    return [axis for axis in range(len(index)) if axis not in named] + named
+    @property
+    def patch_loops(self) -> tuple[Loop, ...]:
+        *batch, m, _, k = self.parts
+        return (*batch, m, k)
 
+    def matrix(self, read: Read, loops: tuple[Loop, ...]) -> Read:
+        return Read(arrange.merged(read, [self.parts[loop] for loop in loops]), loops)
 
-def _matrix(read: Read, groups: Sequence[Sequence[Loop]]) -> Value:
-    ordered = build_linalg.transpose(read.source, _axes(read.index, [loop for group in groups for loop in group]))
-    return build_linalg.reshape(ordered, [product(loop.size for loop in group) for group in groups])
+    def multiply(self, patch: Scalar) -> Value:
+        """The convolution's result, given the element of the patch matrix at `patch_loops`."""
+        conv = self.conv
+        assert conv.filter is not None and conv.output.init is not None
+        *batch, m, n, k = self.parts
+        [step] = conv.nest.with_reads({conv.image: patch, conv.filter: self.matrix(conv.filter, (*batch, k, n))}).values
+        init = self.matrix(Read(conv.output.init, conv.output.index), (*batch, m, n))
+        result = build_linalg.contraction(Nest(tuple(self.parts), (Output(step, init.index, init.source),)))
+        return arrange.unmerged(result, [self.parts[loop] for loop in (*batch, m, n)], conv.output)

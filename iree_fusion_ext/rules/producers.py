@@ -9,7 +9,7 @@ from iree_fusion_ext.engine.driver import considering, prefer, prefer_gain
 from iree_fusion_ext.engine.rule import Gain, Plan, Refusal, require
 from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import Contraction, Convolution
+from iree_fusion_ext.ir.contraction import is_fusible
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_nest
@@ -132,7 +132,7 @@ def _elements(nest: Nest, reads: list[Read]) -> dict[Read, Scalar]:
 
 def _could_absorb(op: Operation) -> bool:
     user = Structured.match(op)
-    return user is not None and not Contraction.accepts(user.nest) and not Convolution.accepts(user.nest)
+    return user is not None and is_fusible(user.nest)
 
 
 def _is_epilogue(nest: Nest) -> bool:

@@ -13,7 +13,7 @@ from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.expr import Index, Loop, inverse, loops_in, permuted
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
-from iree_fusion_ext.rules.gemm import matmul
+from iree_fusion_ext.rules.gemm import Gemm
 
 # Only for spelling the result, as IREE's backends know named ops best. Any other convolution becomes a generic.
 _CHANNELS_LAST_NAMES = {
@@ -73,11 +73,11 @@ def pointwise_to_matmul(conv: Convolution) -> Plan | None:
     prefer(all(step == 1 for step in conv.strides), "strided-pointwise", "the pixels that the stride picks would have to be copied")
 
     def build_matmul() -> list[Value]:
-        pixels = [*conv.batch, *conv.positions]
+        loops = (*conv.batch, *conv.positions, *conv.channels)
         steps = [*[1] * len(conv.batch), *conv.strides, 1]
-        loops = (*pixels, *conv.channels)
         picked = build.extract_slice(conv.image.source, [0] * len(loops), [loop.size for loop in loops], steps)
-        return [matmul(conv, Read(picked, loops), rows=pixels)]
+        gemm = Gemm.of(conv)
+        return [gemm.multiply(gemm.matrix(Read(picked, loops), gemm.patch_loops))]
 
     return Plan([conv.op], build_matmul, "turned a 1x1 convolution into a matmul")
 

@@ -10,7 +10,7 @@ from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import build, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.build_linalg import generic, transpose
-from iree_fusion_ext.ir.contraction import Contraction, Convolution
+from iree_fusion_ext.ir.contraction import is_fusible
 from iree_fusion_ext.ir.expr import Loop, inverse, loops_in, permuted
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
@@ -34,7 +34,7 @@ def cancel_transposes(outer: Transpose) -> Plan | None:
 def sink_through_structured(op: Structured) -> Plan | None:
     """f(transpose(x), y)  ->  transpose(f(x, y)), for elementwise ops, broadcasts and reductions"""
     nest = op.nest
-    if Transpose.accepts(nest) or Contraction.accepts(nest) or Convolution.accepts(nest):
+    if Transpose.accepts(nest) or not is_fusible(nest):
         return None
     untransposed = {
         read: Read(inner.source, permuted(read.index, inverse(inner.permutation)))

@@ -1,0 +1,1 @@
+"""Speed, as ratios from interleaved runs. docs/benchmarks.md gives the commands and the figures."""

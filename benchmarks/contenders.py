@@ -1,0 +1,124 @@
+"""The compilers and runtimes that are timed against each other. Every one is checked before it is timed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import iree_fusion_ext
+from benchmarks.suite import CACHE
+from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.ir.bindings import find_tool
+from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.program import Program
+
+THREADS = 2
+TOLERANCE = 1e-4
+
+
+class DoesNotCompile(Exception):
+    """Stock IREE fails with some flags on some models. Our own failures are never caught."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    call: Callable[[], float]
+    error: float
+    compile_seconds: float | None = None
+    dispatches: int | None = None
+    module_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Path
+    inputs: Sequence[np.ndarray]
+    expected: np.ndarray
+
+    def error_of(self, name: str, result: np.ndarray) -> float:
+        [difference] = differences([result], [self.expected], TOLERANCE)
+        if not difference.ok:
+            sys.exit(f"{name} is wrong on {self.model}: {difference}")
+        return difference.error
+
+
+@cache
+def _our_source() -> bytes:
+    files = [*Path(iree_fusion_ext.__file__).parent.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")]
+    return b"".join(path.read_bytes() for path in sorted(files))
+
+
+def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, dict]:
+    key = hashlib.sha256(repr((command, model.stat().st_mtime)).encode()).hexdigest()[:12]
+    module = CACHE / "modules" / f"{model.parent.name}-{model.stem}-{key}.vmfb"
+    record, statistics = module.with_suffix(".json"), module.with_suffix(".statistics")
+    digest = hashlib.sha256(version).hexdigest()
+    if not record.exists() or json.loads(record.read_text())["version"] != digest:
+        print(f"compiling {model.parent.name}/{model.name}: {' '.join(command[1:])}", file=sys.stderr)
+        module.parent.mkdir(parents=True, exist_ok=True)
+        counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
+        start = time.perf_counter()
+        done = subprocess.run([*command, *counting, model, "-o", module], capture_output=True, text=True)
+        facts = {"version": digest, "seconds": time.perf_counter() - start, "failure": done.stderr[:2000] if done.returncode else None}
+        if not done.returncode:
+            facts["dispatches"] = json.loads(statistics.read_text())["stream-aggregate"]["execution"]["dispatch-count"]
+        record.write_text(json.dumps(facts))
+    return module, json.loads(record.read_text())
+
+
+def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
+    function = Program(module).function()
+    bound = function.bind(case.inputs)
+    error = case.error_of(name, function(*case.inputs)[0])
+    return Entrant(lambda: function.seconds(bound), error, facts["seconds"], facts["dispatches"], module.stat().st_size)
+
+
+def ours(case: Case, *options: str) -> Entrant:
+    command = [sys.executable, "-m", "iree_fusion_ext", "compile", "--no-fallback", *options]
+    module, facts = _compiled(case.model, command, _our_source())
+    if facts["failure"] is not None:
+        sys.exit(facts["failure"])
+    return _entrant("ours", case, module, facts)
+
+
+def stock(case: Case, *flags: str) -> Entrant:
+    module, facts = _compiled(case.model, [find_tool("iree-compile"), *targets.resolve("cpu").flags, *flags], b"")
+    if facts["failure"] is not None:
+        raise DoesNotCompile(facts["failure"])
+    return _entrant("stock IREE", case, module, facts)
+
+
+def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:
+    def call() -> float:
+        start = time.perf_counter()
+        infer()
+        return time.perf_counter() - start
+
+    return Entrant(call, case.error_of(name, infer()))
+
+
+def onnx_runtime(case: Case, model: Path) -> Entrant:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    feed = {each.name: array for each, array in zip(session.get_inputs(), case.inputs, strict=True)}
+    return _peer("ONNX Runtime", case, lambda: session.run(None, feed)[0])
+
+
+def openvino(case: Case, model: Path) -> Entrant:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
+    return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])

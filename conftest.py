@@ -1,0 +1,2 @@
+def pytest_addoption(parser):
+    parser.addoption("--require-device", action="append", default=[], metavar="DRIVER", help="fail, instead of skipping, if this device is absent")

@@ -1,0 +1,127 @@
+"""Reductions and the ops around them in one dispatch, where no single op can hold them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from iree_fusion_ext.engine.driver import considering, prefer
+from iree_fusion_ext.engine.rule import Plan, require, rule
+from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
+from iree_fusion_ext.ir.bindings import Operation, Value
+from iree_fusion_ext.ir.contraction import is_fusible
+from iree_fusion_ext.ir.expr import Loop, iterations
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Read, Scalar
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import shape_of
+from iree_fusion_ext.kernels import support
+from iree_fusion_ext.rules import cost
+from iree_fusion_ext.rules.form_kernels import kernel_ending_in
+
+_MAX_MEMBERS = 24
+
+
+@rule("fuse-reductions", on=Structured)
+def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
+    """f(x, broadcast(sum(x)))  ->  one dispatch that finishes each row before it starts the next
+
+    With `regions = false` this is left out, and the result stays in upstream dialects.
+    """
+    if not regions or not is_fusible(root.nest) or constants.is_constant(root.result):
+        return None
+    rows = _Rows(root)
+    if not rows.reductions or len(rows.members) == 1 or (not root.nest.is_elementwise and len(rows.reductions) == 1):
+        return None
+    if cost.current().machine is not None and support.obstacle(root.nest) is None:
+        return kernel_ending_in(root)
+    length = max(iterations(view.nest.reduction_loops) for view in rows.reductions)
+    prefer(root.nest.iterations // length >= cost.current().min_fused_rows or root.nest.iterations <= 4096, "too-few-rows", "there are too few rows to keep the device busy")
+    summary = f"put {len(rows.members)} ops with {len(rows.reductions)} reductions in one dispatch"
+    return Plan([root.op], lambda: build_flow.dispatch_region(list(map(shape_of, root.op.results)), rows.build), summary, members=len(rows.members))
+
+
+@dataclass
+class _Rows:
+    """The ops behind a root that work row by row. Each loop of a member is labelled with the root's loop for it."""
+
+    root: Structured
+    members: dict[Operation, Structured] = field(default_factory=dict)
+    labels: dict[Operation, dict[Loop, Loop]] = field(default_factory=dict)
+    row_loops: set[Loop] | None = None
+
+    def __post_init__(self) -> None:
+        root = self.root
+        self.members[root.op] = root
+        self.labels[root.op] = {loop: loop for loop in root.nest.parallel_loops}
+        if not root.nest.is_elementwise:
+            self.row_loops = {loop for loop in root.nest.parallel_loops if loop.size != 1}
+        decided = {root.op}
+        while len(self.members) < _MAX_MEMBERS:
+            sources = {graph.producer(read.source) for view in self.members.values() for read in view.nest.reads} - decided
+            candidates = [op for op in sources if op is not None and op.block == root.op.block]
+            if not candidates:
+                break
+            op = graph.in_order(candidates)[-1]
+            decided.add(op)
+            view = Structured.match(op)
+            if view is not None and is_fusible(view.nest) and not constants.is_constant(view.result):
+                with considering(op):
+                    self._add(view)
+
+    @property
+    def reductions(self) -> list[Structured]:
+        return [view for view in self.members.values() if not view.nest.is_elementwise]
+
+    def _add(self, view: Structured) -> None:
+        if not all(user in self.members and view.op not in map(graph.producer, _inits(self.members[user])) for user in graph.users(*view.op.results)):
+            require(view.nest.is_elementwise, "used-outside", "the reduction's result is also needed outside the dispatch")
+            return
+        labelings = [
+            {
+                loop: self.labels[user.op][at]
+                for loop, at in view.nest.loops_for(graph.result_number(read.source), read.index).items()
+                if at in self.labels[user.op] and loop.size != 1
+            }
+            for user in self.members.values()
+            for read in user.nest.reads
+            if graph.producer(read.source) == view.op and arrange.reads_whole_axes(read)
+        ]
+        reads = [read for user in self.members.values() for read in user.nest.reads if graph.producer(read.source) == view.op]
+        if len(labelings) != len(reads) or not reads:
+            return
+        labels = {loop: label for loop, label in labelings[0].items() if all(each.get(loop) is label for each in labelings)}
+        if not view.nest.is_elementwise:
+            kept = [loop for loop in view.nest.parallel_loops if loop.size != 1]
+            rows = {labels[loop] for loop in kept if loop in labels}
+            require(len(rows) == len(kept) and self.row_loops in (None, rows), "different-axes", "the reductions do not keep the same axes")
+            self.row_loops = rows
+        self.members[view.op] = view
+        self.labels[view.op] = labels
+
+    def build(self) -> list[Value]:
+        """Only reductions are stored. A stored row would sit on the stack, and overrun IREE's limit when long."""
+        elements: dict[Value, Nest] = {}
+        stored: dict[Value, Value] = {}
+
+        def resolved(node: Scalar) -> Scalar:
+            if isinstance(node, Read) and node.source in elements:
+                return elements[node.source].element(graph.result_number(node.source), node.index)
+            return Read(stored.get(node.source, node.source), node.index) if isinstance(node, Read) else node
+
+        for op in graph.in_order(self.members):
+            nest = self.members[op].nest.rewritten(resolved)
+            if nest.is_elementwise and op != self.root.op:
+                elements |= dict.fromkeys(op.results, nest)
+            else:
+                results = build_linalg.generic(Nest(nest.loops, tuple(map(_with_own_fill, nest.outputs))))
+                stored |= zip(op.results, results, strict=True)
+        return [stored[result] for result in self.root.op.results]
+
+
+def _inits(view: Structured) -> list[Value]:
+    return [output.init for output in view.nest.outputs if output.init is not None]
+
+
+def _with_own_fill(output: Output) -> Output:
+    splat = None if output.init is None else constants.splat_of(output.init)
+    return output if splat is None else Output(output.value, output.index, build.fill(output.shape, splat))

@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+
+import pytest
+
+from iree_fusion_ext.runtime import devices
+from tests.support import Compiled
+
+
+@dataclass(frozen=True)
+class Backend:
+    target: str
+    devices: tuple
+
+    def check(self, text, inputs, expected, *rules, tolerance=0, **options):
+        compiled = Compiled(text, *rules, target=self.target, **options)
+        for device in self.devices:
+            compiled.check(inputs, expected, device, tolerance)
+        return compiled
+
+
+BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": ("hip",), "cuda": ("cuda",)}
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    drivers = BACKENDS[request.param]
+    if not devices.devices_of(drivers[0]):
+        reason = f"no {drivers[0]} device: {devices.DRIVERS[drivers[0]]}"
+        required = request.config.getoption("--require-device")
+        (pytest.fail if request.param in required or drivers[0] in required else pytest.skip)(reason)
+    return Backend(request.param, drivers)

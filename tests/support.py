@@ -1,0 +1,90 @@
+"""Helpers that the IR tests and the device tests share."""
+
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from iree_fusion_ext.compiler import fallback, pipeline
+from iree_fusion_ext.compiler.iree import Source
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.ir import module as modules
+from iree_fusion_ext.runtime.program import Program
+from iree_fusion_ext.runtime.signature import DTYPES
+from tests.cases import expected
+
+ROOT = Path(__file__).parent.parent
+CASES = sorted((ROOT / "tests" / "cases").glob("*.mlir"))
+EXAMPLE = ROOT / "examples" / "cnn.mlir"
+
+
+def case(name):
+    return (ROOT / "tests" / "cases" / f"{name}.mlir").read_text()
+
+
+def case_data(name):
+    shapes = case(name).splitlines()[0].split()[2:]
+    inputs = [small(*map(int, sizes), dtype=DTYPES[element]) for *sizes, element in (each.split("x") for each in shapes)]
+    return inputs, getattr(expected, name)(*inputs)
+
+
+_seeds = itertools.count()
+
+
+def small(*shape, dtype=np.float32):
+    """Small integers, whose sums and products are exact in any order."""
+    return np.asarray(np.random.default_rng([next(_seeds) % 64, *shape]).integers(-3, 4, shape)).astype(dtype)
+
+
+class Rewritten:
+    def __init__(self, text, report):
+        self.text = text
+        self.report = report
+
+    def count(self, op):
+        return len(re.findall(rf"\b{re.escape(op)}\b", self.text))
+
+    @property
+    def applied(self):
+        return {decision.code for decision in self.report.applied}
+
+    @property
+    def refused(self):
+        return {decision.code for decision in self.report.decisions if decision.outcome != "applied"}
+
+
+def optimize(text, *rules, **options):
+    """Forces `rules`, or runs the default pipeline if there are none."""
+    module = modules.parse(text, modules.new_context())
+    report = pipeline.optimize_module(module, Options(rules=rules or None, **options))
+    assert module.operation.verify()
+    return Rewritten(str(module), report)
+
+
+class Compiled(Rewritten):
+    def __init__(self, text, *rules, **options):
+        with tempfile.TemporaryDirectory() as name:
+            model, output = Path(name) / "model.mlir", Path(name) / "model.vmfb"
+            model.write_text(text)
+            settings = Options(**{"rules": rules or None, "fallback": False, **options})
+            super().__init__(text, fallback.compile_model(Source(model), output, settings))
+            self.module = output.read_bytes()
+
+    def check(self, inputs, wanted, device=None, tolerance=0, parameters=()):
+        results = Program(self.module, device, parameters)(*inputs)
+        assert len(results) == len(wanted)
+        for result, want in zip(results, wanted, strict=True):
+            assert result.shape == np.shape(want)
+            np.testing.assert_allclose(result, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
+        return self
+
+
+def cli(*arguments, stdin=None, cwd=ROOT, python=sys.executable):
+    done = subprocess.run([python, "-m", "iree_fusion_ext", *map(str, arguments)], input=stdin, capture_output=True, cwd=cwd, timeout=300)
+    done.stderr = done.stderr.decode()
+    assert "Traceback" not in done.stderr
+    return done
