@@ -8,7 +8,7 @@ from tests.samples import SAMPLES
 @pytest.mark.parametrize("name", SAMPLES)
 def test_with_its_rules_forced(backend, name):
     sample = SAMPLES[name]
-    if sample.rules == ("form-kernels",) and backend.target != "cpu":
+    if "form-kernels" in sample.rules and backend.target != "cpu":
         pytest.skip("kernels are for CPUs")
     program = sample.program()
     compiled = backend.check(program.text, program.inputs, program.expected, *sample.rules, tolerance=sample.tolerance)

@@ -1,7 +1,7 @@
 """Writes linalg programs and computes their results with NumPy in the same breath."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Tensor:
     name: str
     array: np.ndarray
     dynamic: frozenset = frozenset()
+    narrow: str | None = None
+    """An element type that NumPy lacks."""
 
     @property
     def shape(self):
@@ -41,7 +43,7 @@ class Tensor:
 
     @property
     def element(self):
-        return element_name(self.array.dtype)
+        return self.narrow or element_name(self.array.dtype)
 
     @property
     def type(self):
@@ -66,6 +68,8 @@ class Program:
     def __init__(self):
         self.arguments = []
         self.lines = []
+        self.globals = []
+        self.parameters = {}
         self._names = itertools.count()
 
     def emit(self, op):
@@ -86,6 +90,17 @@ class Program:
     def weight(self, *shape, dtype=np.float32, array=None):
         array = small(*shape, dtype=dtype) if array is None else array
         return self._define(f'arith.constant dense<"0x{array.tobytes().hex()}"> : {{type}}', array)
+
+    def nibbles(self, array):
+        result = Tensor("", array.astype(np.int8), narrow="i4")
+        return replace(result, name=self.emit(f'arith.constant dense<"0x{(result.array & 15).tobytes().hex()}"> : {result.type}'))
+
+    def parameter(self, key, array):
+        """A weight that is bound when the module is loaded."""
+        result = Tensor("", array)
+        self.parameters[key] = array
+        self.globals.append(f'util.global private @{key} = #flow.parameter.named<"model"::"{key}"> : {result.type}')
+        return replace(result, name=self.emit(f"util.global.load @{key} : {result.type}"))
 
     def splat(self, value, *shape):
         return self._define(f"arith.constant dense<{value:e}> : {{type}}", np.full(shape, value, np.float32))
@@ -280,7 +295,7 @@ class Program:
     def text(self):
         arguments = ", ".join(f"{t.name}: {t.type}" for t in self.arguments)
         body = "\n".join(self.lines)
-        return f"func.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) {{\n{body}\nreturn {_typed(self.results)}\n}}\n"
+        return "\n".join(self.globals) + f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) {{\n{body}\nreturn {_typed(self.results)}\n}}\n"
 
     @property
     def inputs(self):

@@ -26,6 +26,8 @@ class Options:
     flags: Sequence[str] = ()
     """For `iree-compile`."""
     fallback: bool = True
+    timeout: float | None = None
+    """Seconds after which a call to IREE on rewritten IR counts as hung."""
     max_rewrites: int | None = None
     skipped: Sequence[tuple[str, str]] = ()
     progress: Callable[[str], None] = lambda step: None
@@ -46,10 +48,10 @@ class Options:
             stages: dict[Stage, list[Rule]] = {"graph": []}
             for rule in map(rule_named, self.rules):
                 stages.setdefault("dispatch" if staged and rule.stage == "dispatch" else "graph", []).append(rule)
-            return script.Script(script.forcing(stages), "--rules", context)
+            return script.Script(script.forcing(stages), "--rules", context, targets.TRANSFORMS)
         path = self.script or self.resolved_target.script
         try:
-            return script.Script(path.read_text(encoding="utf-8-sig"), str(path), context)
+            return script.Script(path.read_text(encoding="utf-8-sig"), str(path), context, targets.TRANSFORMS)
         except UnicodeDecodeError:
             raise FusionError(f"{path}: a script must be UTF-8 text") from None
 

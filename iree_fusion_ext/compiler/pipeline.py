@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from iree_fusion_ext.compiler import flags, inspection, workarounds
 from iree_fusion_ext.compiler.iree import Source, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
+from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
@@ -35,31 +37,54 @@ def import_model(source: Source, options: Options, folder: Path) -> Source:
 
 def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
     """Fills `report` as it goes, so that a failure leaves the decisions that led to it."""
+    options = replace(options, flags=flags.without(options.flags, "compile-from"))
     rewritten = output.with_name("rewritten.mlirbc")
-    chosen = _rewrite(imported, rewritten, options, report)
-    given = flags.without(options.flags, "compile-from")
-    generate_code(Source(rewritten), output, replace(options, flags=given), report, [*chosen, f"--compile-from={HANDOVER}"])
+    driver = options.driver(options.resolved_target.costs)
+    try:
+        tiling = _rewrite_graph(imported, rewritten, options, driver)
+        chosen = [f"--compile-from={HANDOVER}", *(["--iree-opt-data-tiling"] if tiling == "by IREE" else [])]
+        if tiling == "by script":
+            _rewrite_dispatches(rewritten, options, driver)
+            chosen = ["--compile-from=global-optimization"]
+        report.data_tiling = tiling is not None
+    finally:
+        report.decisions = driver.log.decisions
+    generate_code(Source(rewritten), output, options, report, chosen)
 
 
-def _rewrite(imported: Source, output: Path, options: Options, report: Report) -> list[str]:
-    """Returns the flags that suit the result. The module is freed on return, before IREE needs the memory."""
+def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> Literal["by script", "by IREE"] | None:
+    """Returns who is to set data-tiling encodings. The module is freed on return, before IREE needs the memory."""
     context = modules.new_context()
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
     machine = inspection.machine_of(module)
-    driver = options.driver(replace(options.resolved_target.costs, machine=machine))
+    driver.pricing = replace(options.resolved_target.costs, machine=machine, has_kernels=machine is not None and "form-kernels" not in options.disable)
     declare_signatures(module)
     workarounds.drop_assertions_in_bodies(module)
-    try:
-        script.apply("graph", module, driver)
-        script.apply("schedule", module, driver)
-    finally:
-        report.decisions = driver.log.decisions
+    script.apply("graph", module, driver)
+    script.apply("schedule", module, driver)
     if machine is not None:
         workarounds.store_convolutions_whole(module)
     modules.write(module, output, bytecode=True)
+
+    if options.rules is not None and script.has("dispatch"):
+        return "by script"
     with context:
-        return ["--iree-opt-data-tiling"] if machine and inspection.wants_data_tiling(module, options.flags) else []
+        if machine is None or not inspection.wants_data_tiling(module, options.flags):
+            return None
+    # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
+    steered = any(flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags)
+    return "by script" if script.has("dispatch") and not steered and "hoist-encodings" not in options.disable else "by IREE"
+
+
+def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
+    options.progress("forming dispatches")
+    optimized = path.with_name("optimized.mlirbc")
+    iree_compile(Source(path), optimized, [*_until("global-optimization", options), f"--compile-from={HANDOVER}"], timeout=options.timeout)
+    context = modules.new_context()
+    module = modules.parse_file(optimized, context)
+    options.load_script(context, staged=True).apply("dispatch", module, driver)
+    modules.write(module, path, bytecode=True)
 
 
 def generate_code(source: Source, output: Path, options: Options, report: Report, chosen: list[str]) -> None:
@@ -69,7 +94,7 @@ def generate_code(source: Source, output: Path, options: Options, report: Report
     statistics.unlink(missing_ok=True)
     counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
     wanted = not flags.has(options.flags, *map(flags.name_of, counting))
-    iree_compile(source, output, [*report.iree_flags, *(counting if wanted else [])])
+    iree_compile(source, output, [*report.iree_flags, *(counting if wanted else [])], timeout=options.timeout)
     if statistics.exists():
         execution = json.loads(statistics.read_text())["stream-aggregate"]["execution"]
         report.dispatch_count = execution["dispatch-count"]

@@ -16,6 +16,8 @@ class Report:
     target: str
     decisions: list[Decision] = field(default_factory=list)
     iree_flags: list[str] = field(default_factory=list)
+    data_tiling: bool = False
+    """Whether IREE packs the operands of contractions that are in no kernel."""
     dispatch_count: int | None = None
     transient_bytes: int | None = None
     fallbacks: list[str] = field(default_factory=list)

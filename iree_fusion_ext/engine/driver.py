@@ -123,7 +123,7 @@ class Driver:
                     plan = view and pattern.function(view, **{name: attempt.options[name] for name in pattern.options if name in attempt.options})
                     if plan is None:
                         continue
-                    if not isinstance(plan, Plan) or op not in plan.replaces:
+                    if not isinstance(plan, Plan) or not any(each in plan.replaces for each in (op, op.parent)):
                         raise rewriter.InvalidRewriteError("it must return None, or a Plan that replaces the matched op")
                     if plan.gain is not None:
                         prefer_gain(plan.gain, "not-worth-it", plan.summary or pattern.synopsis)

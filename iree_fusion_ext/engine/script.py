@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from iree_fusion_ext.engine.driver import Driver
@@ -44,18 +45,51 @@ def _options(call: Operation) -> dict[str, Any]:
     return {name: getattr(attribute, "value", True) for name, attribute in attributes_of(call) if name != "callee"}
 
 
-class Script:
-    def __init__(self, text: str, name: str, context: mlir.Context) -> None:
-        """A context takes one script, since the interface can be attached to it only once."""
-        self.name = name
-        _RuleCall.attach("func.call", context=context)
+def _parse(text: str, name: str, context: mlir.Context) -> Operation:
+    try:
+        module = mlir.Operation.parse(text, source_name=name, context=context).operation
+    except mlir.MLIRError as error:
+        raise FusionError(explain(error, name)) from None
+    return module
+
+
+def _sequences(module: Operation) -> dict[str, Operation]:
+    return {op.attributes["sym_name"].value: op for op in graph.nested(module) if op.name == "transform.named_sequence"}
+
+
+def _link(module: Operation, library: Path) -> None:
+    linked: set[str] = set()
+    while missing := [(name, op) for name, op in _sequences(module).items() if not len(op.regions[0].blocks)]:
+        name, declaration = missing[0]
+        file = name.partition(".")[0]
+        path = library / f"{file}.mlir"
+        if file in linked or path not in library.iterdir():
+            raise FusionError(f"{describe(declaration.location)}: the sequence @{name} has no body, and is not in {library}")
+        linked.add(file)
+        other = _parse(path.read_text(encoding="utf-8"), str(path), module.context)
+        for old, sequence in _sequences(other).items():
+            if "." not in old:
+                new = f"{file}.{'graph' if old == ENTRY_POINTS['graph'] else old}"
+                mlir.SymbolTable.replace_all_symbol_uses(old, new, other)
+                mlir.SymbolTable.set_symbol_name(sequence, new)
         try:
-            self._module = mlir.Operation.parse(text, source_name=name, context=context).operation
-        except mlir.MLIRError as error:
-            raise FusionError(explain(error, name)) from None
-        self._sequences = {
-            op.attributes["sym_name"].value: op for op in graph.nested(self._module) if op.name == "transform.named_sequence"
-        }
+            interpreter.copy_symbols_and_merge_into(module, other)
+        except ValueError as error:
+            raise FusionError(f"{describe(declaration.location)}: {str(error).strip()}") from None
+
+
+class Script:
+    def __init__(self, text: str, name: str, context: mlir.Context, library: Path) -> None:
+        """A sequence declared as `@FILE.NAME`, without a body, is taken from `FILE.mlir` in `library`."""
+        self.name = name
+        # Attaching a second time is ignored.
+        _RuleCall.attach("func.call", context=context)
+        self._module = _parse(text, name, context)
+        _link(self._module, library)
+        self._sequences = _sequences(self._module)
+        for call in graph.nested(self._module):
+            if call.name == "func.call":
+                _called_rule(call)
         if not any(map(self.has, ENTRY_POINTS)):
             raise FusionError(f"{name}: a script needs a transform.named_sequence @{ENTRY_POINTS['graph']}")
 
@@ -83,16 +117,17 @@ class Script:
 
 def forcing(stages: Mapping[Stage, Iterable[Rule]]) -> str:
     """The script that applies rules one after another, wherever they are legal."""
+    handle = "!transform.any_op"
     lines = ["module attributes {transform.with_named_sequence} {"]
     lines += [f"func.func private @{rule.symbol}()" for rule in REGISTRY.values()]
+    if "dispatch" in stages:
+        lines.append(f"transform.named_sequence private @regions.form({handle} {{transform.consumed}}) -> {handle}")
     for stage, rules in stages.items():
-        lines.append(f"transform.named_sequence @{ENTRY_POINTS[stage]}(%model: !transform.any_op {{transform.readonly}}) {{")
-        for rule in rules:
-            lines += [
-                "transform.apply_patterns to %model {",
-                f"  func.call @{rule.symbol}() {{forced}} : () -> ()",
-                "  transform.apply_patterns.tensor.fold_tensor_empty",
-                "} : !transform.any_op",
-            ]
+        if stage == "dispatch":
+            lines.append(f"transform.named_sequence @dispatch(%plain: {handle} {{transform.consumed}}) {{")
+            lines.append(f"%model = transform.include @regions.form failures(propagate) (%plain) : ({handle}) -> {handle}")
+        else:
+            lines.append(f"transform.named_sequence @{ENTRY_POINTS[stage]}(%model: {handle} {{transform.readonly}}) {{")
+        lines += [f"transform.apply_patterns to %model {{ func.call @{rule.symbol}() {{forced}} : () -> () }} : {handle}" for rule in rules]
         lines += ["transform.yield", "}"]
     return "\n".join([*lines, "}"])

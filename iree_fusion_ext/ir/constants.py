@@ -9,6 +9,7 @@ import numpy as np
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Attribute, Type, Value, mlir
 from iree_fusion_ext.ir.graph import is_pure, needs, producer
+from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
 
@@ -35,18 +36,39 @@ def has_dtype(element: Type) -> bool:
     return str(element) in _DTYPES
 
 
-def array_of(value: Value) -> np.ndarray | None:
-    """The contents of a constant, read-only, or None when they are out of NumPy's reach."""
+def is_literal(value: Value) -> bool:
+    return _dense(behind_reshapes(value)) is not None
+
+
+def array_of(value: Value, *, nibbles: bool = False) -> np.ndarray | None:
+    """The contents of a constant, read-only, or None when they are out of NumPy's reach.
+
+    With `nibbles`, four-bit integers come as bytes.
+    """
     if (reshape := Reshape.of(value)) is not None and value.type.has_static_shape:
-        source = array_of(reshape.source)
+        source = array_of(reshape.source, nibbles=nibbles)
         return None if source is None else source.reshape(value.type.shape)
     attribute = _dense(value)
+    if attribute is not None and nibbles and str(value.type.element_type) == "i4":
+        return np.asarray(_as_bytes(attribute))
     if attribute is None or not has_dtype(value.type.element_type):
         return None
     if attribute.is_splat:
         element = np.array(attribute.get_splat_value().value, _DTYPES[str(value.type.element_type)])
         return np.broadcast_to(element, value.type.shape)
     return np.asarray(attribute)
+
+
+def _as_bytes(attribute: Attribute) -> Attribute:
+    """The bindings have no buffer for sub-byte elements, so MLIR's folder widens them first."""
+    wide = mlir.RankedTensorType.get(attribute.type.shape, mlir.IntegerType.get_signless(8))
+    module = mlir.Module.create()
+    with mlir.InsertionPoint(module.body):
+        narrow = mlir.Operation.create("arith.constant", [attribute.type], [], {"value": attribute})
+        widened = mlir.Operation.create("arith.extui", [wide], [narrow.result])
+        keeper = mlir.Operation.create("util.optimization_barrier", [wide], [widened.result])
+    run_passes(module, "canonicalize")
+    return _dense(keeper.operands[0])
 
 
 def attribute_of(array: np.ndarray, element: Type) -> Attribute:

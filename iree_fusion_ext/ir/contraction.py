@@ -7,8 +7,9 @@ from functools import cached_property
 from iree_fusion_ext.ir.arrange import is_projection
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find, operation_count
 from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import bit_width
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
 _PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
@@ -170,3 +171,10 @@ class Reduction(Structured):
 def is_fusible(nest: Nest) -> bool:
     """IREE recognizes contractions and convolutions by their bodies, and one with more in it loses its fast code."""
     return nest.is_elementwise or not (Contraction.accepts(nest) or Convolution.accepts(nest))
+
+
+def is_dequantization(nest: Nest) -> bool:
+    """A short body that widens its data, and is cheaper to repeat than its result is to store."""
+    whole = [read for read in nest.reads if nest.repeats(read) == 1]
+    narrower = all(bit_width(read.type) < bit_width(nest.values[0].type) for read in whole)
+    return nest.is_elementwise and bool(whole) and narrower and operation_count(nest.values) <= 12

@@ -195,13 +195,18 @@ def same_structure(a: Scalar, b: Scalar) -> bool:
     return any(all(map(same_structure, a.arguments, order)) for order in orders)
 
 
-_SLOW_ARITHMETIC = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv", "tensor.extract")
+_DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
+
+
+def can_trap(node: Scalar) -> bool:
+    """An integer division."""
+    return isinstance(node, Apply) and node.name.startswith(_DIVISIONS) and not node.name.endswith("f")
 
 
 def operation_count(roots: Iterable[Scalar]) -> int:
     """The work in a body, in units of one addition."""
     names = [node.name for node in find(Apply, roots)]
-    return sum(16 if name.startswith("math.") else 6 if name.startswith(_SLOW_ARITHMETIC) else 1 for name in names)
+    return sum(16 if name.startswith("math.") else 6 if name.startswith((*_DIVISIONS, "tensor.extract")) else 1 for name in names)
 
 
 def delinearized(position: Scalar, loops: Sequence[Loop]) -> dict[Loop, Scalar]:

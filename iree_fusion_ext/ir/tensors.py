@@ -60,6 +60,9 @@ def _dynamic_size(value: Value, axis: int) -> Expr:
         if (concat := Concat.match(op)) is not None:
             sizes = [shape_of(each)[axis] for each in op.operands]
             return total(sizes) if axis == concat.axis else sizes[0]
+        if op.name.startswith(("iree_encoding.", "iree_tensor_ext.compute_barrier")):
+            value = op.operands[0]
+            continue
         if not op.name.startswith("linalg.") or op.name in ("linalg.pack", "linalg.unpack"):
             break
         value = op.operands[len(op.operands) - len(op.results) + result_number(value)]

@@ -10,8 +10,9 @@ from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, bounds, linearize, loops_in, offset, product, stride, total
 from iree_fusion_ext.ir.graph import result_number
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Read, Scalar
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar
 from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, shape_of
+from iree_fusion_ext.kernels import nibbles
 from iree_fusion_ext.kernels.kernel import Fold, Guard, Inside, Load
 
 
@@ -124,6 +125,8 @@ def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scal
 
     def as_load(node: Scalar) -> Scalar:
         node = node.at(values)
+        if isinstance(node, Apply) and any(isinstance(each, Load) and nibbles.is_nibble(each.element) for each in node.arguments) and node.name in nibbles.CASTS:
+            return nibbles.widened(node)
         return Load(node.source, node.index, guard) if isinstance(node, Read) else node
 
     [value] = scalars.rewrite([output.value], as_load)

@@ -15,7 +15,7 @@ from iree_fusion_ext.kernels.flatten import flatten
 from iree_fusion_ext.kernels.kernel import Buffer, Kernel
 from iree_fusion_ext.kernels.loops import WORKGROUP, write_kernel
 from iree_fusion_ext.kernels.machine import Machine
-from iree_fusion_ext.kernels.memory import Memory, memref_type
+from iree_fusion_ext.kernels.memory import Memory, memref_type, stored_type
 from iree_fusion_ext.kernels.packing import Packing, pack_operands
 from iree_fusion_ext.kernels.schedule import Schedule
 
@@ -53,7 +53,7 @@ def _packed(packing: Packing, root: Operation, machine: Machine) -> Value:
     buffer = packing.packed.source
     assert isinstance(buffer, Buffer)
     if (array := packing.as_array()) is not None:
-        return build.from_array(array, buffer.element)
+        return build.from_array(array, mlir.Type.parse(stored_type(buffer)))
     stage, schedule = packing.as_stage()
     return _call(Kernel((stage,)), [schedule], {}, [(buffer.size,)], root, machine)[0]
 

@@ -38,7 +38,7 @@ def flatten(kernel: Kernel) -> Kernel:
             return Load(space.buffer, (within,))
         shape = shape_of(load.source)
         if load.source not in buffers:
-            buffers[load.source] = Buffer(load.type, product(shape), load.source, constants.is_constant(load.source))
+            buffers[load.source] = Buffer(load.element, product(shape), load.source, constants.is_constant(load.source))
         return Load(buffers[load.source], (linearize(load.index, shape),), load.guard)
 
     def flat_node(node: Scalar) -> Scalar:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 from iree_fusion_ext.ir import constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation
-from iree_fusion_ext.ir.contraction import Convolution, is_fusible
+from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, stride
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Apply, Scalar
+from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, behind_reshapes, bit_width, element_count, shape_of
-from iree_fusion_ext.kernels import access, blocking, support
+from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, behind_reshapes, element_count, shape_of
+from iree_fusion_ext.kernels import access, blocking, nibbles, support
 from iree_fusion_ext.kernels.kernel import Boundary, Kernel, Load, Stage, Store, expect, loops_at
 from iree_fusion_ext.kernels.machine import Machine
 
@@ -25,8 +25,7 @@ _MAX_CONCAT_PARTS = 3
 _MAX_STAGES = 12
 _MAX_NODES = 600
 _MAX_TENSORS = 24
-# These trap on the zeros that a guarded load gives.
-_TRAPPING = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.ceildiv", "arith.floordiv")
+
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,8 @@ class _Grower:
     def _take(self, op: Operation, owned: bool) -> None:
         uses = [(stage, load) for stage in self.kernel.stages for load in stage.loads if graph.producer(load.source) == op]
         loads = list(dict.fromkeys(load for _, load in uses))
+        if nibbles.is_nibble(loads[0].element) and not (Reshape.match(op) or Slice.match(op)):
+            return self._settled.add(op)
         if (splat := constants.splat_of(loads[0].source)) is not None:
             self._replace({load: access.zero_outside(load.guard, splat) for load in loads})
         elif (reshape := Reshape.match(op)) is not None:
@@ -105,7 +106,7 @@ class _Grower:
             expect(len(op.operands) <= _MAX_CONCAT_PARTS and not _in_fold(uses), "copy-is-cheaper", "every load would have to try each part")
             _expect_guards_pay(uses)
             self._replace({load: access.behind_concat(concat, load) for load in loads})
-        elif (view := Structured.match(op)) is not None and (view.nest.only_moves_data or not constants.is_constant(view.result) or _widens_weights(view)):
+        elif (view := Structured.match(op)) is not None and (view.nest.only_moves_data or not constants.is_constant(view.result) or is_dequantization(view.nest)):
             self._take_structured(view, uses, loads, owned)
         else:
             return self._settled.add(op)
@@ -124,9 +125,9 @@ class _Grower:
         if nest.only_moves_data:
             expect(not (_moves_last_axis(nest) and any(map(_slides, loads))), "copy-is-cheaper", "a window would gather every element several times")
             return inline()
-        traps = any(node.name.startswith(_TRAPPING) for node in scalars.find(Apply, nest.values))
+        traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in scalars.walk(nest.values))
         expect(not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding")
-        if _in_fold(uses) and _widens_weights(view):
+        if _in_fold(uses) and is_dequantization(view.nest):
             return inline()
         expect(not constants.is_constant(view.result), "constant-result", "the op is computed ahead of time")
         expect(owned, "other-users", "another dispatch needs this result too")
@@ -213,14 +214,6 @@ def _slides(load: Load) -> bool:
 
 def _moves_last_axis(nest: Nest) -> bool:
     return any(read.index[-1:] != nest.outputs[0].index[-1:] for read in nest.reads)
-
-
-def _widens_weights(view: Structured) -> bool:
-    """A dequantization, which is cheaper to repeat than its result is to store."""
-    nest = view.nest
-    whole = [read for read in nest.reads if element_count(read.source) == nest.iterations]
-    narrower = all(bit_width(read.type) < bit_width(nest.values[0].type) for read in whole)
-    return nest.is_elementwise and bool(whole) and narrower and scalars.operation_count(nest.values) <= 8
 
 
 def _feeders(nest: Nest) -> list[Structured]:

@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.contraction import split_step
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, substitute
 from iree_fusion_ext.ir.scalars import Apply, Position, Scalar
+from iree_fusion_ext.kernels import nibbles
 
 Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
@@ -55,6 +56,10 @@ class Load(Scalar):
 
     @property
     def type(self) -> Type:
+        return nibbles.word() if nibbles.is_nibble(self.element) else self.element
+
+    @property
+    def element(self) -> Type:
         return self.source.element if isinstance(self.source, Buffer) else self.source.type.element_type
 
     @property

@@ -91,7 +91,7 @@ def _prefetch_next_panel(memory: Memory, load: Load, fold: Fold, schedule: Sched
     share = ceil(schedule.width / prod(counts))
     done = linearize([*(numbers[loop] for loop in rows), *(at[loop] for loop in fold.loops)], [*counts, *(loop.size for loop in fold.loops)])
     start = substitute(load.address, {**at, **dict.fromkeys(fold.loops, 0), schedule.lane: 0}) + stride(load.address, schedule.panel)
-    for ahead in range(0, share * steps, _CACHE_LINE_BYTES * 8 // bit_width(load.type)):
+    for ahead in range(0, share * steps, _CACHE_LINE_BYTES * 8 // bit_width(load.element)):
         memory.prefetch(load.source, start + done * share + ahead)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.kernels import nibbles
 from iree_fusion_ext.kernels.code import Code
 from iree_fusion_ext.kernels.kernel import Buffer
 
@@ -14,8 +15,8 @@ LaneGuard = Sequence[tuple[Expr, Expr, Expr]]
 
 
 def stored_type(buffer: Buffer) -> str:
-    """IREE keeps a boolean in a byte."""
-    return "i8" if str(buffer.element) == "i1" else str(buffer.element)
+    """IREE keeps a boolean in a byte, and two four-bit integers."""
+    return "i8" if str(buffer.element) in ("i1", "i4") else str(buffer.element)
 
 
 def memref_type(buffer: Buffer) -> str:
@@ -32,9 +33,11 @@ class Memory:
     def scalar(self, value: Value) -> str:
         return self.scalars.setdefault(value, f"%scalar{len(self.scalars)}")
 
+    def _name(self, buffer: Buffer) -> str:
+        return self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}")
+
     def _at(self, buffer: Buffer, address: Expr | str) -> str:
-        name = self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}")
-        return f"{name}[{address if isinstance(address, str) else self.code.index(address)}]"
+        return f"{self._name(buffer)}[{address if isinstance(address, str) else self.code.index(address)}]"
 
     def spread(self, scalar: str, element: str, lanes: int) -> str:
         return self.code.let(f"vector.broadcast {scalar} : {element} to vector<{lanes}x{element}>")
@@ -63,6 +66,8 @@ class Memory:
     def load(self, buffer: Buffer, address: Expr, step: Expr, lanes: int, guard: LaneGuard) -> str:
         element = stored_type(buffer)
         kind, memref = f"vector<{lanes}x{element}>", memref_type(buffer)
+        if nibbles.is_nibble(buffer.element):
+            return nibbles.load(self.code, self._name(buffer), memref, address, step, lanes)
         if step == 1 and not guard:
             value = self.code.let(f"vector.load {self._at(buffer, address)} : {memref}, {kind}")
         elif step == 1:
@@ -101,4 +106,5 @@ class Memory:
             self.code.do(f"memref.store {one}, {self._at(buffer, address + step * lane)} : {memref}")
 
     def prefetch(self, buffer: Buffer, address: Expr) -> None:
+        address = self.code.quotient(address, 2) if nibbles.is_nibble(buffer.element) else address
         self.code.do(f"memref.prefetch {self._at(buffer, address)}, read, locality<2>, data : {memref_type(buffer)}")

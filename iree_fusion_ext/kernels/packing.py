@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, linearize, offset, product, stride, variables
+from iree_fusion_ext.ir.expr import Expr, Loop, bounds, estimate, iterations, linearize, offset, product, stride
+from iree_fusion_ext.kernels import nibbles
 from iree_fusion_ext.kernels.kernel import Buffer, Load, Stage, Store
 from iree_fusion_ext.kernels.machine import Machine
 from iree_fusion_ext.kernels.schedule import Schedule, can_pack
@@ -31,8 +32,7 @@ class Packing:
         source, vector = self.original.source, self.schedule.vector
         assert isinstance(source, Buffer) and vector is not None
         loops = [*self.outer, *self.depth, vector]
-        static = set(variables(self.original.address)) <= set(loops) and all(isinstance(loop.size, int) for loop in loops)
-        array = constants.array_of(source.value) if static else None
+        array = constants.array_of(source.value, nibbles=True) if bounds(self.original.address) else None
         if array is None:
             return None
         steps = [estimate(stride(self.original.address, loop)) * array.itemsize for loop in loops]
@@ -42,7 +42,7 @@ class Packing:
         starts = [min(start, sizes[-1] - width) for start in range(0, sizes[-1], width)]
         packed = np.empty([*sizes[: len(self.outer)], len(starts), *sizes[len(self.outer) : -1], width], array.dtype)
         np.stack([used[..., start : start + width] for start in starts], axis=len(self.outer), out=packed)
-        return packed.reshape(-1)
+        return nibbles.packed(packed.reshape(-1)) if nibbles.is_nibble(source.element) else packed.reshape(-1)
 
     def as_stage(self) -> tuple[Stage, Schedule]:
         """The copy that packs at run time, or when the module is loaded."""
@@ -84,5 +84,5 @@ def _packing(stage: Stage, load: Load, schedule: Schedule) -> Packing:
     else:
         axes.append((vector, vector.size))
     index, shape = zip(*axes, strict=True)
-    buffer = Buffer(load.type, product(shape), is_constant=load.source.is_constant)
+    buffer = Buffer(load.element, product(shape), is_constant=load.source.is_constant)
     return Packing(load, Load(buffer, (linearize(index, shape),)), outer, depth, schedule)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import ceil
 
-from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir import constants, scalars
 from iree_fusion_ext.ir.contraction import split_step
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations, loops_in, stride
+from iree_fusion_ext.ir.expr import Loop, bounds, estimate, iterations, loops_in, stride
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Position, Scalar
+from iree_fusion_ext.kernels import nibbles
 from iree_fusion_ext.kernels.kernel import Buffer, Fold, Inside, Load, Stage
 from iree_fusion_ext.kernels.machine import Machine
 
@@ -68,6 +69,9 @@ def can_pack(stage: Stage, load: Load, vector: Loop) -> bool:
     source, fold = load.source, stage.fold_around(load)
     assert isinstance(source, Buffer)
     if fold is None or source.value is None or load.guard or vector not in load.loops or not set(load.loops) & set(fold.loops):
+        return False
+    # Nibbles are packed ahead of time or not at all, since no kernel stores them.
+    if nibbles.is_nibble(source.element) and not (constants.is_literal(source.value) and bounds(load.address)):
         return False
     overlaps = iterations(load.loops) > estimate(source.size)
     return not overlaps and (source.is_constant or stage.reuse(load) >= _MIN_REUSE_TO_PACK or load in fold.factors and stage.reuse(load) > 1)

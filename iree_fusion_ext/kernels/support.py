@@ -7,6 +7,7 @@ from iree_fusion_ext.ir.bindings import Type
 from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Outer
+from iree_fusion_ext.kernels import nibbles
 
 _STORED_TYPES = ("f32", "f16", "i1", "i8", "i16", "i32", "i64")
 
@@ -21,7 +22,10 @@ def obstacle(nest: Nest) -> str | None:
     for node in nodes:
         if isinstance(node, Apply) and not node.name.startswith(("arith.", "math.")):
             return f"its body holds {node.name}"
+    uncast = {operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands}
     for node in nodes:
+        if isinstance(node, scalars.Read) and nibbles.is_nibble(node.type) and node not in uncast and node not in nest.values:
+            continue
         in_memory = isinstance(node, scalars.Read | Outer) or node in nest.values
         if not is_storable(node.type) and (in_memory or str(node.type) != "index"):
             return f"it works on {node.type}"

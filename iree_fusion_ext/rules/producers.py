@@ -100,7 +100,8 @@ class _Fusion:
             return
         stored = sum(byte_count(result) for result in op.results)
         loaded = sum(byte_count(read.source) for read in nest.reads)
-        prefer(loaded < stored or not constants.is_constant(op.results[0]), "constant-producer", "the producer is computed ahead of time")
+        ahead_of_time = loaded >= stored and constants.is_constant(op.results[0]) and not constants.is_constant(self.consumer.result)
+        prefer(not ahead_of_time, "constant-producer", "the producer is computed ahead of time")
         work = scalars.operation_count(nest.values)
         times = len({read.index for read in reads}) * self.consumer.nest.iterations / nest.iterations
         if times > 1:

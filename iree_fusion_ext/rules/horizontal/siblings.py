@@ -11,7 +11,7 @@ from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, Refusal, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import SumOfProducts
+from iree_fusion_ext.ir.contraction import SumOfProducts, is_dequantization
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product, substitute, total
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
@@ -136,6 +136,8 @@ def _check_alike(first: _Member, other: _Member) -> None:
 
 def _plan(group: Sequence[_Member]) -> Plan:
     prefer(all(constants.is_constant(each.weights.source) for each in group), "weights-change", "the weights would have to be joined on every call")
+    sources = [Elementwise.of(behind_reshapes(each.weights.source)) for each in group]
+    prefer(not any(each and is_dequantization(each.nest) for each in sources), "weights-quantized", "joining the weights would store them widened")
     prefer(all(map(_owns_weights, group)), "weights-shared", "other ops need the weights too, so the module would hold them twice")
     widths = " + ".join(str(each.size) if isinstance(each.size, int) else "?" for each in group)
     summary = f"joined {len(group)} siblings of widths {widths}"

@@ -1,0 +1,40 @@
+"""Encodings leave their dispatch, so that IREE can fuse them with their producer or run them ahead of time."""
+
+from __future__ import annotations
+
+from iree_fusion_ext.engine.rule import Plan, rule
+from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
+from iree_fusion_ext.ir.tensors import size_from
+from iree_fusion_ext.rules import regions
+
+
+@rule("hoist-encodings", on=SetEncoding, stage="dispatch")
+def leave_the_region(op: SetEncoding) -> Plan | None:
+    """region { matmul(set_encoding(x), w) }  ->  set_encoding(x), region { matmul }"""
+    # Outside, the encoding of a scalar would be a dispatch that does nothing.
+    if DispatchRegion.around(op.op) is None or op.source.type.rank == 0:
+        return None
+    return regions.hoist_out(op.op)
+
+
+@rule("hoist-encodings", on=SetEncoding, stage="dispatch")
+def share_encoding(op: SetEncoding) -> Plan | None:
+    """set_encoding(x), set_encoding(x)  ->  one, when the encodings are equal"""
+    if DispatchRegion.around(op.op) is not None:
+        return None
+    for twin in map(SetEncoding.match, graph.users(op.source)):
+        if twin and twin.op != op.op and twin.op.block == op.op.block and twin.result.type == op.result.type and _sizes(twin) == _sizes(op):
+            first = graph.in_order([op.op, twin.op])[0]
+            return Plan([op.op, twin.op], lambda first=first: [graph.clone(first, {}).result] * 2, "shared an encoding", at=first, members=2)  # type: ignore[misc]
+    return None
+
+
+def _sizes(op: SetEncoding) -> list[object]:
+    return [size_from(each) for each in op.dims]
+
+
+@rule("hoist-encodings", on=DispatchRegion, stage="dispatch")
+def drop_dead_results(region: DispatchRegion) -> Plan | None:
+    """a, unused = region { ... }  ->  a = region { ... }"""
+    return regions.without_dead_results(region)
