@@ -15,3 +15,4 @@ class RuleError(FusionError):
     def __init__(self, rule: str, location: str, problem: str) -> None:
         super().__init__(f"rule '{rule}' failed at {location}: {problem}")
         self.rule = rule
+        self.location = location

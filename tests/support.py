@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from iree_fusion_ext.compiler import fallback, pipeline
-from iree_fusion_ext.compiler.iree import Source
+from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.runtime.program import Program

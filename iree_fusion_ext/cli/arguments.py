@@ -37,6 +37,7 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--disable", type=_names, action="extend", default=[], metavar="A,B", help="leave these rules out")
     group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
     group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="how long IREE may take on rewritten IR before it counts as hung")
     group.add_argument("--report", type=Path, metavar="FILE", help="write the decisions, IREE's flags and the dispatch count as JSON")
     _add_plugins(parser)
 
@@ -70,14 +71,52 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     run = command("run", "running", "run a model or a .vmfb and print its results")
     run.add_argument("--output", action="append", default=[], metavar="@FILE.npy", help="save a result; one for each")
     _add_running(run)
+    verify = command("verify", "checking", "compare our results with stock IREE's, and find the rewrite at fault")
+    verify.add_argument("--tolerance", type=float, help="the error allowed, relative to a result's largest value")
+    verify.add_argument("--reproducer", type=Path, metavar="FILE", help="by default MODEL.reproducer.mlir")
+    _add_running(verify)
+
+    explain = command("explain", "checking", "say what each rule did, and why dispatches stay apart")
+    explain.add_argument("--html", metavar="FILE", help="also write a page with the graphs; by default MODEL.html")
+    explain.add_argument("--all", action="store_true", help="list every kind of boundary")
+
+    bench = command("bench", "measuring", "time ours beside stock IREE, or time a .vmfb or a bundle", model="MODEL|BUNDLE")
+    bench.add_argument("--against", action="append", default=[], metavar="FLAGS|SCRIPT", help="also time stock IREE with these flags, or ours with this script")
+    bench.add_argument("--seconds", type=float, default=1, help="for each contender")
+    bench.add_argument("--profile", action="store_true", help="give the time of each dispatch")
+    bench.add_argument("--json", metavar="FILE", help="write JSON; by default to stdout, in place of the table")
+    bench.add_argument("--export", type=Path, metavar="DIR", help="add the model to a bundle instead of timing it")
+    _add_running(bench)
+
+    tune = command("tune", "checking", "search by measuring, and write the best script")
+    tune.add_argument("-o", dest="output", metavar="OUT", help="by default MODEL.tuned.mlir")
+    tune.add_argument("--budget", type=float, default=300, metavar="SECONDS")
+    _add_running(tune)
+
+    command("devices", "measuring", "list the devices, and the target for each", model=None)
+    command("paths", "compiling", "print the folder of the CMake package or of the scripts", model=None).add_argument("kind", choices=["cmake", "transforms"])
     _add_plugins(command("rules", "compiling", "list the rules", model=None))
     return parser, commands.choices
+
+
+def _expanded(argv: Sequence[str]) -> list[str]:
+    """With the lines of each `--flagfile`, as IREE's runtime tools read them."""
+    words: list[str] = []
+    for word, following in zip(argv, [*argv[1:], ""], strict=False):
+        if word.startswith("--flagfile="):
+            lines = map(str.strip, Path(word.partition("=")[2]).read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines())
+            words += [line for line in lines if line and not line.startswith(("#", "//"))]
+        elif word in ("--html", "--json") and Path(following).suffix != f".{word[2:]}":
+            words.append(f"{word}=")  # Their file is optional, so the next word may be the model.
+        else:
+            words.append(word)
+    return words
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """What is not ours ends up in `flags`, less the model."""
     parser, commands = _parser()
-    arguments, rest = parser.parse_known_args(argv)
+    arguments, rest = parser.parse_known_args(_expanded(argv))
     command = commands[arguments.command]
     if not arguments.takes_model:
         if rest:

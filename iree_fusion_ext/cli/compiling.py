@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.progress import progress
-from iree_fusion_ext.compiler import fallback, pipeline, plugins
-from iree_fusion_ext.compiler.iree import Source
+from iree_fusion_ext.compiler import fallback, flags, pipeline, plugins, targets
+from iree_fusion_ext.compiler.source import Source, parts_of, prepared
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.engine.rule import REGISTRY
@@ -27,9 +28,22 @@ class Job:
     report_file: Path | None
 
     def compile(self) -> Path:
-        module = self.folder / "module.vmfb"
-        self.save(fallback.compile_model(self.source, module, self.options))
-        return module
+        return self.produce(fallback.compile_model, separator=b"")
+
+    def produce(self, step: Callable[[Source, Path, Options], Report], separator: bytes) -> Path:
+        """Runs `step` on the model, or on each of its parts under `--split-input-file`."""
+        output = self.folder / "output"
+        if not flags.has(self.options.flags, "split-input-file"):
+            self.save(step(self.source, output, self.options))
+            return output
+        options = replace(self.options, flags=[flag for flag in self.options.flags if not flags.has([flag], "split-input-file")])
+        results, report = [], Report(options.resolved_target.name)
+        for part in parts_of(self.source, self.folder):
+            report.decisions += step(part, output, options).decisions
+            results.append(output.read_bytes())
+        output.write_bytes(separator.join(results))
+        self.save(report)
+        return output
 
     def save(self, report: Report) -> None:
         if self.report_file is not None:
@@ -37,7 +51,7 @@ class Job:
 
 
 @contextmanager
-def job(arguments: Namespace, model: Path, folder: Path) -> Iterator[Job]:
+def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterator[Job]:
     plugins.load(arguments.plugin)
     files.check_writable(arguments.report, arguments.model)
     with progress() as show:
@@ -48,20 +62,23 @@ def job(arguments: Namespace, model: Path, folder: Path) -> Iterator[Job]:
             disable=arguments.disable,
             flags=arguments.flags,
             fallback=not arguments.no_fallback,
+            timeout=arguments.timeout,
             max_rewrites=arguments.max_rewrites,
             progress=show,
         )
-        yield Job(Source(model, piped=model.parent == folder), options, folder, arguments.report)
+        model = model or files.model_file(arguments.model, folder)
+        show("reading")
+        yield Job(prepared(Source(model, piped=model.parent == folder), folder), options, folder, arguments.report)
 
 
 def compile_command(arguments: Namespace) -> None:
+    is_ir = flags.has(arguments.flags, "compile-to")
+    output = arguments.output or ("-" if arguments.model == "-" or is_ir else f"{os.path.splitext(arguments.model)[0]}.vmfb")  # noqa: PTH122
+    if output == "-" and sys.stdout.isatty() and not arguments.output and not is_ir:
+        raise UsageError("a module is binary; give a file with -o")
     with files.scratch() as folder:
-        model = files.model_file(arguments.model, folder)
-        output = arguments.output or ("-" if arguments.model == "-" else Path(arguments.model).with_suffix(".vmfb"))
-        if output == "-" and sys.stdout.isatty() and not arguments.output:
-            raise UsageError("a module is binary; give a file with -o")
-        files.check_writable(output, arguments.model)
-        with job(arguments, model, folder) as work:
+        with job(arguments, folder) as work:
+            files.check_writable(output, arguments.model)
             module = work.compile()
         files.deliver(module, output)
 
@@ -69,9 +86,9 @@ def compile_command(arguments: Namespace) -> None:
 def opt_command(arguments: Namespace) -> None:
     files.check_writable(arguments.output, model="")
     with files.scratch() as folder:
-        with job(arguments, files.model_file(arguments.model, folder), folder) as work:
-            work.save(pipeline.optimize_file(work.source, folder / "optimized.mlir", work.options))
-        files.deliver(folder / "optimized.mlir", arguments.output)
+        with job(arguments, folder) as work:
+            result = work.produce(pipeline.optimize_file, separator=b"\n// -----\n")
+        files.deliver(result, arguments.output)
 
 
 def rules_command(arguments: Namespace) -> None:
@@ -80,3 +97,7 @@ def rules_command(arguments: Namespace) -> None:
         print(name)
         for pattern in rule.patterns.values():
             print(f"    {pattern.synopsis or pattern.code}")
+
+
+def paths_command(arguments: Namespace) -> None:
+    print(targets.TRANSFORMS.with_name(arguments.kind))

@@ -27,8 +27,6 @@ def model_file(name: str, folder: Path) -> Path:
         with sys.stdin.buffer if name == "-" else path.open("rb") as stream, (folder / "stdin").open("wb") as copy:
             shutil.copyfileobj(stream, copy)
         path = folder / "stdin"
-    if path.stat().st_size == 0:
-        raise FusionError(f"{'standard input' if name == '-' else name} is empty")
     return path
 
 

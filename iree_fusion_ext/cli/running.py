@@ -31,7 +31,7 @@ def run_command(arguments: Namespace) -> int:
         if not is_module(module):
             from iree_fusion_ext.cli.compiling import job
 
-            with job(arguments, module, folder) as work:
+            with job(arguments, folder, module) as work:
                 module = work.compile()
         elif arguments.flags:
             raise UsageError(f"{arguments.model} is already compiled, so {arguments.flags[0]} does not apply")

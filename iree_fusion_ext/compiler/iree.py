@@ -6,9 +6,9 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir.bindings import find_tool
 
@@ -20,20 +20,8 @@ class IreeError(FusionError):
     """IREE rejected its input, crashed or ran out of time."""
 
 
-@dataclass(frozen=True)
-class Source:
-    """A file to compile. One without a name of its own is piped in, so that its locations read `<stdin>`."""
-
-    path: Path
-    piped: bool = False
-
-    @property
-    def name(self) -> str:
-        return "<stdin>" if self.piped else str(self.path)
-
-
-def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout: float | None = None, quiet: bool = False) -> None:
-    path = "-" if source.piped else source.name if not source.name.startswith(("-", "@")) else f"./{source.name}"
+def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout: float | None = None) -> None:
+    path = "-" if source.piped else f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
     with source.path.open("rb") as contents:
         try:
             done = subprocess.run(
@@ -47,8 +35,7 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
         except subprocess.TimeoutExpired:
             raise IreeError(f"iree-compile did not finish in {timeout:.0f} s") from None
     if done.returncode == 0:
-        if not quiet:
-            sys.stderr.write(done.stdout + done.stderr)
+        sys.stderr.write(done.stdout + done.stderr)
         return
     if "Unknown command line argument" in done.stderr or ": for the -" in done.stderr or "Too many positional" in done.stderr:
         raise UsageError(_shortened(done.stderr))

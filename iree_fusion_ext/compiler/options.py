@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.compiler.source import check_nesting
 from iree_fusion_ext.engine import script
 from iree_fusion_ext.engine.driver import Driver
-from iree_fusion_ext.engine.rule import Rule, Stage, rule_named
+from iree_fusion_ext.engine.rule import Plan, Rule, Stage, rule_named
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.rules.cost import Costs
@@ -30,6 +31,7 @@ class Options:
     """Seconds after which a call to IREE on rewritten IR counts as hung."""
     max_rewrites: int | None = None
     skipped: Sequence[tuple[str, str]] = ()
+    on_plan: Callable[[int, Plan], None] = lambda number, plan: None
     progress: Callable[[str], None] = lambda step: None
 
     def __post_init__(self) -> None:
@@ -42,6 +44,9 @@ class Options:
     def resolved_target(self) -> targets.Target:
         return targets.resolve(self.target, self.flags)
 
+    def on_cpu(self) -> Options:
+        return replace(self, target=None, flags=[flag for flag in self.flags if not targets.is_target_flag(flag)])
+
     def load_script(self, context: mlir.Context, *, staged: bool) -> script.Script:
         """With `staged`, forced rules run at the stage that they are meant for, and otherwise all at once."""
         if self.rules is not None:
@@ -51,9 +56,11 @@ class Options:
             return script.Script(script.forcing(stages), "--rules", context, targets.TRANSFORMS)
         path = self.script or self.resolved_target.script
         try:
-            return script.Script(path.read_text(encoding="utf-8-sig"), str(path), context, targets.TRANSFORMS)
+            text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise FusionError(f"{path}: a script must be UTF-8 text") from None
+        check_nesting(text.encode(), str(path))
+        return script.Script(text, str(path), context, targets.TRANSFORMS)
 
     def driver(self, costs: Costs) -> Driver:
         return Driver(
@@ -61,5 +68,6 @@ class Options:
             self.disable,
             self.max_rewrites,
             self.skipped,
+            on_plan=self.on_plan,
             on_rewrite=lambda decision: self.progress(f"{decision.rule}: rewrite {decision.number}"),
         )

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from iree_fusion_ext.compiler import flags, inspection, workarounds
-from iree_fusion_ext.compiler.iree import Source, iree_compile
+from iree_fusion_ext.compiler.iree import IreeError, iree_compile
+from iree_fusion_ext.compiler.source import Source, with_advice
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
@@ -21,6 +24,7 @@ _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo."
 _OUTPUT_FLAGS = ("compile-to", "output-format")
 # By this phase IREE has lowered the input to linalg, inlined its calls and resolved its target.
 HANDOVER = "preprocessing"
+_EARLY_PHASES = ("start", "input", "abi")
 
 
 def _until(phase: str, options: Options) -> list[str]:
@@ -28,11 +32,51 @@ def _until(phase: str, options: Options) -> list[str]:
     return [*flags.merged(options.resolved_target.flags, given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
 
 
-def import_model(source: Source, options: Options, folder: Path) -> Source:
+def _phase(flag: str, options: Options) -> str | None:
+    return next(iter(flags.values_of(flag, options.flags)), None)
+
+
+def passes_through_rules(options: Options) -> bool:
+    """False when `--compile-from` or `--compile-to` leaves out the phase at which the rules run."""
+    return _phase("compile-from", options) in (None, *_EARLY_PHASES, HANDOVER) and _phase("compile-to", options) not in _EARLY_PHASES
+
+
+def _imported(source: Source, phase: str, options: Options, folder: Path) -> Source:
     options.progress("importing")
-    imported = folder / "imported.mlirbc"
-    iree_compile(source, imported, _until(HANDOVER, options))
+    imported = folder / f"{source.path.stem}.imported.mlirbc"
+    with _blaming_the_model(source):
+        iree_compile(source, imported, _until(phase, options))
     return Source(imported)
+
+
+@contextmanager
+def _blaming_the_model(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except IreeError as error:
+        raise FusionError(with_advice(str(error), source)) from None
+
+
+def import_model(source: Source, options: Options, folder: Path) -> Source:
+    options.load_script(modules.new_context(), staged=True)  # A bad script is reported before the long steps.
+    return source if _phase("compile-from", options) == HANDOVER else _imported(source, HANDOVER, options, folder)
+
+
+def compile_stock(source: Source, output: Path, options: Options) -> Report:
+    report = Report(options.resolved_target.name)
+    with _blaming_the_model(source):
+        generate_code(source, output, replace(options, timeout=None), report, [])
+    return report
+
+
+def compile_declared(source: Source, output: Path, options: Options) -> None:
+    """As stock, but with the declarations that seeded inputs need."""
+    module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
+    declare_signatures(module)
+    modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
+    del module
+    given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
+    compile_stock(Source(output.with_name("declared.mlirbc"), label=source.name), output, replace(options, flags=given))
 
 
 def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
@@ -43,12 +87,15 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
     try:
         tiling = _rewrite_graph(imported, rewritten, options, driver)
         chosen = [f"--compile-from={HANDOVER}", *(["--iree-opt-data-tiling"] if tiling == "by IREE" else [])]
-        if tiling == "by script":
+        if _phase("compile-to", options) == HANDOVER:
+            modules.write(modules.parse_file(rewritten, modules.new_context()), output, bytecode=flags.has(options.flags, "emit-mlir-bytecode"))
+            return
+        if tiling == "by script" and _phase("compile-to", options) != "global-optimization":
             _rewrite_dispatches(rewritten, options, driver)
             chosen = ["--compile-from=global-optimization"]
         report.data_tiling = tiling is not None
     finally:
-        report.decisions = driver.log.decisions
+        report.decisions, report.skipped, report.disabled = driver.log.decisions, list(options.skipped), list(options.disable)
     generate_code(Source(rewritten), output, options, report, chosen)
 
 
@@ -70,8 +117,9 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     if options.rules is not None and script.has("dispatch"):
         return "by script"
     with context:
-        if machine is None or not inspection.wants_data_tiling(module, options.flags):
-            return None
+        wanted = inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
+    if machine is None or not wanted:
+        return None
     # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
     steered = any(flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags)
     return "by script" if script.has("dispatch") and not steered and "hoist-encodings" not in options.disable else "by IREE"
@@ -96,23 +144,21 @@ def generate_code(source: Source, output: Path, options: Options, report: Report
     wanted = not flags.has(options.flags, *map(flags.name_of, counting))
     iree_compile(source, output, [*report.iree_flags, *(counting if wanted else [])], timeout=options.timeout)
     if statistics.exists():
-        execution = json.loads(statistics.read_text())["stream-aggregate"]["execution"]
-        report.dispatch_count = execution["dispatch-count"]
-        report.transient_bytes = execution["transient-memory-size"]
+        totals = json.loads(statistics.read_text())["stream-aggregate"]
+        report.dispatch_count = totals["execution"]["dispatch-count"]
+        report.peak_bytes = totals["execution"]["transient-memory-size"] + totals["global"]["constant-size"] + totals["global"]["variable-size"]
 
 
 def load_linalg(source: Source, options: Options, folder: Path) -> Module:
     """The model as it is, or after IREE's input conversion if it is not linalg yet."""
     context = modules.new_context()
     try:
-        module = modules.parse_file(source.path, context) if not source.piped else modules.parse(source.path.read_bytes(), context)
+        module = modules.parse(source.path.read_bytes(), context) if source.piped else modules.parse_file(source.path, context)
         if not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
             return module
     except FusionError:
         pass  # IREE knows more dialects than its bindings, and otherwise reports the same error with its source line.
-    options.progress("importing")
-    iree_compile(source, folder / "imported.mlirbc", _until("input", options))
-    return modules.parse_file(folder / "imported.mlirbc", modules.new_context())
+    return modules.parse_file(_imported(source, "input", options, folder).path, modules.new_context())
 
 
 def optimize_file(source: Source, output: Path, options: Options) -> Report:

@@ -19,13 +19,19 @@ class Report:
     data_tiling: bool = False
     """Whether IREE packs the operands of contractions that are in no kernel."""
     dispatch_count: int | None = None
-    transient_bytes: int | None = None
+    peak_bytes: int | None = None
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    disabled: list[str] = field(default_factory=list)
     fallbacks: list[str] = field(default_factory=list)
     """Why each attempt before the last one failed, and what was left out in response."""
 
     @property
     def applied(self) -> list[Decision]:
         return [decision for decision in self.decisions if decision.outcome == "applied"]
+
+    @property
+    def rewrites_by_kind(self) -> Counter[tuple[str, str]]:
+        return Counter((decision.rule, decision.code) for decision in self.applied)
 
     def to_json(self) -> str:
         groups: dict[str, Counter[int]] = {}

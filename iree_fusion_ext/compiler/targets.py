@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.rules import cost
+from iree_fusion_ext.runtime import architectures, vulkan
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -36,20 +39,50 @@ class Target:
     @property
     def device(self) -> str:
         """The runtime's driver for modules of this target."""
-        return {"cpu": "local-task", "rocm": "hip"}.get(self.family, self.family)
+        return architectures.driver_of(self.family)
+
+
+def is_target_flag(flag: str) -> bool:
+    return flags.name_of(flag).startswith((*_DEVICE_FLAGS, "iree-hal-local", "iree-llvmcpu", "iree-vulkan", "iree-rocm", "iree-hip", "iree-cuda"))
 
 
 def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
     """The target called `name`, or else the one that the user's IREE flags select."""
-    backends = [value.rpartition("=")[2].partition("[")[0] for flag in _DEVICE_FLAGS for value in flags.values_of(flag, user_flags)]
+    backends = [word for flag in _DEVICE_FLAGS for value in flags.values_of(flag, user_flags) for word in re.findall(r"[\w-]+", value)]
     if backends:
         family = next((_FAMILY_OF_BACKEND[each] for each in backends if each in _FAMILY_OF_BACKEND), "cpu")
         if family != "cpu":
             return Target(family, family, ())
     family, _, architecture = (name or "cpu").partition(":")
+    family = _FAMILY_OF_BACKEND.get(family, family)
     if family == "cpu" or backends:
         return _cpu(architecture if family == "cpu" else "", user_flags)
-    raise UsageError(f"there is no target '{name}'; the targets are cpu and cpu:NAME")
+    if family not in architectures.KNOWN:
+        raise UsageError(f"there is no target '{name}'; the targets are cpu, cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH and cuda:ARCH")
+    device = f"--iree-hal-target-device={architectures.driver_of(family)}"
+    if flags.has(user_flags, f"iree-{family}-target"):
+        return Target(family, family, (device,))
+    if family == "vulkan" and not architecture:
+        return Target(family, family, (f"--iree-hal-target-device=gpu={_this_vulkan_device()}",))
+    if not architecture:
+        architectures.require_device(family)
+        architecture = architectures.installed(family)[0]
+    architecture = architectures.nearest(family, architecture)
+    return Target(f"{family}:{architecture}", family, (device, f"--iree-{family}-target={architecture}"))
+
+
+@cache
+def _this_vulkan_device() -> str:
+    can = vulkan.capabilities(architectures.require_device("vulkan").name)
+    processor = (
+        f"compute = {'|'.join(can.compute)}, storage = {'|'.join(can.storage)}, subgroup = {'|'.join(can.subgroup) or 'none'}, "
+        f"subgroup_size_choices = [{can.subgroup_size}], max_workgroup_sizes = {can.workgroup_sizes}, "
+        f"max_thread_count_per_workgroup = {can.workgroup_threads}, max_workgroup_memory_bytes = {can.workgroup_bytes}, "
+        f"max_workgroup_counts = {can.workgroup_counts}"
+    )
+    gpu = f'#iree_gpu.target<arch = "queried", features = "spirv:v{can.spirv_version},cap:Shader", wgp = <{processor}>>'
+    executable = f'#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{iree_codegen.target_info = {gpu}}}>'
+    return f'#hal.device.target<"vulkan", [{executable}]> : !hal.device'
 
 
 def _cpu(processor: str, user_flags: Sequence[str]) -> Target:

@@ -6,16 +6,20 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
 from iree_fusion_ext.engine.log import Decision, Log
 from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
-from iree_fusion_ext.errors import RuleError, UsageError
+from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir import graph, rewriter, structured
 from iree_fusion_ext.ir.bindings import Operation, mlir, rewrite
 from iree_fusion_ext.ir.module import describe
+
+
+class NotConvergingError(FusionError):
+    """The script's rules keep undoing each other."""
 
 
 class Pricing(Protocol):
@@ -59,7 +63,7 @@ def considering(op: Operation) -> Iterator[None]:
         yield
     except Refusal as refusal:
         outcome = "unprofitable" if refusal.legal else "illegal"
-        attempt.driver.log.record(Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location)))  # type: ignore[arg-type]
+        attempt.driver.log.record(Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op)))  # type: ignore[arg-type]
 
 
 @dataclass
@@ -71,17 +75,19 @@ class Driver:
     skipped: Collection[tuple[str, str]] = ()
     """Rules and locations to leave alone."""
     on_rewrite: Callable[[Decision], None] = lambda decision: None
+    on_plan: Callable[[int, Plan], None] = lambda number, plan: None
+    """Sees the IR just before each rewrite."""
     log: Log = field(default_factory=Log)
     rewrites: int = 0
     give_up_after: int = 1_000_000
     _failure: BaseException | None = None
 
     def populate(self, patterns: rewrite.RewritePatternSet, rule: Rule, options: Mapping[str, Any]) -> None:
-        """Adds a rule. Every rule takes `forced`, and `only`: the name of an attribute that ops must carry."""
-        known = ["forced", "only", *(name for pattern in rule.patterns.values() for name in pattern.options)]
+        """Adds a rule. docs/scripts.md describes the options that every rule takes."""
+        known = ["forced", "disabled", "only", "always", "never", *(name for pattern in rule.patterns.values() for name in pattern.options)]
         if unknown := [name for name in options if name not in known]:
             raise UsageError(f"rule '{rule.name}' has no option '{unknown[0]}'; it takes {', '.join(dict.fromkeys(known))}")
-        if rule.name in self.disabled:
+        if rule.name in self.disabled or options.get("disabled"):
             return
         attempt = _Attempt(self, rule, options)
         for root in dict.fromkeys(root for pattern in rule.patterns.values() for root in pattern.on.ROOTS):
@@ -104,6 +110,8 @@ class Driver:
         """Returns False for a match, as the bindings want it."""
         before = self.rewrites
         op = candidate.operation
+        if "always" in attempt.options and _site(op) in attempt.options["always"]:
+            attempt = replace(attempt, options={**attempt.options, "forced": True})
         token = _attempt.set(attempt)
         with self.holding_failures():
             if self._failure is None and before != self.max_rewrites and _is_open(op, attempt):
@@ -132,12 +140,14 @@ class Driver:
 
     def _apply(self, rule: Rule, pattern: Pattern, plan: Plan, op: Operation, changes: rewrite.PatternRewriter) -> None:
         if self.rewrites >= self.give_up_after:
-            raise rewriter.InvalidRewriteError(f"it still applies after {self.rewrites} rewrites, so the script never converges")
-        location = describe(op.location)
+            raise NotConvergingError(f"the rules never converge: '{rule.name}' still applies at {describe(op.location)} after {self.rewrites} rewrites")
+        location, site = describe(op.location), _site(op)
+        ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
+        self.on_plan(self.rewrites + 1, plan)
         rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
         self.rewrites += 1
         message = plan.summary or pattern.synopsis or pattern.code
-        decision = Decision(rule.name, "applied", pattern.code, message, location, self.rewrites, plan.members)
+        decision = Decision(rule.name, "applied", pattern.code, message, location, site, self.rewrites, plan.members, ops)
         self.log.record(decision)
         self.on_rewrite(decision)
 
@@ -148,15 +158,24 @@ def _blaming(rule: Rule, location: mlir.Location) -> Iterator[None]:
         yield
     except rewriter.InvalidRewriteError as error:
         raise RuleError(rule.name, describe(location), str(error)) from error
+    except NotConvergingError:
+        raise
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
         raise RuleError(rule.name, describe(location), problem) from error
 
 
+def _site(op: Operation) -> str:
+    """Equal for the same op of repeated layers."""
+    return " ".join([op.name, *(str(each.type).removeprefix("tensor<").removesuffix(">") for each in op.operands)])
+
+
 def _is_open(op: Operation, attempt: _Attempt) -> bool:
     """Dispatches that are already formed are somebody's decision, and are left to the rules of that stage."""
     if "only" in attempt.options and attempt.options["only"] not in op.attributes:
+        return False
+    if "never" in attempt.options and _site(op) in attempt.options["never"]:
         return False
     in_dispatch = any(outer.name.startswith(("flow.", "stream.", "hal.")) for outer in graph.ancestors(op))
     return attempt.rule.stage == "dispatch" or not in_dispatch

@@ -15,9 +15,13 @@ class Decision:
     code: str
     message: str
     location: str
+    site: str
+    """The op's name and operand types, by which a script can single it out."""
     number: int | None = None
     """Counts the rewrites from 1. Refusals have none."""
     members: int = 1
+    ops: tuple[tuple[str, str], ...] = ()
+    """The name and location of each op that went into a kernel."""
 
 
 class Log:

@@ -37,6 +37,8 @@ class Plan:
     """None for a rewrite that always pays."""
     members: int = 1
     """How many ops of the model the rewrite joins."""
+    absorbs: Sequence[Operation] = ()
+    """Ops that can no longer be seen in the result, for the record."""
 
 
 class Refusal(Exception):

@@ -18,6 +18,7 @@ from iree_fusion_ext.ir.bindings import Module, Operation, interpreter, mlir, re
 from iree_fusion_ext.ir.module import all_ops, describe, explain
 from iree_fusion_ext.ir.scalars import attributes_of
 
+VERSION = 1
 ENTRY_POINTS: dict[Stage, str] = {"graph": "__transform_main", "schedule": "schedule", "dispatch": "dispatch"}
 # No script of real rules comes near this many rewrites for each op.
 _REWRITES_PER_OP = 20
@@ -42,7 +43,11 @@ def _called_rule(call: Operation) -> Rule:
 
 
 def _options(call: Operation) -> dict[str, Any]:
-    return {name: getattr(attribute, "value", True) for name, attribute in attributes_of(call) if name != "callee"}
+    return {name: _python_value(attribute) for name, attribute in attributes_of(call) if name != "callee"}
+
+
+def _python_value(attribute: mlir.Attribute) -> Any:
+    return [_python_value(each) for each in attribute] if isinstance(attribute, mlir.ArrayAttr) else getattr(attribute, "value", True)
 
 
 def _parse(text: str, name: str, context: mlir.Context) -> Operation:
@@ -90,6 +95,11 @@ class Script:
         for call in graph.nested(self._module):
             if call.name == "func.call":
                 _called_rule(call)
+        settings = {name: _python_value(each) for name, each in attributes_of(self._module)}
+        self.data_tiling: bool | None = settings.get("fusion.data_tiling")
+        """None leaves the choice to the IR."""
+        if settings.get("fusion.version", VERSION) != VERSION:
+            raise FusionError(f"{name} has version {settings['fusion.version']}, which needs a newer iree_fusion_ext")
         if not any(map(self.has, ENTRY_POINTS)):
             raise FusionError(f"{name}: a script needs a transform.named_sequence @{ENTRY_POINTS['graph']}")
 

@@ -9,7 +9,9 @@ from iree.compiler import ir as mlir
 from iree.compiler import passmanager, rewrite
 from iree.compiler.dialects import linalg, transform
 from iree.compiler.dialects.transform import interpreter
+from iree.compiler.tools import core
 from iree.compiler.tools.binaries import find_tool
+from iree.compiler.tools.debugging import TempFileSaver
 
 Attribute: TypeAlias = mlir.Attribute
 Block: TypeAlias = mlir.Block
@@ -27,9 +29,16 @@ __all__ = [
     "Value",
     "find_tool",
     "interpreter",
+    "iree_flags",
     "linalg",
     "mlir",
     "passmanager",
     "rewrite",
     "transform",
 ]
+
+
+def iree_flags(**keywords: object) -> list[str]:
+    """The flags that `iree.compiler.compile_file` would pass for these keywords."""
+    with TempFileSaver.implicit() as saver:
+        return core.build_compile_command_line("-", saver, core.CompilerOptions(**keywords))[2:]

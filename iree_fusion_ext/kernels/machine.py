@@ -17,6 +17,8 @@ class Machine:
     """A core's own cache. IREE's target does not tell, so this is the least that current cores have."""
     workgroup_cycles: int = 24_000
     """Enough work to hide the cost of handing a workgroup out, and little enough for threads to finish together."""
+    vectors: int | None = None
+    """The width of a product's register tile, where a script overrides the estimate."""
 
     @staticmethod
     def of(triple: str, features: Collection[str], vector_bytes: int, stack_bytes: int) -> Machine | None:

@@ -99,7 +99,8 @@ def _candidates(stage: Stage, machine: Machine) -> Iterator[Schedule]:
         others = [loop for loop in stage.loops if loop is not vector]
         for row in [None, *others] if stage.folds else [None]:
             model = _Model(stage, depends, vector, lanes, row)
-            for vectors in range(1, min(8 if stage.folds else 4, ceil(size / lanes)) + 1):
+            widest = min(8 if stage.folds else 4, ceil(size / lanes))
+            for vectors in [min(machine.vectors, widest)] if machine.vectors and stage.folds else range(1, widest + 1):
                 most_rows = 1 if row is None else min(estimate(row.size), (machine.registers - 1) // vectors - 1)
                 for rows in range(1 if row is None else 2, most_rows + 1):
                     if vectors * rows > 1 and vectors * rows * len(stage.nodes) > _MAX_UNROLLED_OPERATIONS:

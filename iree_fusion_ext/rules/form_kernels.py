@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, Refusal, require, rule
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import Pad, View
+from iree_fusion_ext.ir.tensors import Pad, Reshape, View
 from iree_fusion_ext.kernels import support
 from iree_fusion_ext.kernels.dispatch import dispatch
 from iree_fusion_ext.kernels.group import group_behind
@@ -14,13 +16,13 @@ from iree_fusion_ext.rules import cost
 
 
 @rule("form-kernels", on=Structured, stage="schedule")
-def form_kernel(root: Structured) -> Plan | None:
+def form_kernel(root: Structured, *, vectors: int | None = None, workgroup_cycles: int | None = None, cache_bytes: int | None = None) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
     if cost.current().machine is None or constants.splat_of(root.result) is not None:
         return None
     obstacle = support.obstacle(root.nest)
     require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
-    return kernel_ending_in(root)
+    return kernel_ending_in(root, vectors=vectors, workgroup_cycles=workgroup_cycles, cache_bytes=cache_bytes)
 
 
 @rule("form-kernels", on=Pad, stage="schedule")
@@ -29,13 +31,14 @@ def form_padding_kernel(root: Pad) -> Plan | None:
     return kernel_ending_in(root) if cost.current().machine and support.is_storable(root.result.type.element_type) else None
 
 
-def kernel_ending_in(root: View) -> Plan:
+def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
     machine = cost.current().machine
     assert machine is not None
+    machine = replace(machine, **{name: value for name, value in tuning.items() if value})
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     group = group_behind(root.op, machine)
     for op, refusal in group.left_out:
         with considering(op):
             raise Refusal(refusal.code, refusal.reason, legal=True)
     summary = f"made one kernel of {len(group.members)} ops"
-    return Plan([root.op], lambda: dispatch(group.kernel, root.op, machine), summary, members=len(group.members))
+    return Plan([root.op], lambda: dispatch(group.kernel, root.op, machine), summary, members=len(group.members), absorbs=[op for op in reversed(group.members) if op.name not in Reshape.ROOTS])

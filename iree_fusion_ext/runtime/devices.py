@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
+import re
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import iree.runtime as rt
 
@@ -31,6 +35,8 @@ class Device:
 
 def devices_of(driver: str) -> list[Device]:
     """Empty when the driver's library is missing."""
+    if driver.startswith("local"):
+        return [Device(driver, "CPU")]
     try:
         found = rt.get_driver(driver).query_available_devices()
     except (RuntimeError, ValueError):
@@ -40,7 +46,7 @@ def devices_of(driver: str) -> list[Device]:
 
 def target_for(uri: str) -> str | None:
     """The `--target` whose modules run on a device."""
-    driver = _ALIASES.get(uri, uri).partition(":")[0]
+    driver = canonical(uri).partition(":")[0]
     return {"vulkan": "vulkan", "hip": "rocm", "cuda": "cuda"}.get(driver)
 
 
@@ -49,13 +55,16 @@ def use_threads(count: int | None) -> None:
     if not _threads:
         _threads.append(count)
         if count is not None:
-            rt.flags.parse_flags(f"--task_topology_group_count={count}")
+            rt.flags.parse_flags(*thread_flags())
     elif count is not None and count != _threads[0]:
         raise UsageError("the number of threads cannot change once this process has used the CPU")
 
 
+def canonical(uri: str) -> str:
+    return _ALIASES.get(uri, uri)
+
+
 def open_device(uri: str) -> rt.HalDevice:
-    uri = _ALIASES.get(uri, uri)
     driver = uri.partition(":")[0]
     if driver not in rt.query_available_drivers() and driver not in DRIVERS:
         raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
@@ -65,6 +74,28 @@ def open_device(uri: str) -> rt.HalDevice:
         return rt.get_device(uri)
     except (RuntimeError, ValueError) as error:
         raise FusionError(f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}") from None
+
+
+def describe(uri: str) -> str:
+    driver, _, path = uri.partition("://")
+    if driver.startswith("local"):
+        return f"the CPU ({driver})"
+    present = devices_of(driver)
+    name = present[int(path) if path.isdecimal() else 0].name
+    return f"{name}, a software device whose timings say nothing about GPUs" if re.search("llvmpipe|lavapipe|SwiftShader", name) else name
+
+
+def thread_flags() -> list[str]:
+    return [f"--task_topology_group_count={count}" for count in _threads if count is not None]
+
+
+def run_tool(name: str, *arguments: str) -> str:
+    """Runs one of the runtime wheel's programs and gives its output."""
+    folder = Path(importlib.import_module("iree._runtime_libs").__path__[0])
+    done = subprocess.run([folder / name, *arguments], capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        raise FusionError(f"{name} failed: {done.stderr.strip()[:400]}")
+    return done.stdout
 
 
 def status_of(error: Exception) -> str:

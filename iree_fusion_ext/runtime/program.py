@@ -14,7 +14,7 @@ import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime.devices import open_device, status_of
+from iree_fusion_ext.runtime.devices import canonical, open_device, status_of
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
 _DRIVER_OF_FORMAT = {rb"embedded-elf-|vmvx-bytecode|system-elf": "local-task", rb"vulkan-spirv-": "vulkan", rb"cuda-nvptx-": "cuda", rb"rocm-hsaco-|amdgcn-amd": "hip"}
@@ -61,8 +61,8 @@ class Program:
         contents = module if isinstance(module, bytes) else module.read_bytes()
         if not is_module(contents):
             raise FusionError(f"{name} is not a compiled IREE module")
-        made_for = next((driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 20])), None)
-        self.device_name = device or made_for or "local-task"
+        made_for = next((driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 22])), None)
+        self.device_name = canonical(device or made_for or "local-task")
         self.device = open_device(self.device_name)
         instance = rt.VmInstance()
         try:
@@ -143,6 +143,10 @@ class Function:
         if self.signature is None:
             return [np.asarray(result) for result in results]
         return [_as_declared(result, kind) for result, kind in zip(results, self.signature.outputs, strict=True)]
+
+    def declare_like(self, other: Function) -> None:
+        """Takes the signature of another build of the same function, as stock IREE may leave it out."""
+        self.signature, self.input_limits = other.signature, other.input_limits
 
     def on_device(self, *arguments: Any) -> list[Any]:
         """Takes arrays or residents, and leaves the results on the device."""

@@ -1,0 +1,150 @@
+"""The Python API. The package exports these lazily, so that `load` works without the compiler."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from iree_fusion_ext.compiler import fallback, pipeline, plugins
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.source import Source, prepared
+from iree_fusion_ext.engine.driver import Driver
+from iree_fusion_ext.engine.rule import rule_named
+from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, passmanager, rewrite
+from iree_fusion_ext.runtime import devices, measure
+from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.workflows import bench as benching
+from iree_fusion_ext.workflows import explain as explaining
+from iree_fusion_ext.workflows import verify as verifying
+
+Model: TypeAlias = Any
+"""A path object, MLIR as text or bytecode, or a module from any build of the bindings."""
+Arrays: TypeAlias = Sequence[np.ndarray | str]
+
+_OUR_KEYWORDS = ("target", "script", "rules", "disable", "fallback", "max_rewrites")
+
+
+def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> Options:
+    """Takes our keywords, and those of `iree.compiler.compile_file`."""
+    plugins.load(map(Path, keywords.pop("plugins", ())))
+    ours = {name: keywords.pop(name) for name in _OUR_KEYWORDS if keywords.get(name, ...) is not ...}
+    if ours.get("script") is not None:
+        ours["script"] = Path(ours["script"])
+    if ours.get("target") is None and invocation is not None and invocation.device is not None:
+        ours["target"] = devices.target_for(invocation.device)
+    return Options(**ours, flags=iree_flags(**keywords) if keywords else ())
+
+
+@contextmanager
+def _workspace(model: Model) -> Iterator[tuple[Source, Path]]:
+    with tempfile.TemporaryDirectory(prefix="iree-fusion-") as name:
+        folder = Path(name)
+        if isinstance(model, PathLike):
+            source = Source(Path(model))
+        else:
+            source = Source(folder / "model", piped=True)
+            with source.path.open("wb") as file:
+                if isinstance(model, str | bytes):
+                    file.write(model.encode() if isinstance(model, str) else model)
+                else:
+                    model.operation.write_bytecode(file)
+        yield prepared(source, folder), folder
+
+
+def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = None, **keywords: Any) -> bytes | None:
+    """As `iree.compiler.compile_str`: gives the module, or None if it goes to `output_file`. Takes a module too."""
+    with _workspace(input_str) as (source, folder):
+        fallback.compile_model(source, folder / "module.vmfb", _options(keywords))
+        module = (folder / "module.vmfb").read_bytes()
+    if output_file is None:
+        return module
+    Path(output_file).write_bytes(module)
+    return None
+
+
+def compile_file(input_file: str | PathLike[str], **keywords: Any) -> bytes | None:
+    """As `iree.compiler.compile_file`. Takes ONNX files too."""
+    return compile_str(Path(input_file), **keywords)
+
+
+def optimize(model: Model, **keywords: Any) -> Module:
+    """The model after the graph rules, as a new module of IREE's bindings."""
+    options = _options(keywords)
+    with _workspace(model) as (source, folder):
+        module = pipeline.load_linalg(source, options, folder)
+    pipeline.optimize_module(module, options)
+    return module
+
+
+def verify(
+    model: Model,
+    inputs: Arrays = (),
+    expected: Arrays = (),
+    *,
+    function: str | None = None,
+    device: str | None = None,
+    parameters: Sequence[str] = (),
+    dims: Sequence[int] = (),
+    tolerance: float | None = None,
+    **keywords: Any,
+) -> verifying.Verification:
+    invocation = Invocation(function, inputs, expected, device, parameters, dims=dims)
+    with _workspace(model) as (source, folder):
+        return verifying.verify(source, _options(keywords, invocation), invocation, folder, tolerance)
+
+
+def explain(model: Model, **keywords: Any) -> explaining.Explanation:
+    with _workspace(model) as (source, folder):
+        return explaining.explain(source, _options(keywords), folder)
+
+
+def bench(
+    model: Model,
+    inputs: Arrays = (),
+    *,
+    against: Sequence[str] = (),
+    function: str | None = None,
+    device: str | None = None,
+    parameters: Sequence[str] = (),
+    dims: Sequence[int] = (),
+    seconds: float = 1,
+    profile: bool = False,
+    **keywords: Any,
+) -> measure.Benchmark:
+    invocation = Invocation(function, inputs, (), device, parameters, dims=dims)
+    settings = measure.Settings(device, parameters, seconds, profile)
+    with _workspace(model) as (source, folder):
+        return benching.bench(source, "model", _options(keywords, invocation), invocation, against, settings, folder)
+
+
+def add_patterns(patterns: rewrite.RewritePatternSet, rule: str, *, target: str | None = None, **rule_options: Any) -> Driver:
+    """Adds a rule to your own pattern set. Afterwards, the result's `raise_failure()` raises what the rule did."""
+    options = _options({"target": target})
+    driver = options.driver(options.resolved_target.costs)
+    driver.populate(patterns, rule_named(rule), rule_options)
+    return driver
+
+
+def add_pass(manager: passmanager.PassManager, rule: str, **keywords: Any) -> None:
+    """Adds a rule to your own module-level pass manager, whose context must have multithreading off."""
+
+    def run(op: Operation, this_pass: Any) -> None:
+        patterns = rewrite.RewritePatternSet(op.context)
+        driver = add_patterns(patterns, rule, **keywords)
+        config = rewrite.GreedyRewriteConfig()
+        config.max_iterations = -1
+        rewrite.apply_patterns_and_fold_greedily(op, patterns.freeze(), config)
+        try:
+            driver.raise_failure()
+        except Exception as error:
+            mlir.Location.unknown(op.context).emit_error(str(error))
+            this_pass.signal_pass_failure()
+
+    add_patterns(rewrite.RewritePatternSet(), rule, **keywords)  # A bad name or option is raised here, not inside C++.
+    manager.add(run, name=rule)

@@ -1,0 +1,92 @@
+"""`bench` and `devices`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from iree_fusion_ext.cli import files
+from iree_fusion_ext.cli.running import invocation_of
+from iree_fusion_ext.cli.tables import print_table, size
+from iree_fusion_ext.runtime import architectures, bundle, devices, measure
+from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.runtime.program import is_module
+
+_SHOWN_DISPATCHES = 15
+
+
+def bench_command(arguments: Namespace) -> None:
+    invocation = invocation_of(arguments)
+    settings = measure.Settings(arguments.device, arguments.parameters, arguments.seconds, arguments.profile)
+    path = Path(arguments.model)
+    name = "stdin" if arguments.model == "-" else path.stem
+    with files.scratch() as folder:
+        if path.is_dir():
+            benchmarks = [measure.measure(path, case, settings) for case in bundle.read(path)]
+        elif path.is_file() and is_module(path):
+            destination = arguments.export or folder
+            case = _bundle_module(path, invocation, destination)
+            benchmarks = [] if arguments.export else [measure.measure(destination, case, settings)]
+        else:
+            from iree_fusion_ext.cli.compiling import job
+            from iree_fusion_ext.workflows import bench
+
+            with job(arguments, folder) as work:
+                request = work.source, name, work.options, invocation, arguments.against
+                if arguments.export:
+                    bench.export(*request, arguments.export, folder)
+                benchmarks = [] if arguments.export else [bench.bench(*request, settings, folder)]
+    if arguments.export:
+        print(f"added {name} to {arguments.export}", file=sys.stderr)
+    elif arguments.json is not None:
+        files.deliver_text(json.dumps({"version": measure.VERSION, "benchmarks": list(map(asdict, benchmarks))}, indent=2) + "\n", arguments.json or "-")
+    if arguments.json not in ("", "-"):
+        for benchmark in benchmarks:
+            _show(benchmark)
+
+
+def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Case:
+    function = invocation.load(path, str(path))
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(path, folder / f"{path.stem}.0.vmfb")
+    inputs = bundle.save_arrays(folder, f"{path.stem}.input", invocation.inputs_for(function))
+    expected = bundle.save_arrays(folder, f"{path.stem}.expected", invocation.expected_for(function))
+    case = bundle.Case(path.stem, invocation.device, function.name, inputs, expected, [bundle.Contender(path.name, f"{path.stem}.0.vmfb")])
+    bundle.add(folder, case)
+    return case
+
+
+def _show(benchmark: measure.Benchmark) -> None:
+    if benchmark.device is None:
+        print(f"{benchmark.model}: compiled only, since the device is absent")
+    else:
+        print(f"{benchmark.model} on {benchmark.device}; results {'checked' if benchmark.checked else 'not checked, for want of --expected_output'}")
+    first = benchmark.results[0]
+    rows = []
+    for each in benchmark.results:
+        timed = [f"{each.median_ms:.3f}", f"{each.spread:.0%}", f"{each.median_ms / first.median_ms:.2f}x"] if each.median_ms and first.median_ms else []
+        rows.append([each.name, *timed, "" if each.dispatches is None else str(each.dispatches), size(each.peak_bytes), *(str(each.resources.get(key, "")) for key in first.resources)])
+    timed = ["median ms", "spread", "relative time"] if first.median_ms else []
+    print_table(["", *timed, "dispatches", "peak memory", *first.resources], rows)
+    for each in benchmark.results:
+        if each.profile:
+            print(f"\n{each.name}, by dispatch:")
+            shown = each.profile[:_SHOWN_DISPATCHES]
+            print_table(["ms", "calls", "kernel", "location"], [[f"{row.milliseconds:.3f}", f"{row.calls:g}", row.kernel, row.location or ""] for row in shown])
+    print()
+
+
+def devices_command(arguments: Namespace) -> None:
+    rows = []
+    for driver, advice in devices.DRIVERS.items():
+        present = devices.devices_of(driver)
+        family = devices.target_for(driver) or "cpu"
+        targets = [family] * len(present)
+        if present and family in ("cuda", "rocm"):
+            targets = [f"{family}:{each}" for each in architectures.installed(family)]
+        rows += [[each.uri, target, devices.describe(each.uri)] for each, target in zip(present, targets, strict=False)] or [[driver, "", f"absent: {advice}"]]
+    print_table(["--device", "--target", "name"], rows)

@@ -1,0 +1,105 @@
+"""A model's file, checked and brought into a form that IREE reads."""
+
+from __future__ import annotations
+
+import codecs
+import importlib.util
+import mmap
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+
+MAX_NESTING = 500
+"""MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""
+BYTECODE_MAGIC = b"ML\xefR"
+# torch-mlir lowers most operators only from this version on.
+_MIN_ONNX_OPSET = 17
+
+_TODAYS_SPELLING = {
+    r"linalg\.(add|sub|mul|div|max|min|exp|log|abs|ceil|floor|negf|sqrt|rsqrt|square|tanh|erf|powf|round|reciprocal|select)\b": r"linalg.\1 is now written `linalg.elementwise <\1>`",
+    r"linalg\.elemwise_(unary|binary)": r"linalg.elemwise_\1 is now written `linalg.elementwise <add>`, with the function in the angle brackets",
+    r"linalg\.((?:batch_)?matmul)_transpose_([ab])": r"linalg.\1_transpose_\2 is now written `linalg.\1 indexing_maps = [...]`, with that operand's map transposed",
+    r"'linalg\.map' op expects number of operands|arity of mapper": "the body of a linalg.map now takes one more argument, for its init, after those of the inputs",
+    r"(round_dims_to|original_type|bcast_map)": r"encodings no longer have \1: give `iteration_sizes = [...]`, and append a broadcast map to the operand's entry in `user_indexing_maps`",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to compile. One without a name of its own is piped in, so that its locations read `<stdin>`."""
+
+    path: Path
+    piped: bool = False
+    label: str | None = None
+    """What to call it in messages."""
+
+    @property
+    def name(self) -> str:
+        return self.label or ("<stdin>" if self.piped else str(self.path))
+
+
+def prepared(source: Source, folder: Path) -> Source:
+    if source.path.stat().st_size == 0:
+        raise FusionError(f"{source.name} is empty")
+    if source.path.suffix.lower() == ".onnx":
+        return _from_onnx(source, folder)
+    with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        if contents[:4] == BYTECODE_MAGIC:
+            return source
+        if b"\0" in contents[:4096]:
+            raise FusionError(f"{source.name} is neither MLIR bytecode nor UTF-8 text; it is binary, or saved as UTF-16")
+        check_nesting(contents, source.name)
+        if contents[:3] != codecs.BOM_UTF8:
+            return source
+        (folder / "unmarked.mlir").write_bytes(contents[3:])
+    return Source(folder / "unmarked.mlir", piped=True, label=source.name)
+
+
+def check_nesting(text: bytes | mmap.mmap, name: str) -> None:
+    code = re.sub(rb'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*+|->|[<>]=', b"", text)
+    brackets = np.frombuffer(code.translate(None, bytes(set(range(256)) - set(b"([{<>}])"))), np.uint8)
+    depth = np.cumsum(np.where(np.isin(brackets, list(b"([{<")), 1, -1)).max(initial=0)
+    if depth > MAX_NESTING:
+        raise FusionError(f"{name}: brackets are nested {depth} deep, and the limit is {MAX_NESTING}")
+
+
+def _from_onnx(source: Source, folder: Path) -> Source:
+    if importlib.util.find_spec("onnx") is None:
+        raise FusionError(f"reading {source.name} needs the onnx package, which the extra `onnx` installs")
+    import onnx
+
+    try:
+        imports = onnx.load(source.path, load_external_data=False).opset_import
+    except Exception as error:  # Protobuf's errors share no base class across its implementations.
+        raise FusionError(f"{source.name} is not an ONNX model: {error}") from None
+    outdated = any(each.domain in ("", "ai.onnx") and each.version < _MIN_ONNX_OPSET for each in imports)
+    output = folder / "onnx.mlir"
+    command = [sys.executable, "-m", "iree.compiler.tools.import_onnx", str(source.path.resolve()), "-o", str(output), "--temp-dir", str(folder)]
+    done = subprocess.run([*command, *([f"--opset-version={_MIN_ONNX_OPSET}"] if outdated else [])], capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        raise FusionError(f"{source.name} cannot be imported: {done.stderr.strip().rpartition(chr(10))[2]}")
+    return Source(output, piped=True, label=source.name)
+
+
+def parts_of(source: Source, folder: Path) -> list[Source]:
+    """What `--split-input-file` makes of a file. Blank lines keep each part's line numbers."""
+    parts, lines = [], 0
+    for number, text in enumerate(re.split(rb"(?m)^// -----\r?$", source.path.read_bytes())):
+        (folder / f"part{number}.mlir").write_bytes(b"\n" * lines + text + b"\n")
+        parts.append(Source(folder / f"part{number}.mlir", piped=True, label=source.name))
+        lines += text.count(b"\n")
+    return parts
+
+
+def with_advice(message: str, source: Source) -> str:
+    """A parser's message, naming the user's file and saying how today's MLIR spells what older versions took."""
+    message = message.replace("<stdin>", source.name)
+    advice = next((found.expand(text) for pattern, text in _TODAYS_SPELLING.items() if (found := re.search(pattern, message))), None)
+    named = message if source.name in message else f"{source.name}: {message}"
+    return named if advice is None else f"{named}\nnote: {advice}"

@@ -1,0 +1,49 @@
+"""The GPU architectures that IREE 3.14 compiles for, and which of them suits a device."""
+
+from __future__ import annotations
+
+import re
+
+from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.runtime import devices
+
+KNOWN = {
+    "cuda": ["sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_120", "sm_121"],
+    "rocm": ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1103", "gfx1150", "gfx1151", "gfx1200", "gfx1201", "gfx1250"],
+    "vulkan": ["rdna1", "rdna2", "rdna3", "rdna4", "pascal", "volta", "turing", "ampere", "ada", "valhall4", "adreno", "vp_android_baseline_2022"],
+}
+_DRIVER = {"cuda": "cuda", "rocm": "hip", "vulkan": "vulkan"}
+
+
+def driver_of(family: str) -> str:
+    return _DRIVER.get(family, "local-task" if family == "cpu" else family)
+
+
+def nearest(family: str, architecture: str) -> str:
+    if architecture in KNOWN[family]:
+        return architecture
+    # A module holds PTX, which the driver compiles for any newer GPU. AMD's code runs on its own architecture only.
+    if family == "cuda" and (version := re.fullmatch(r"sm_(\d+)[af]?", architecture)):
+        older = [each for each in KNOWN[family] if int(each[3:]) <= int(version[1])]
+        if older:
+            return older[-1]
+    raise UsageError(f"IREE has no {family} architecture '{architecture}'; the choices are {', '.join(KNOWN[family])}")
+
+
+def require_device(family: str) -> devices.Device:
+    driver = driver_of(family)
+    present = devices.devices_of(driver)
+    if not present:
+        raise FusionError(f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}")
+    return present[0]
+
+
+def installed(family: str) -> list[str]:
+    """The architecture of each CUDA or ROCm device, in the driver's order."""
+    return parse_dump(family, devices.run_tool("iree-run-module", f"--dump_devices={driver_of(family)}"))
+
+
+def parse_dump(family: str, dump: str) -> list[str]:
+    if family == "rocm":
+        return re.findall(r"gpu-arch-name: (gfx[0-9a-f]+)", dump)
+    return [f"sm_{major}{minor}" for major, minor in re.findall(r"gpu-compute-capability: (\d+)\.(\d+)", dump)]

@@ -1,0 +1,74 @@
+"""A folder of modules, inputs and expected outputs that can be measured where there is no compiler."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.signature import type_name
+from iree_fusion_ext.runtime.values import parse_values
+
+VERSION = 1
+MANIFEST = "bundle.json"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    file: str
+    dispatches: int | None = None
+    peak_bytes: int | None = None
+    """Weights, intermediates and results, as the compiler planned them."""
+    locations: dict[str, str] = field(default_factory=dict)
+    """Where each kernel comes from in the model."""
+    resources: dict[str, int] = field(default_factory=dict)
+    """For ROCm: the number of kernels, and the most registers, spills and LDS that any takes."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    device: str | None
+    function: str | None
+    inputs: list[str]
+    """Each as `TYPE=@FILE`, with the file in the bundle."""
+    expected: list[str]
+    contenders: list[Contender]
+
+
+def save_arrays(folder: Path, prefix: str, arrays: Sequence[np.ndarray]) -> list[str]:
+    for number, array in enumerate(arrays):
+        array.tofile(folder / f"{prefix}{number}.bin")
+    return [f"{type_name(array)}=@{prefix}{number}.bin" for number, array in enumerate(arrays)]
+
+
+def located(folder: Path, values: Sequence[str]) -> list[str]:
+    return [value.replace("=@", f"=@{folder}/", 1) for value in values]
+
+
+def load_arrays(folder: Path, values: Sequence[str]) -> list[np.ndarray]:
+    return parse_values(located(folder, values))
+
+
+def read(folder: Path) -> list[Case]:
+    path = folder / MANIFEST
+    if not path.exists():
+        raise FusionError(f"{folder} is not a bundle: it has no {MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["version"] > VERSION:
+            raise FusionError(f"{path} has version {manifest['version']}, which needs a newer iree_fusion_ext")
+        return [Case(**case | {"contenders": [Contender(**each) for each in case["contenders"]]}) for case in manifest["cases"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise FusionError(f"{path} is damaged: {error}") from None
+
+
+def add(folder: Path, case: Case) -> None:
+    """A case of the same name is replaced."""
+    cases = [each for each in (read(folder) if (folder / MANIFEST).exists() else []) if each.name != case.name]
+    (folder / MANIFEST).write_text(json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2))

@@ -1,0 +1,113 @@
+"""Checks the modules of a bundle, then times them."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime import bundle, devices, timing
+from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.program import Function, Program
+
+VERSION = 1
+_PROFILED_CALLS = 10
+
+
+@dataclass(frozen=True)
+class DispatchTime:
+    kernel: str
+    location: str | None
+    calls: float
+    milliseconds: float
+    """For each call of the model."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    median_ms: float | None
+    """None when the device is absent."""
+    spread: float | None
+    dispatches: int | None
+    peak_bytes: int | None
+    resources: dict[str, int]
+    profile: list[DispatchTime] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    model: str
+    device: str | None
+    """The device's own name, or None when it is absent."""
+    checked: bool
+    results: list[Measurement]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None
+    parameters: Sequence[str] = ()
+    seconds: float = 1
+    """For each contender."""
+    profile: bool = False
+
+
+def without_device(case: bundle.Case) -> Benchmark:
+    return Benchmark(case.name, None, False, [Measurement(each.name, None, None, each.dispatches, each.peak_bytes, each.resources) for each in case.contenders])
+
+
+def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
+    inputs, expected = bundle.load_arrays(folder, case.inputs), bundle.load_arrays(folder, case.expected)
+    functions = {
+        each.name: Program(folder / each.file, settings.device or case.device, settings.parameters, each.file).function(case.function)
+        for each in case.contenders
+    }
+    for name, function in functions.items():
+        wrong = [each for each in differences(function(*inputs), expected) if not each.ok] if expected else []
+        if wrong:
+            raise FusionError(f"{case.name}: '{name}' is wrong, so nothing was timed: {wrong[0]}")
+    timings = timing.interleaved({name: partial(each.seconds, each.bind(inputs)) for name, each in functions.items()}, settings.seconds)
+    results = [
+        Measurement(
+            each.name,
+            timings[each.name].median * 1e3,
+            timings[each.name].spread,
+            each.dispatches,
+            each.peak_bytes,
+            each.resources,
+            _profile(folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations) if settings.profile else [],
+        )
+        for each in case.contenders
+    ]
+    return Benchmark(case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results)
+
+
+def _profile(module: Path, function: Function, inputs: Sequence[str], settings: Settings, locations: Mapping[str, str]) -> list[DispatchTime]:
+    device = function.program.device_name
+    mode = "host-execution" if device.startswith("local") else "dispatch-events"
+    with tempfile.TemporaryDirectory(prefix="iree-fusion-") as scratch:
+        trace = Path(scratch) / "trace.ireeprof"
+        devices.run_tool(
+            "iree-benchmark-module",
+            *(f"--parameters={each}" for each in settings.parameters),
+            f"--module={module}",
+            f"--device={device}",
+            f"--function={function.name}",
+            *(f"--input={each}" for each in inputs),
+            *devices.thread_flags(),
+            f"--benchmark_min_time={_PROFILED_CALLS}x",
+            f"--device_profiling_mode={mode},executable-metadata",
+            f"--device_profiling_output={trace}",
+        )
+        rows = map(json.loads, devices.run_tool("iree-profile", "dispatch", "--format=jsonl", str(trace)).splitlines())
+    times = [
+        DispatchTime(row["key"], locations.get(row["key"]), row["count"] / _PROFILED_CALLS, row.get("total_ns", 0) / _PROFILED_CALLS / 1e6)
+        for row in rows
+        if row["type"].endswith("dispatch_group")
+    ]
+    return sorted(times, key=lambda each: -each.milliseconds)

@@ -1,0 +1,52 @@
+"""What a Vulkan device can do, from the driver itself. A guessed description gives silently wrong numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    spirv_version: str
+    compute: list[str]
+    storage: list[str]
+    subgroup: list[str]
+    subgroup_size: int
+    workgroup_sizes: list[int]
+    workgroup_threads: int
+    workgroup_bytes: int
+    workgroup_counts: list[int]
+
+
+def capabilities(device_name: str) -> Capabilities:
+    import vulkan as vk  # Loads the Vulkan library, which only this target needs.
+
+    application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
+    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
+    try:
+        device = next(each for each in vk.vkEnumeratePhysicalDevices(instance) if device_name.startswith(vk.vkGetPhysicalDeviceProperties(each).deviceName))
+        subgroups = vk.VkPhysicalDeviceSubgroupProperties()
+        properties = vk.VkPhysicalDeviceProperties2(pNext=subgroups)
+        vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(properties))
+        since_1_2 = vk.VkPhysicalDeviceVulkan12Features()
+        since_1_1 = vk.VkPhysicalDeviceVulkan11Features(pNext=since_1_2)
+        features = vk.VkPhysicalDeviceFeatures2(pNext=since_1_1)
+        vk.lib.vkGetPhysicalDeviceFeatures2(device, vk.ffi.addressof(features))
+    finally:
+        vk.vkDestroyInstance(instance, None)
+
+    def present(**supported: object) -> list[str]:
+        return [name for name, is_supported in supported.items() if is_supported]
+
+    core, limits, operations = features.features, properties.properties.limits, subgroups.supportedOperations
+    return Capabilities(
+        spirv_version="1.6" if properties.properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else "1.5",
+        compute=present(fp32=True, fp16=since_1_2.shaderFloat16, int64=core.shaderInt64, int32=True, int16=core.shaderInt16, int8=since_1_2.shaderInt8),
+        storage=present(b64=core.shaderInt64, b32=True, b16=since_1_1.storageBuffer16BitAccess, b8=since_1_2.storageBuffer8BitAccess),
+        subgroup=present(shuffle=operations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT, arithmetic=operations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT),
+        subgroup_size=subgroups.subgroupSize,
+        workgroup_sizes=list(limits.maxComputeWorkGroupSize),
+        workgroup_threads=limits.maxComputeWorkGroupInvocations,
+        workgroup_bytes=limits.maxComputeSharedMemorySize,
+        workgroup_counts=[min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount],
+    )

@@ -1,0 +1,20 @@
+"""A helper for the tests of your own rules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from iree_fusion_ext import api
+
+__all__ = ["check_rule"]
+
+
+def check_rule(rule: str, model: api.Model, **keywords: Any) -> None:
+    """Fails unless the rule, forced, rewrites the model and the result matches stock IREE's. Keywords are `verify`'s."""
+    outcome = api.verify(model, rules=[rule], fallback=False, **keywords)
+    if not outcome.report.applied:
+        refusals = "".join(f"\n  {each.location}: [{each.code}] {each.message}" for each in outcome.report.decisions)
+        raise AssertionError(f"{rule} did not apply{refusals}")
+    if not outcome.ok:
+        wrong = [str(each) for each in (*outcome.against_stock, *outcome.against_expected) if not each.ok]
+        raise AssertionError("\n".join([*wrong, outcome.fault.explanation if outcome.fault else ""]))

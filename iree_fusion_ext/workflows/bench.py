@@ -1,0 +1,66 @@
+"""`bench`: compiles the contenders into a bundle, which the runtime then measures here or elsewhere."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from iree_fusion_ext.compiler import dumps, fallback, pipeline
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.report import Report
+from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.runtime import bundle, devices, measure
+from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.runtime.program import Function
+from iree_fusion_ext.workflows.reference import stock_function
+
+Compiler = Callable[[Source, Path, Options], Report]
+
+
+def export(source: Source, name: str, options: Options, invocation: Invocation, against: Sequence[str], folder: Path, scratch: Path, *, locations: bool = True) -> bundle.Case:
+    """Each of `against` is a script to run in place of ours, or flags for stock IREE."""
+    target = options.resolved_target
+    prefix = re.sub(r"[^\w.-]", "_", name)
+    entries: list[tuple[str, Compiler, Options]] = [("ours", fallback.compile_model, options), ("stock", pipeline.compile_stock, options)]
+    for each in against:
+        if each.startswith("-"):
+            entries.append((f"stock {each}", pipeline.compile_stock, replace(options, flags=[*options.flags, *shlex.split(each)])))
+        else:
+            entries.append((f"ours {each}", fallback.compile_model, replace(options, script=Path(each), rules=None)))
+
+    contenders = []
+    for number, (label, compile_, settings) in enumerate(entries):
+        module, dump = scratch / f"{prefix}.{number}.vmfb", scratch / f"dump{number}"
+        # A fallback would time something other than what the label says.
+        flags = [*settings.flags, *dumps.flags_for(dump, target.family, locations)]
+        report = compile_(source, module, replace(settings, flags=flags, fallback=False))
+        contenders.append(bundle.Contender(label, module.name, report.dispatch_count, report.peak_bytes, dumps.kernel_locations(dump), dumps.rocm_resources(dump)))
+
+    if devices.devices_of(target.device):
+        reference: Function = invocation.load(scratch / contenders[1].file)
+        reference.declare_like(invocation.load(scratch / contenders[0].file))
+    else:
+        reference = stock_function(source, options.on_cpu(), replace(invocation, device=None), scratch)
+    inputs = invocation.inputs_for(reference)
+    expected = invocation.expected_for(reference) or reference(*inputs)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for contender in contenders:
+        shutil.move(scratch / contender.file, folder / contender.file)
+    arrays = bundle.save_arrays(folder, f"{prefix}.input", inputs), bundle.save_arrays(folder, f"{prefix}.expected", expected)
+    case = bundle.Case(name, invocation.device or target.device, reference.name, *arrays, contenders)
+    bundle.add(folder, case)
+    return case
+
+
+def bench(source: Source, name: str, options: Options, invocation: Invocation, against: Sequence[str], settings: measure.Settings, scratch: Path) -> measure.Benchmark:
+    """Without the target's device there are no timings, only what the compiler knows."""
+    case = export(source, name, options, invocation, against, scratch / "bundle", scratch, locations=settings.profile)
+    if not devices.devices_of(options.resolved_target.device):
+        return measure.without_device(case)
+    options.progress("timing")
+    return measure.measure(scratch / "bundle", case, settings)
