@@ -86,6 +86,9 @@ class Model:
         class FirstOutput(torch.nn.Module):
             def __init__(self, model: Any) -> None:
                 super().__init__()
+                # EfficientNet pools with a window larger than its image, which OpenVINO rejects.
+                if hasattr(model, "efficientnet"):
+                    model.efficientnet.pooler = torch.nn.AdaptiveAvgPool2d(1)
                 self.model = model
 
             def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 
+import iree.runtime
 import pytest
+import safetensors.numpy
 
 from iree_fusion_ext.runtime import devices
 from tests.support import Compiled
@@ -29,3 +31,16 @@ def backend(request):
         required = request.config.getoption("--require-device")
         (pytest.fail if request.param in required or drivers[0] in required else pytest.skip)(reason)
     return Backend(request.param, drivers)
+
+
+@pytest.fixture
+def archive(tmp_path):
+    def save(arrays, suffix):
+        path = tmp_path / f"weights{suffix}"
+        if suffix == ".irpa":
+            iree.runtime.save_archive_file(arrays, path)
+        else:
+            safetensors.numpy.save_file(arrays, path)
+        return path
+
+    return save

@@ -66,21 +66,30 @@ def optimize(text, *rules, **options):
 
 
 class Compiled(Rewritten):
+    compile = staticmethod(fallback.compile_model)
+
     def __init__(self, text, *rules, **options):
         with tempfile.TemporaryDirectory() as name:
             model, output = Path(name) / "model.mlir", Path(name) / "model.vmfb"
             model.write_text(text)
             settings = Options(**{"rules": rules or None, "fallback": False, **options})
-            super().__init__(text, fallback.compile_model(Source(model), output, settings))
+            super().__init__(text, self.compile(Source(model), output, settings))
             self.module = output.read_bytes()
 
+    def load(self, device=None, parameters=()):
+        return Program(self.module, device, parameters)
+
     def check(self, inputs, wanted, device=None, tolerance=0, parameters=()):
-        results = Program(self.module, device, parameters)(*inputs)
+        results = self.load(device, parameters)(*inputs)
         assert len(results) == len(wanted)
         for result, want in zip(results, wanted, strict=True):
             assert result.shape == np.shape(want)
             np.testing.assert_allclose(result, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
         return self
+
+
+class Stock(Compiled):
+    compile = staticmethod(pipeline.compile_stock)
 
 
 def cli(*arguments, stdin=None, cwd=ROOT, python=sys.executable):

@@ -10,6 +10,7 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.hoist_layouts()
   func.func private @fusion.propagate_reshapes()
   func.func private @fusion.rewrite_broadcasts()
+  func.func private @fusion.winograd()
   transform.named_sequence private @regions.form(!transform.any_op {transform.consumed}) -> !transform.any_op
 
   // Linalg in, linalg out. This is all that `opt` runs.
@@ -45,6 +46,9 @@ module attributes {transform.with_named_sequence} {
 
   // `compile` goes on to decide what shares a dispatch, and how its loops run.
   transform.named_sequence @schedule(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.winograd() : () -> ()
+    } : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.form_kernels() : () -> ()
     } : !transform.any_op

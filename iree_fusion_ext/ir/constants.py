@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.bindings import Attribute, Type, Value, mlir
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.graph import is_pure, needs, producer
 from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
@@ -23,7 +24,7 @@ _DTYPES = {
     "i64": np.int64,
 }
 # Looking further back than this would make every query on a long model walk all of it.
-_CONSTANT_SEARCH_LIMIT = 32
+_CONSTANT_SEARCH_LIMIT = 24
 
 
 def _dense(value: Value) -> Attribute | None:
@@ -89,17 +90,24 @@ def splat_of(value: Value) -> Scalar | None:
 
 def is_constant(value: Value) -> bool:
     """Whether `value` depends on constants and parameters alone, so that IREE computes it ahead of any call."""
-    pending = deque([value])
-    seen = {value}
+    # Most values are not, which their operands alone show at a fraction of the cost.
+    if _ops_behind(value, lambda op: op.operands) is None:
+        return False
+    ops = _ops_behind(value, needs)
+    return ops is not None and all(op.name == "flow.tensor.constant" or is_pure(op) for op in ops)
+
+
+def _ops_behind(value: Value, inputs_of: Callable[[Operation], Iterable[Value]]) -> list[Operation] | None:
+    """None if they reach an argument, or are too many."""
+    ops: list[Operation] = []
+    pending, seen = deque([value]), {value}
     while pending:
         op = producer(pending.popleft())
-        if op is None or len(seen) > _CONSTANT_SEARCH_LIMIT:
-            return False
-        if op.name in ("arith.constant", "flow.tensor.constant"):
-            continue
-        if not is_pure(op):
-            return False
-        fresh = [each for each in needs(op) if each not in seen and not isinstance(scalars.from_outside(each), Constant)]
-        seen.update(fresh)
-        pending += fresh
-    return True
+        if op is None or len(ops) > _CONSTANT_SEARCH_LIMIT or op.name in ("flow.dispatch", "hal.tensor.import"):
+            return None
+        if op.name != "arith.constant":
+            ops.append(op)
+            fresh = [each for each in inputs_of(op) if each not in seen]
+            seen.update(fresh)
+            pending += fresh
+    return ops

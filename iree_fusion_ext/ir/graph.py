@@ -8,7 +8,7 @@ from functools import cmp_to_key
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 
 # Dialects whose ops, on values, do nothing but compute their results.
-_PURE_DIALECTS = ("arith.", "math.", "complex.", "index.", "tensor.", "linalg.", "iree_encoding.", "affine.apply")
+PURE_DIALECTS = ("arith.", "math.", "complex.", "index.", "tensor.", "linalg.", "iree_encoding.", "affine.apply")
 
 
 def producer(value: Value, *names: str) -> Operation | None:
@@ -78,7 +78,7 @@ def is_pure(op: Operation) -> bool:
     if op.name == "util.global.load":
         return "is_mutable" not in mlir.SymbolTable(module_of(op))[op.attributes["global"].value].attributes
     return all(
-        each.name.startswith(_PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
+        each.name.startswith(PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
         for each in (op, *nested(op))
     )
 

@@ -224,3 +224,22 @@ def computed_position(expr: Expr, coordinates: Mapping[Loop, Scalar]) -> Scalar:
     summands = [coordinates[loop] if stride(expr, loop) == 1 else apply("arith.muli", coordinates[loop], Position(stride(expr, loop))) for loop in known]
     rest = substitute(expr, dict.fromkeys(known, 0))
     return reduce(partial(apply, "arith.addi"), [*summands, Position(rest)] if rest != 0 or not summands else summands)
+
+
+def chosen_by(loop: Loop, options: Sequence[Scalar]) -> Scalar:
+    """`options[loop]`, as a chain of selects."""
+    equal = (("predicate", mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), 0)),)
+    result = options[-1]
+    for position, option in reversed(list(enumerate(options[:-1]))):
+        test = Apply("arith.cmpi", (Position(loop), number(position, mlir.IndexType.get())), mlir.IntegerType.get_signless(1), equal)
+        result = apply("arith.select", test, option, result)
+    return result
+
+
+def choice_in(node: Scalar) -> tuple[Expr, int] | None:
+    """For a select on whether a position equals a number, the two."""
+    test = node.operands[0] if isinstance(node, Apply) and node.name == "arith.select" else None
+    if not (isinstance(test, Apply) and test.name == "arith.cmpi" and dict(test.attributes)["predicate"].value == 0):
+        return None
+    position, wanted = test.arguments
+    return (position.expr, wanted.attribute.value) if isinstance(position, Position) and isinstance(wanted, Constant) else None

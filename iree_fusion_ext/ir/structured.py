@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Operation, Value, linalg
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, substitute
-from iree_fusion_ext.ir.graph import is_pure
+from iree_fusion_ext.ir.graph import PURE_DIALECTS
 from iree_fusion_ext.ir.maps import NotLinearError, read_map
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Position, Read, Scalar
@@ -171,7 +171,7 @@ def _read_body(op: Operation, arguments: list[Scalar], loops: tuple[Loop, ...]) 
 
     *body, terminator = (inner.operation for inner in block.operations)
     for inner in body:
-        if len(inner.results) != 1 or len(inner.regions) or not is_pure(inner):
+        if len(inner.results) != 1 or len(inner.regions) or not inner.name.startswith(PURE_DIALECTS):
             raise OpaqueError(f"its body holds {inner.name}")
         if inner.name == "linalg.index":
             known[inner.result] = Position(loops[inner.attributes["dim"].value])

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from iree_fusion_ext.ir import build, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Index, estimate
 from iree_fusion_ext.ir.tensors import DYNAMIC, is_tensor, shape_of
+from iree_fusion_ext.kernels import functions
 from iree_fusion_ext.kernels import schedule as schedules
 from iree_fusion_ext.kernels.code import Code
 from iree_fusion_ext.kernels.flatten import flatten
@@ -59,6 +61,7 @@ def _packed(packing: Packing, root: Operation, machine: Machine) -> Value:
 
 
 def _call(kernel: Kernel, chosen: Sequence[Schedule], tensors: dict[Buffer, Value], shapes: Sequence[Index], root: Operation, machine: Machine) -> list[Value]:
+    kernel = replace(kernel, stages=tuple(stage.rewritten(functions.expanded) for stage in kernel.stages))
     memory = Memory(Code())
     workgroups = write_kernel(memory, kernel, chosen, machine)
     outputs: list[Buffer] = [store.target.source for store in kernel.stages[-1].stores]

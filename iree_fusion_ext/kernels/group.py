@@ -124,6 +124,9 @@ class _Grower:
 
         if nest.only_moves_data:
             expect(not (_moves_last_axis(nest) and any(map(_slides, loads))), "copy-is-cheaper", "a window would gather every element several times")
+            # The product behind it can store its result transposed, at no cost, and keep its consumer's loops long.
+            stores_it = owned and _in_fold(uses) and _follows_contraction(nest) and not _moves_last_axis(nest)
+            expect(not (stores_it and _is_sole_user(view)), "stored-by-producer", "the product before it stores its result in this order")
             return inline()
         traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in scalars.walk(nest.values))
         expect(not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding")
@@ -132,6 +135,9 @@ class _Grower:
         expect(not constants.is_constant(view.result), "constant-result", "the op is computed ahead of time")
         expect(owned, "other-users", "another dispatch needs this result too")
         once = sum(stage.evaluations(load) for stage, load in uses) <= (2 if guarded else 1) * sum(map(element_count, view.op.results))
+        chooses = any(map(scalars.choice_in, scalars.walk(nest.values))) or any(stage.unrolled for stage in self.kernel.stages)
+        plain = once and nest.is_elementwise and len(self.kernel.stages) == 1 and not self.kernel.stages[0].folds
+        expect(plain or not chooses, "needs-unrolling", "a tile transform is fast only in a kernel of one stage without reductions")
         if once and (nest.is_elementwise or not _in_fold(uses)):
             return inline()
         try:
@@ -218,6 +224,10 @@ def _moves_last_axis(nest: Nest) -> bool:
 
 def _feeders(nest: Nest) -> list[Structured]:
     return [view for read in nest.reads if (view := Structured.of(behind_reshapes(read.source))) is not None]
+
+
+def _is_sole_user(view: Structured) -> bool:
+    return all(view.nest.repeats(read) == 1 for read in view.nest.reads) and all(len(graph.users(each.result)) == 1 for each in _feeders(view.nest))
 
 
 def _follows_contraction(nest: Nest) -> bool:

@@ -18,6 +18,9 @@ Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
 
+_MAX_UNROLLED_POINTS = 36
+
+
 def _guard_at(guard: Guard, values: Mapping[Loop, Expr]) -> Guard:
     return tuple((substitute(position, values), size) for position, size in guard)
 
@@ -158,6 +161,13 @@ class Stage:
     @property
     def guards(self) -> Guard:
         return tuple(dict.fromkeys(bound for node in self.nodes if isinstance(node, Load | Inside) for bound in node.guard))
+
+    @cached_property
+    def unrolled(self) -> list[Loop]:
+        """Short loops that choose between formulas. A tile takes them whole, so the choice is made while compiling."""
+        choices = (choice[0] for choice in map(scalars.choice_in, self.nodes) if choice is not None)
+        loops = [loop for loop in dict.fromkeys(choices) if isinstance(loop, Loop) and loop in self.loops and isinstance(loop.size, int)]
+        return loops if iterations(loops) <= _MAX_UNROLLED_POINTS and not self.folds else []
 
     def expressions(self) -> Iterator[Expr]:
         for access in self.accesses:

@@ -68,7 +68,7 @@ def _write_stage(memory: Memory, stage: Stage, schedule: Schedule, outer: Mappin
 def _loop_order(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[list[Loop], list[Load]]:
     """Outermost first, and the packed operands that are too large for the cache and so pass through it once."""
     target = stage.stores[0].target.address
-    order = sorted(stage.loops, key=lambda loop: (loop is schedule.vector, -estimate(stride(target, loop))))
+    order = sorted((loop for loop in stage.loops if loop not in stage.unrolled), key=lambda loop: (loop is schedule.vector, -estimate(stride(target, loop))))
     panels = [load for fold in stage.folds for load in fold.factors if schedule.panel in load.loops or schedule.vector in load.loops]
     reused = [load for load in panels if any(loop not in load.loops for loop in stage.loops if loop is not schedule.vector)]
     if not reused:

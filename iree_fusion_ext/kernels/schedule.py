@@ -32,6 +32,7 @@ REDUCTION_KINDS = {
 _PORTS = 2
 _LATENCY = 4
 _HORIZONTAL_CYCLES = 20
+_CYCLES_PER_UNROLLED_POINT = 8
 _MIN_REUSE_TO_PACK = 8
 _MAX_UNROLLED_OPERATIONS = 1500
 
@@ -87,13 +88,17 @@ def along(fold: Fold, lanes: int) -> Loop | None:
 
 
 def choose(stage: Stage, machine: Machine) -> Schedule:
-    return min(_candidates(stage, machine), key=lambda schedule: schedule.cycles)
+    best = min(_candidates(stage, machine), key=lambda schedule: schedule.cycles)
+    if not stage.unrolled:
+        return best
+    # Its points share their loads and much of their arithmetic, and one vector of each fills the registers.
+    return replace(best, width=best.lanes, cycles=iterations(stage.loops) / best.lanes * _CYCLES_PER_UNROLLED_POINT)
 
 
 def _candidates(stage: Stage, machine: Machine) -> Iterator[Schedule]:
     depends = _dependence(stage)
     yield Schedule(cycles=_scalar_cycles(stage, machine))
-    for vector in stage.loops:
+    for vector in (loop for loop in stage.loops if loop not in stage.unrolled):
         size = estimate(vector.size)
         lanes = min(machine.lanes, size)
         others = [loop for loop in stage.loops if loop is not vector]

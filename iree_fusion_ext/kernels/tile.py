@@ -8,7 +8,7 @@ from itertools import product as combinations
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.contraction import split_step
-from iree_fusion_ext.ir.expr import Expr, Loop, bounds, iterations, loops_in, stride, substitute, total
+from iree_fusion_ext.ir.expr import Expr, Loop, bounds, estimate, iterations, loops_in, stride, substitute, total
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernels.kernel import Buffer, Fold, Guard, Inside, Load, Stage
 from iree_fusion_ext.kernels.memory import LaneGuard, Memory
@@ -57,7 +57,7 @@ def write_tile(memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping
 
 
 def _is_interior(memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping[Loop, Expr]) -> str | None:
-    within = {loop: Loop(schedule.step(loop)) for loop in stage.loops} | {loop: loop for fold in stage.folds for loop in fold.loops}
+    within = {loop: loop if loop in stage.unrolled else Loop(schedule.step(loop)) for loop in stage.loops} | {loop: loop for fold in stage.folds for loop in fold.loops}
     reach: dict[tuple[Expr, Expr], tuple[int, int]] = {}
     for position, size in stage.guards:
         start = substitute(position, {**dict.fromkeys(within, 0), **corner})
@@ -80,9 +80,11 @@ class _Tile:
         self.machine_lanes = lanes
         self.guarded = guarded
         self.prefetch = prefetch
+        self.choices = {node: choice for node in stage.nodes if (choice := scalars.choice_in(node)) and choice[0] in stage.unrolled}
 
     def write(self, schedule: Schedule, corner: Mapping[Loop, Expr]) -> None:
-        points = _points(schedule, corner)
+        choices = combinations(*(range(estimate(loop.size)) for loop in self.stage.unrolled))
+        points = [point for at in choices for point in _points(schedule, {**corner, **dict(zip(self.stage.unrolled, at, strict=True))})]
         folded: list[dict[Scalar, str]] = [{} for _ in points]
         for fold in self.stage.folds:
             inits = [self._value(fold.init, point, dict(known)) for point, known in zip(points, folded, strict=True)]
@@ -101,11 +103,17 @@ class _Tile:
         pending = [root]
         while pending:
             node = pending[-1]
-            if node not in known and (missing := [operand for operand in node.operands if operand not in known]):
+            taken = self._branch_taken(node, point)
+            if node not in known and (missing := [operand for operand in ([taken] if taken else node.operands) if operand not in known]):
                 pending += reversed(missing)
             elif pending.pop() not in known:
-                known[node] = self._node(node, point, [known[operand] for operand in node.operands])
+                known[node] = known[taken] if taken else self._node(node, point, [known[operand] for operand in node.operands])
         return known[root]
+
+    def _branch_taken(self, node: Scalar, point: _Point) -> Scalar | None:
+        if (choice := self.choices.get(node)) is None:
+            return None
+        return node.operands[1 if point.first(choice[0]) == choice[1] else 2]
 
     def _node(self, node: Scalar, point: _Point, operands: list[str]) -> str:
         memory, lanes = self.memory, point.lanes
@@ -150,7 +158,7 @@ class _Tile:
             loop, *inner = loops
             if inner:
                 return self.code.carrying(0, loop.size, 1, held, kind, lambda at, held: nest(inner, place | {loop: at}, held))
-            unroll = max(n for n in range(1, _UNROLL + 1) if sizes[0] % n == 0) if sizes else 1
+            unroll = 1 if not sizes else sizes[0] if sizes[0] <= _FULLY_UNROLLED_STEPS else max(n for n in range(1, _UNROLL + 1) if sizes[0] % n == 0)
             return self.code.carrying(0, loop.size, unroll, held, kind, lambda at, held: steps([place | {loop: at + n} for n in range(unroll)], held))
 
         return nest(fold.loops, {}, inits)

@@ -35,4 +35,4 @@ def text_of(name):
     return SAMPLES[name].program().text
 
 
-from tests.samples import elementwise, gemm, horizontal, kernels, layouts, quantized, reductions  # noqa: E402, F401  (they register themselves)
+from tests.samples import elementwise, gemm, horizontal, kernels, layouts, quantized, reductions, winograd  # noqa: E402, F401  (they register themselves)

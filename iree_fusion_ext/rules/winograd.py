@@ -1,0 +1,157 @@
+"""`winograd`: 3x3 convolutions with fewer multiplications, as plain linalg.
+
+F(m, 3) computes an m x m tile of the result from an (m + 2) x (m + 2) tile of the image, with one product for each
+element of the latter. Lavin and Gray describe it in "Fast Algorithms for Convolutional Neural Networks".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import ceil
+
+import numpy as np
+
+from iree_fusion_ext.engine.driver import prefer
+from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
+from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.contraction import Convolution
+from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply, number
+from iree_fusion_ext.ir.tensors import Pad, shape_of
+from iree_fusion_ext.rules import cost
+
+Matrix = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class _Transforms:
+    image: Matrix
+    filter: Matrix
+    result: Matrix
+
+
+# From interpolation at 0, 1, -1 and infinity, and for the larger tile at 2 and -2 as well.
+_TRANSFORMS = {
+    2: _Transforms(
+        image=[[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
+        filter=[[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+        result=[[1, 1, 1, 0], [0, 1, -1, -1]],
+    ),
+    4: _Transforms(
+        image=[[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0], [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]],
+        filter=[[1 / 4, 0, 0], [-1 / 6, -1 / 6, -1 / 6], [-1 / 6, 1 / 6, -1 / 6], [1 / 24, 1 / 12, 1 / 6], [1 / 24, -1 / 12, 1 / 6], [0, 0, 1]],
+        result=[[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
+    ),
+}
+
+
+@rule("winograd", on=Convolution)
+def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
+    """conv3x3(x, w)  ->  untransform(transform(x) @ transform(w)), on tiles of 4x4 or 2x2 results"""
+    if conv.filter is None or not conv.is_sum_of_products or [tap.size for tap in conv.taps] != [3, 3]:
+        return None
+    if conv.groups or len(conv.batch) > 1 or len(conv.channels) != 1 or len(conv.features) != 1:
+        return None
+    if tile not in (None, *_TRANSFORMS):
+        raise ValueError(f"tile must be 2 or 4, not {tile}")
+    require(set(conv.strides + conv.dilations) == {1}, "strided", "the transforms are for stride and dilation 1")
+    require({str(node.type) for node in scalars.walk(conv.nest.values)} == {"f32"}, "not-f32", "the transforms would round too much, or not be exact")
+    require(all(isinstance(loop.size, int) for loop in conv.positions), "dynamic-image", "the number of tiles is not known")
+    prefer(constants.is_constant(conv.filter.source), "filter-changes", "the filter would have to be transformed on every call")
+    prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
+    gains = {size: _gain(conv, size) for size in _TRANSFORMS}
+    chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
+    return Plan([conv.op], lambda: [_build(conv, chosen)], f"Winograd F({chosen}, 3)", gain=gains[chosen])
+
+
+def _gain(conv: Convolution, tile: int) -> Gain:
+    costs = cost.current()
+    channels, features = iterations(conv.channels), iterations(conv.features)
+    points = (tile + 2) ** 2
+    tiles = iterations(conv.batch) * np.prod([ceil(estimate(loop.size) / tile) for loop in conv.positions]).item()
+    # With few tiles the products wait for the transformed filter, which is larger than the original.
+    products = points * channels * features * max(tiles, costs.min_rows_to_hide_weights)
+    return Gain(dispatches=-3, bytes=-3 * 4 * points * tiles * (max(channels, 8) + features), operations=conv.nest.iterations - 1.15 * products)
+
+
+def _combination(coefficients: Sequence[float], values: Sequence[Scalar]) -> Scalar:
+    def add(held: Scalar, term: tuple[float, Scalar]) -> Scalar:
+        coefficient, value = term
+        return apply("arith.subf", held, value) if coefficient == -1 else apply("arith.addf", held, scaled(coefficient, value))
+
+    def scaled(coefficient: float, value: Scalar) -> Scalar:
+        return value if coefficient == 1 else apply("arith.mulf", number(coefficient, value.type), value)
+
+    first, *rest = sorted(((c, v) for c, v in zip(coefficients, values, strict=True) if c), key=lambda term: term[0] != 1)
+    return reduce(add, rest, scaled(*first))
+
+
+def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loop, column: Loop) -> Scalar:
+    """`(matrix @ tile @ matrix.T)[row, column]`. Choosing among sparse sums lets a kernel unroll them to the minimum."""
+    span = range(len(matrix[0]))
+    rows = [scalars.chosen_by(row, [_combination(line, [element(r, s) for r in span]) for line in matrix]) for s in span]
+    return scalars.chosen_by(column, [_combination(line, rows) for line in matrix])
+
+
+def _stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
+    return Read(build_linalg.generic(Nest(index, (Output(value, index),)))[0], index)
+
+
+def _build(conv: Convolution, tile: int) -> Value:
+    assert conv.output.init is not None
+    transforms = _TRANSFORMS[tile]
+    batch, [feature] = conv.batch, conv.features
+    channel, summed = Loop(conv.channels[0].size), conv.channels[0]
+    down, across = tiles = [Loop(ceil(estimate(loop.size) / tile)) for loop in conv.positions]
+    a, b, i, j = Loop(tile + 2), Loop(tile + 2), Loop(tile), Loop(tile)
+
+    image = _padded(conv, [loop.size * tile + 2 for loop in tiles])
+    corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
+    patches = _stored(
+        _transformed(transforms.image, lambda r, s: image.at(corner | dict(zip(conv.taps, (r, s), strict=True))), a, b),
+        (*batch, down, across, a, b, channel),
+    )
+
+    index = (*batch, down, across, a, b, feature)
+    weights = Read(_filter(conv, transforms.filter, a, b, channel), (a, b, summed, feature))
+    step = apply("arith.addf", Accumulator(0, image.type), apply("arith.mulf", patches.at({channel: summed}), weights))
+    zeros = build.fill([loop.size for loop in index], number(0, image.type))
+    products = Read(build_linalg.generic(Nest((*index, summed), (Output(step, index, zeros),)))[0], index)
+
+    tiled = _stored(_transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j), (*batch, down, i, across, j, feature))
+    whole = build.collapse(tiled.source, build.consecutive_groups([*[1] * len(batch), 2, 2, 1]))
+    loops = (*batch, *conv.positions, feature)
+    result: Scalar = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
+    if not scalars.is_zero(constants.splat_of(conv.output.init)):
+        result = apply("arith.addf", result, Read(conv.output.init, conv.output.index))
+    return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
+
+
+def _padded(conv: Convolution, spans: Sequence[Expr]) -> Read:
+    """The image, long enough for whole tiles. Padding that is already there grows, so there is still only one."""
+    shape = shape_of(conv.image.source)
+    needed = dict(zip(conv.windows, spans, strict=True))
+    extra = [max(0, estimate(needed[axis]) - estimate(size)) if axis in needed else 0 for axis, size in enumerate(shape)]
+    pad = Pad.of(conv.image.source)
+    if pad is not None and scalars.is_zero(filler := scalars.from_outside(pad.fill)):
+        grown = build.pad(pad.source, pad.low, [high + more for high, more in zip(pad.high, extra, strict=True)], filler)
+    else:
+        grown = build.pad(conv.image.source, [0] * len(shape), extra, number(0, conv.image.type))
+    return Read(grown, conv.image.index)
+
+
+def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) -> Value:
+    given = conv.filter
+    assert given is not None
+    order = [*conv.taps, *conv.channels, *conv.features]
+    array = constants.array_of(given.source) if arrange.is_projection(given.index) and len(given.index) == len(order) else None
+    if array is not None:
+        taps = array.transpose([given.index.index(loop) for loop in order])
+        both = np.kron(matrix, matrix) @ taps.reshape(9, -1)
+        return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), given.type)
+    value = _transformed(matrix, lambda r, s: given.at(dict(zip(order, (r, s, channel), strict=False))), a, b)
+    return _stored(value, (a, b, channel, *conv.features)).source
