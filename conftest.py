@@ -1,2 +1,8 @@
 def pytest_addoption(parser):
-    parser.addoption("--require-device", action="append", default=[], metavar="DRIVER", help="fail, instead of skipping, if this device is absent")
+    parser.addoption(
+        "--require-device",
+        action="append",
+        default=[],
+        metavar="DRIVER",
+        help="fail, instead of skipping, if this device is absent",
+    )

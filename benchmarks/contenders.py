@@ -65,10 +65,17 @@ def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, di
     if not record.exists() or json.loads(record.read_text())["version"] != digest:
         print(f"compiling {model.parent.name}/{model.name}: {' '.join(command[1:])}", file=sys.stderr)
         module.parent.mkdir(parents=True, exist_ok=True)
-        counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
+        counting = [
+            "--iree-scheduling-dump-statistics-format=json",
+            f"--iree-scheduling-dump-statistics-file={statistics}",
+        ]
         start = time.perf_counter()
         done = subprocess.run([*command, *counting, model, "-o", module], capture_output=True, text=True)
-        facts = {"version": digest, "seconds": time.perf_counter() - start, "failure": done.stderr[:2000] if done.returncode else None}
+        facts = {
+            "version": digest,
+            "seconds": time.perf_counter() - start,
+            "failure": done.stderr[:2000] if done.returncode else None,
+        }
         if not done.returncode:
             facts["dispatches"] = json.loads(statistics.read_text())["stream-aggregate"]["execution"]["dispatch-count"]
         record.write_text(json.dumps(facts))

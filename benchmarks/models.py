@@ -20,7 +20,9 @@ O3 = "--iree-opt-level=O3"
 TILING = "--iree-opt-data-tiling"
 EARLY_TILING = "--iree-opt-experimental-early-data-tiling"
 IM2COL = "--iree-global-opt-use-im2col-for-convs"
-CHANNELS_LAST = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
+CHANNELS_LAST = (
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
+)
 
 # The fastest combination of the flags above that was found for each model.
 BEST_FLAGS = {
@@ -56,9 +58,17 @@ def entrants(model: suite.Model, without: list[str]) -> dict[str, Entrant]:
 
 def measure(model: suite.Model, without: list[str], seconds: float) -> dict[str, dict]:
     found = entrants(model, without)
-    timings = timing.interleaved({name: each.call for name, each in found.items()}, seconds, pause=0 if without else 0.1)
+    timings = timing.interleaved(
+        {name: each.call for name, each in found.items()}, seconds, pause=0 if without else 0.1
+    )
     return {
-        name: {"ms": timings[name].median * 1e3, "spread": timings[name].spread, "error": each.error, "compile_seconds": each.compile_seconds, "dispatches": each.dispatches}
+        name: {
+            "ms": timings[name].median * 1e3,
+            "spread": timings[name].spread,
+            "error": each.error,
+            "compile_seconds": each.compile_seconds,
+            "dispatches": each.dispatches,
+        }
         for name, each in found.items()
     }
 
@@ -81,15 +91,28 @@ def show(results: dict[str, dict[str, dict]]) -> None:
 
     print_table(
         ["model", "our error", "our spread", "dispatches, ours / best flags", "compile seconds, ours / best flags"],
-        [[model, f"{row['ours']['error']:.0e}", f"{row['ours']['spread']:.0%}", pair(row, "dispatches"), pair(row, "compile_seconds")] for model, row in results.items()],
+        [
+            [
+                model,
+                f"{row['ours']['error']:.0e}",
+                f"{row['ours']['spread']:.0%}",
+                pair(row, "dispatches"),
+                pair(row, "compile_seconds"),
+            ]
+            for model, row in results.items()
+        ],
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default the suite; one of {', '.join(suite.MODELS)}")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"by default the suite; one of {', '.join(suite.MODELS)}"
+    )
     parser.add_argument("--beyond", action="store_true", help="the models outside the suite")
-    parser.add_argument("--without", nargs="+", default=[], metavar="RULE", help="time ours against itself less each rule, or less all")
+    parser.add_argument(
+        "--without", nargs="+", default=[], metavar="RULE", help="time ours against itself less each rule, or less all"
+    )
     parser.add_argument("--seconds", type=float, default=2, help="for each contender on each model")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--plot", type=Path)

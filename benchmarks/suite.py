@@ -47,6 +47,32 @@ def seeded(family: str, kind: str = "ForImageClassification", **config: Any) -> 
     return build
 
 
+def with_int8_weights(load: Callable[[], Any]) -> Callable[[], Any]:
+    """Every linear layer with symmetric int8 weights and a scale for each output."""
+
+    def quantize() -> Any:
+        import torch
+
+        class Int8Linear(torch.nn.Module):
+            def __init__(self, linear: Any) -> None:
+                super().__init__()
+                scale = linear.weight.detach().abs().amax(1, keepdim=True) / 127
+                self.register_buffer("scale", scale)
+                self.register_buffer("bytes", (linear.weight.detach() / scale).round().to(torch.int8))
+                self.bias = linear.bias
+
+            def forward(self, x: torch.Tensor) -> torch.Tensor:
+                return torch.nn.functional.linear(x, self.bytes.float() * self.scale, self.bias)
+
+        model = load()
+        for name, layer in list(model.named_modules()):
+            if isinstance(layer, torch.nn.Linear):
+                model.set_submodule(name, Int8Linear(layer))
+        return model
+
+    return quantize
+
+
 def image(size: int = 224, batch: int = 1) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((batch, 3, size, size), dtype=np.float32)
 
@@ -112,6 +138,8 @@ def run_tool(name: str, *arguments: str | Path) -> None:
 
 RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
 
+SMOLLM2 = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", use_cache=False)
+
 SUITE = [
     Model("resnet18", seeded("ResNet", **RESNET18), image()),
     Model("resnet50", pretrained("microsoft/resnet-50", "AutoModelForImageClassification"), image()),
@@ -121,19 +149,46 @@ SUITE = [
     Model("dinov2", pretrained("facebook/dinov2-small"), image()),
     Model(
         "smollm2",
-        pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", use_cache=False),
+        SMOLLM2,
         tokens(1),
     ),
 ]
 
 # Other families, which show whether the results carry over.
 BEYOND = [
-    Model("regnet", seeded("RegNet", num_labels=1000, depths=[1, 2, 4, 2], hidden_sizes=[48, 104, 208, 440], groups_width=8), image()),
-    Model("convnext", seeded("ConvNext", num_labels=1000, depths=[2, 2, 6, 2], hidden_sizes=[40, 80, 160, 320], layer_scale_init_value=0.5), image()),
-    Model("efficientnet", seeded("EfficientNet", num_labels=1000, width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, image_size=224), image()),
+    Model(
+        "regnet",
+        seeded("RegNet", num_labels=1000, depths=[1, 2, 4, 2], hidden_sizes=[48, 104, 208, 440], groups_width=8),
+        image(),
+    ),
+    Model(
+        "convnext",
+        seeded(
+            "ConvNext",
+            num_labels=1000,
+            depths=[2, 2, 6, 2],
+            hidden_sizes=[40, 80, 160, 320],
+            layer_scale_init_value=0.5,
+        ),
+        image(),
+    ),
+    Model(
+        "efficientnet",
+        seeded(
+            "EfficientNet",
+            num_labels=1000,
+            width_coefficient=1.0,
+            depth_coefficient=1.0,
+            hidden_dim=1280,
+            image_size=224,
+        ),
+        image(),
+    ),
     Model("resnet18-odd-batch", seeded("ResNet", **RESNET18), image(size=161, batch=3)),
     Model("minilm-long", pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(509)),
     Model("wav2vec2", seeded("Wav2Vec2", "Model", num_hidden_layers=2, attn_implementation="eager"), audio(16000)),
 ]
 
-MODELS = {model.name: model for model in SUITE + BEYOND}
+QUANTIZED = [Model("smollm2-int8", with_int8_weights(SMOLLM2), tokens(1))]
+
+MODELS = {model.name: model for model in SUITE + BEYOND + QUANTIZED}

@@ -14,10 +14,27 @@ if TYPE_CHECKING:
     from iree_fusion_ext.api import add_pass, add_patterns, bench, compile_file, compile_str, explain, optimize, verify
     from iree_fusion_ext.runtime.program import Program
 
-__all__ = ["FusionError", "add_pass", "add_patterns", "bench", "compile_file", "compile_str", "explain", "load", "optimize", "verify"]
+__all__ = [
+    "FusionError",
+    "add_pass",
+    "add_patterns",
+    "bench",
+    "compile_file",
+    "compile_str",
+    "explain",
+    "load",
+    "optimize",
+    "verify",
+]
 
 
-def load(module: str | PathLike[str] | bytes, *, device: str | None = None, parameters: Sequence[str] = (), threads: int | None = None) -> Program:
+def load(
+    module: str | PathLike[str] | bytes,
+    *,
+    device: str | None = None,
+    parameters: Sequence[str] = (),
+    threads: int | None = None,
+) -> Program:
     """A compiled module, to call with NumPy arrays. This needs no compiler."""
     from iree_fusion_ext.runtime import devices, program
 

@@ -123,7 +123,9 @@ def bench(
         return benching.bench(source, "model", _options(keywords, invocation), invocation, against, settings, folder)
 
 
-def add_patterns(patterns: rewrite.RewritePatternSet, rule: str, *, target: str | None = None, **rule_options: Any) -> Driver:
+def add_patterns(
+    patterns: rewrite.RewritePatternSet, rule: str, *, target: str | None = None, **rule_options: Any
+) -> Driver:
     """Adds a rule to your own pattern set. Afterwards, the result's `raise_failure()` raises what the rule did."""
     options = _options({"target": target})
     driver = options.driver(options.resolved_target.costs)

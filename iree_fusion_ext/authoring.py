@@ -10,4 +10,26 @@ from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, num
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import View
 
-__all__ = ["Apply", "Constant", "Contraction", "Convolution", "Elementwise", "Gain", "Nest", "Output", "Plan", "Read", "Reduction", "Scalar", "Structured", "View", "apply", "generic", "number", "prefer", "require", "rule", "users"]
+__all__ = [
+    "Apply",
+    "Constant",
+    "Contraction",
+    "Convolution",
+    "Elementwise",
+    "Gain",
+    "Nest",
+    "Output",
+    "Plan",
+    "Read",
+    "Reduction",
+    "Scalar",
+    "Structured",
+    "View",
+    "apply",
+    "generic",
+    "number",
+    "prefer",
+    "require",
+    "rule",
+    "users",
+]

@@ -47,14 +47,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rules-each", type=int, default=len(REGISTRY), help="force only this many rules, drawn anew for each program")
+    parser.add_argument(
+        "--rules-each", type=int, default=len(REGISTRY), help="force only this many rules, drawn anew for each program"
+    )
     parser.add_argument("--failures", type=Path, default=Path("build/hunt"), help="where failing programs go")
     arguments = parser.parse_args()
     counts = Counter()
     draw = np.random.default_rng(arguments.seed)
 
     @seed(arguments.seed)
-    @settings(max_examples=arguments.programs, deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=arguments.programs,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
     @given(programs())
     def hunt(program):
         counts["programs"] += 1

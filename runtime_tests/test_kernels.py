@@ -44,7 +44,11 @@ def test_a_norm_is_one_dispatch_at_any_row_length(name, length, dynamic):
 
 def test_a_row_too_long_for_the_stack_is_not_kept_there():
     p = Program()
-    p.returning(p.contract("mn,nd->md", p.softmax(p.contract("md,nd->mn", p.input(48, 4), p.input(9000, 4)), 1), p.input(9000, 8)))
+    p.returning(
+        p.contract(
+            "mn,nd->md", p.softmax(p.contract("md,nd->mn", p.input(48, 4), p.input(9000, 4)), 1), p.input(9000, 8)
+        )
+    )
     assert "stack-limit" in Compiled(p.text).check(p.inputs, p.expected, tolerance=1e-4).refused
 
 
@@ -66,7 +70,9 @@ def test_quantized_weights_stay_narrow(bits):
 def test_parameters_are_joined_and_packed_at_load(suffix, archive):
     p = Program()
     x = p.input(1, 40)
-    weights = [p.parameter(key, p.weight(40, width).array) for key, width in (("query", 48), ("key", 16), ("value", 16))]
+    weights = [
+        p.parameter(key, p.weight(40, width).array) for key, width in (("query", 48), ("key", 16), ("value", 16))
+    ]
     p.returning(p.concat(1, *(p.matmul(x, each) for each in weights)))
     compiled = Compiled(p.text, flags=["--iree-scheduling-initialization-mode=sync"])
     compiled.check(p.inputs, p.expected, parameters=[f"model={archive(p.parameters, suffix)}"])
@@ -81,7 +87,13 @@ def test_other_vector_widths_give_the_same_result(target):
     Compiled(p.text, target=target).check(p.inputs, p.expected, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("flags", [["--iree-llvmcpu-target-cpu=znver4"], ["--iree-llvmcpu-target-triple=aarch64-unknown-linux-gnu", "--iree-llvmcpu-target-cpu=neoverse-n1"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--iree-llvmcpu-target-cpu=znver4"],
+        ["--iree-llvmcpu-target-triple=aarch64-unknown-linux-gnu", "--iree-llvmcpu-target-cpu=neoverse-n1"],
+    ],
+)
 @pytest.mark.parametrize("name", ["attention_static", "padded_depthwise", "quantized_matmul_nibbles_per_group"])
 def test_kernels_cross_compile(name, flags):
     assert "form-kernel" in Compiled(SAMPLES[name].program().text, flags=flags).applied

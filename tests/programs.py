@@ -93,7 +93,9 @@ class Program:
 
     def nibbles(self, array):
         result = Tensor("", array.astype(np.int8), narrow="i4")
-        return replace(result, name=self.emit(f'arith.constant dense<"0x{(result.array & 15).tobytes().hex()}"> : {result.type}'))
+        return replace(
+            result, name=self.emit(f'arith.constant dense<"0x{(result.array & 15).tobytes().hex()}"> : {result.type}')
+        )
 
     def parameter(self, key, array):
         """A weight that is bound when the module is loaded."""
@@ -126,7 +128,11 @@ class Program:
 
     def _extents(self, spec, operands):
         sources, result = spec.split("->")
-        places = {loop: (tensor, axis) for index, tensor in zip(sources.split(","), operands, strict=True) for axis, loop in enumerate(index)}
+        places = {
+            loop: (tensor, axis)
+            for index, tensor in zip(sources.split(","), operands, strict=True)
+            for axis, loop in enumerate(index)
+        }
         places.pop("0", None)
         shape = [places[loop][0].shape[places[loop][1]] if loop in places else 1 for loop in result]
         return sources.split(","), result, shape, [self.size(*places[loop]) if loop in places else 1 for loop in result]
@@ -134,7 +140,9 @@ class Program:
     def _generic(self, spec, operands, init, body, array):
         sources, result = spec.split("->")
         loops = list(dict.fromkeys((result + sources).replace(",", "").replace("0", "")))
-        maps = ", ".join(f"affine_map<({', '.join(loops)}) -> ({', '.join(index)})>" for index in [*sources.split(","), result])
+        maps = ", ".join(
+            f"affine_map<({', '.join(loops)}) -> ({', '.join(index)})>" for index in [*sources.split(","), result]
+        )
         kinds = ", ".join('"parallel"' if loop in result else '"reduction"' for loop in loops)
         arguments = ", ".join([*(f"%a{n}: {t.element}" for n, t in enumerate(operands)), f"%out: {init.element}"])
         op = (
@@ -175,9 +183,17 @@ class Program:
     def reduce(self, op, x, spec, start=0.0):
         [source], result, shape, sizes = self._extents(spec, [x])
         init = self.fill(start, shape, x.array.dtype, sizes)
-        reduced = SCALAR_OPS[op].reduce(x.array, tuple(axis for axis, loop in enumerate(source) if loop not in result), initial=start)
+        reduced = SCALAR_OPS[op].reduce(
+            x.array, tuple(axis for axis, loop in enumerate(source) if loop not in result), initial=start
+        )
         kept = "".join(loop for loop in source if loop in result)
-        return self._generic(spec, [x], init, f"%r = {op} %a0, %out : {x.element}", self._aligned(kept, np.asarray(reduced), result.replace("0", "_")))
+        return self._generic(
+            spec,
+            [x],
+            init,
+            f"%r = {op} %a0, %out : {x.element}",
+            self._aligned(kept, np.asarray(reduced), result.replace("0", "_")),
+        )
 
     def contract(self, spec, a, b, init=None):
         _, _, shape, sizes = self._extents(spec, [a, b])
@@ -197,24 +213,40 @@ class Program:
     def transpose(self, x, *permutation):
         array = x.array.transpose(permutation)
         init = self.empty(array.shape, array.dtype, [self.size(x, axis) for axis in permutation])
-        return self._define(f"linalg.transpose ins({_typed([x])}) outs({_typed([init])}) permutation = {list(permutation)}", array, init.dynamic)
+        return self._define(
+            f"linalg.transpose ins({_typed([x])}) outs({_typed([init])}) permutation = {list(permutation)}",
+            array,
+            init.dynamic,
+        )
 
     def broadcast(self, x, shape, added, sizes=None):
         kept = iter(range(x.array.ndim))
         sizes = [(sizes or shape)[axis] if axis in added else self.size(x, next(kept)) for axis in range(len(shape))]
         init = self.empty(shape, x.array.dtype, sizes)
         array = np.broadcast_to(np.expand_dims(x.array, added), shape)
-        return self._define(f"linalg.broadcast ins({_typed([x])}) outs({_typed([init])}) dimensions = {list(added)}", array, init.dynamic)
+        return self._define(
+            f"linalg.broadcast ins({_typed([x])}) outs({_typed([init])}) dimensions = {list(added)}",
+            array,
+            init.dynamic,
+        )
 
     def softmax(self, x, axis):
         init = self.empty(x.shape, x.array.dtype, [self.size(x, each) for each in range(x.array.ndim)])
         powers = np.exp(x.array - x.array.max(axis, keepdims=True))
-        return self._define(f"linalg.softmax dimension({axis}) ins({_typed([x])}) outs({_typed([init])}) -> {{type}}", powers / powers.sum(axis, keepdims=True), x.dynamic)
+        return self._define(
+            f"linalg.softmax dimension({axis}) ins({_typed([x])}) outs({_typed([init])}) -> {{type}}",
+            powers / powers.sum(axis, keepdims=True),
+            x.dynamic,
+        )
 
     def collapse(self, x, *groups):
         shape = [int(np.prod([x.shape[axis] for axis in group])) for group in groups]
         dynamic = [number for number, group in enumerate(groups) if set(group) & x.dynamic]
-        return self._define(f"tensor.collapse_shape {x.name} {list(map(list, groups))} : {x.type} into {{type}}", x.array.reshape(shape), dynamic)
+        return self._define(
+            f"tensor.collapse_shape {x.name} {list(map(list, groups))} : {x.type} into {{type}}",
+            x.array.reshape(shape),
+            dynamic,
+        )
 
     def expand(self, x, *splits):
         """The first part of a dynamic axis is the dynamic one."""
@@ -259,8 +291,13 @@ class Program:
             channel = array.ndim - 1 if name.split("_")[-2].endswith("c") else 1
             init = self.broadcast(bias, array.shape, [axis for axis in range(array.ndim) if axis != channel], sizes)
             array = array + init.array
-        steps = ", ".join(f"{key} = dense<{list(v)}> : tensor<{len(v)}xi64>" for key, v in (("strides", strides), ("dilations", dilations)))
-        return self._define(f"linalg.{name} {{{steps}}} ins({_typed(operands)}) outs({_typed([init])}) -> {{type}}", array, init.dynamic)
+        steps = ", ".join(
+            f"{key} = dense<{list(v)}> : tensor<{len(v)}xi64>"
+            for key, v in (("strides", strides), ("dilations", dilations))
+        )
+        return self._define(
+            f"linalg.{name} {{{steps}}} ins({_typed(operands)}) outs({_typed([init])}) -> {{type}}", array, init.dynamic
+        )
 
     def conv(self, name, image, filter, strides=None, dilations=None, bias=None, dtype=None):
         """Any of linalg's named convolutions, whose name spells its layouts."""
@@ -282,7 +319,14 @@ class Program:
         windows = _slide(image.array, window, strides, [1] * len(window))
         array = getattr(np, kind)(windows, axis=tuple(range(-len(window), 0)))
         name = f"pooling_nc{'hw'[-len(window) :]}_{kind}"
-        return self._window_op(name, [image, self.empty(window, np.float32)], array, -np.inf if kind == "max" else 0, strides, [1] * len(window))
+        return self._window_op(
+            name,
+            [image, self.empty(window, np.float32)],
+            array,
+            -np.inf if kind == "max" else 0,
+            strides,
+            [1] * len(window),
+        )
 
     def relu(self, x):
         return self.map("arith.maximumf", x, self.splat(0.0))
@@ -295,7 +339,10 @@ class Program:
     def text(self):
         arguments = ", ".join(f"{t.name}: {t.type}" for t in self.arguments)
         body = "\n".join(self.lines)
-        return "\n".join(self.globals) + f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) {{\n{body}\nreturn {_typed(self.results)}\n}}\n"
+        return (
+            "\n".join(self.globals)
+            + f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) {{\n{body}\nreturn {_typed(self.results)}\n}}\n"
+        )
 
     @property
     def inputs(self):

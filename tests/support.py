@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from iree_fusion_ext.compiler import fallback, pipeline
-from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.runtime.program import Program
 from iree_fusion_ext.runtime.signature import DTYPES
@@ -28,7 +28,9 @@ def case(name):
 
 def case_data(name):
     shapes = case(name).splitlines()[0].split()[2:]
-    inputs = [small(*map(int, sizes), dtype=DTYPES[element]) for *sizes, element in (each.split("x") for each in shapes)]
+    inputs = [
+        small(*map(int, sizes), dtype=DTYPES[element]) for *sizes, element in (each.split("x") for each in shapes)
+    ]
     return inputs, getattr(expected, name)(*inputs)
 
 
@@ -93,7 +95,9 @@ class Stock(Compiled):
 
 
 def cli(*arguments, stdin=None, cwd=ROOT, python=sys.executable):
-    done = subprocess.run([python, "-m", "iree_fusion_ext", *map(str, arguments)], input=stdin, capture_output=True, cwd=cwd, timeout=300)
+    done = subprocess.run(
+        [python, "-m", "iree_fusion_ext", *map(str, arguments)], input=stdin, capture_output=True, cwd=cwd, timeout=300
+    )
     done.stderr = done.stderr.decode()
     assert "Traceback" not in done.stderr
     return done

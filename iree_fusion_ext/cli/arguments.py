@@ -26,32 +26,63 @@ def _positive(text: str) -> int:
 
 
 def _add_plugins(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--plugin", action="append", default=[], type=Path, metavar="FILE.py", help="load your own rules")
+    parser.add_argument(
+        "--plugin", action="append", default=[], type=Path, metavar="FILE.py", help="load your own rules"
+    )
 
 
 def _add_compiling(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("compiling", "Any other flag goes to iree-compile, and wins over ours.")
     group.add_argument("--target", help="cpu (default), cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH or cuda:ARCH")
-    group.add_argument("--script", type=Path, metavar="FILE", help="a transform script in place of the target's default")
-    group.add_argument("--rules", type=_names, metavar="A,B", help="just these rules, in order, whatever they cost; or none")
-    group.add_argument("--disable", type=_names, action="extend", default=[], metavar="A,B", help="leave these rules out")
+    group.add_argument(
+        "--script", type=Path, metavar="FILE", help="a transform script in place of the target's default"
+    )
+    group.add_argument(
+        "--rules", type=_names, metavar="A,B", help="just these rules, in order, whatever they cost; or none"
+    )
+    group.add_argument(
+        "--disable", type=_names, action="extend", default=[], metavar="A,B", help="leave these rules out"
+    )
     group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
     group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="how long IREE may take on rewritten IR before it counts as hung")
-    group.add_argument("--report", type=Path, metavar="FILE", help="write the decisions, IREE's flags and the dispatch count as JSON")
+    group.add_argument(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="how long IREE may take on rewritten IR before it counts as hung",
+    )
+    group.add_argument(
+        "--report", type=Path, metavar="FILE", help="write the decisions, IREE's flags and the dispatch count as JSON"
+    )
     _add_plugins(parser)
 
 
 def _add_running(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("running")
     group.add_argument("--function", help="needed when there are several and none is called main")
-    group.add_argument("--input", action="append", default=[], metavar="VALUE", help="2x3xf32=1,2,3,4,5,6 or @FILE.npy; seeded if absent")
-    group.add_argument("--expected_output", action="append", default=[], metavar="VALUE", help="fail unless the results match")
+    group.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="2x3xf32=1,2,3,4,5,6 or @FILE.npy; seeded if absent",
+    )
+    group.add_argument(
+        "--expected_output", action="append", default=[], metavar="VALUE", help="fail unless the results match"
+    )
     group.add_argument("--device", help="local-task, local-sync, vulkan, hip or cuda; by default the target's")
-    group.add_argument("--parameters", action="append", default=[], metavar="[SCOPE=]FILE", help="an .irpa or .safetensors archive")
+    group.add_argument(
+        "--parameters", action="append", default=[], metavar="[SCOPE=]FILE", help="an .irpa or .safetensors archive"
+    )
     group.add_argument("--threads", type=_positive, metavar="N", help="CPU threads")
     group.add_argument("--seed", type=_count, default=0, help="for generated inputs")
-    group.add_argument("--dims", type=lambda text: list(map(_count, text.split(","))), default=[], metavar="N,M", help="sizes of the generated inputs' dynamic axes, in order")
+    group.add_argument(
+        "--dims",
+        type=lambda text: list(map(_count, text.split(","))),
+        default=[],
+        metavar="N,M",
+        help="sizes of the generated inputs' dynamic axes, in order",
+    )
 
 
 def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -66,7 +97,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             _add_compiling(each)
         return each
 
-    command("compile", "compiling", "optimize a model and compile it to a .vmfb").add_argument("-o", dest="output", metavar="OUT", help="by default MODEL.vmfb; - for stdout")
+    command("compile", "compiling", "optimize a model and compile it to a .vmfb").add_argument(
+        "-o", dest="output", metavar="OUT", help="by default MODEL.vmfb; - for stdout"
+    )
     command("opt", "compiling", "print the rewritten IR").add_argument("-o", dest="output", metavar="OUT", default="-")
     run = command("run", "running", "run a model or a .vmfb and print its results")
     run.add_argument("--output", action="append", default=[], metavar="@FILE.npy", help="save a result; one for each")
@@ -80,8 +113,16 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     explain.add_argument("--html", metavar="FILE", help="also write a page with the graphs; by default MODEL.html")
     explain.add_argument("--all", action="store_true", help="list every kind of boundary")
 
-    bench = command("bench", "measuring", "time ours beside stock IREE, or time a .vmfb or a bundle", model="MODEL|BUNDLE")
-    bench.add_argument("--against", action="append", default=[], metavar="FLAGS|SCRIPT", help="also time stock IREE with these flags, or ours with this script")
+    bench = command(
+        "bench", "measuring", "time ours beside stock IREE, or time a .vmfb or a bundle", model="MODEL|BUNDLE"
+    )
+    bench.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="FLAGS|SCRIPT",
+        help="also time stock IREE with these flags, or ours with this script",
+    )
     bench.add_argument("--seconds", type=float, default=1, help="for each contender")
     bench.add_argument("--profile", action="store_true", help="give the time of each dispatch")
     bench.add_argument("--json", metavar="FILE", help="write JSON; by default to stdout, in place of the table")
@@ -94,7 +135,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     _add_running(tune)
 
     command("devices", "measuring", "list the devices, and the target for each", model=None)
-    command("paths", "compiling", "print the folder of the CMake package or of the scripts", model=None).add_argument("kind", choices=["cmake", "transforms"])
+    command("paths", "compiling", "print the folder of the CMake package or of the scripts", model=None).add_argument(
+        "kind", choices=["cmake", "transforms"]
+    )
     _add_plugins(command("rules", "compiling", "list the rules", model=None))
     return parser, commands.choices
 
@@ -104,7 +147,10 @@ def _expanded(argv: Sequence[str]) -> list[str]:
     words: list[str] = []
     for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word.startswith("--flagfile="):
-            lines = map(str.strip, Path(word.partition("=")[2]).read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines())
+            lines = map(
+                str.strip,
+                Path(word.partition("=")[2]).read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines(),
+            )
             words += [line for line in lines if line and not line.startswith(("#", "//"))]
         elif word in ("--html", "--json") and Path(following).suffix != f".{word[2:]}":
             words.append(f"{word}=")  # Their file is optional, so the next word may be the model.

@@ -26,7 +26,9 @@ def _beside(model: str, ending: str) -> Path:
 def verify_command(arguments: Namespace) -> int:
     if Path(arguments.model).is_file() and is_module(Path(arguments.model)):
         if not arguments.expected_output:
-            raise UsageError("a compiled module has no stock twin to compare with; give --expected_output, or the model")
+            raise UsageError(
+                "a compiled module has no stock twin to compare with; give --expected_output, or the model"
+            )
         return run_command(Namespace(**vars(arguments), output=[]))
     invocation = invocation_of(arguments)
     with files.scratch() as folder, job(arguments, folder) as work:
@@ -39,7 +41,9 @@ def verify_command(arguments: Namespace) -> int:
         print(f"fault: {outcome.fault.explanation}")
     if outcome.fault and outcome.fault.reproducer and outcome.fault.rewrite:
         path = arguments.reproducer or _beside(arguments.model, ".reproducer.mlir")
-        files.deliver_text(f"// Shows the fault under: verify --rules={outcome.fault.rewrite.rule}\n{outcome.fault.reproducer}", path)
+        files.deliver_text(
+            f"// Shows the fault under: verify --rules={outcome.fault.rewrite.rule}\n{outcome.fault.reproducer}", path
+        )
         print(f"reproducer: {path}")
     return 0 if outcome.ok else 1
 
@@ -57,15 +61,23 @@ def explain_command(arguments: Namespace) -> None:
             files.deliver_text(page(explanation), html)
     if html == "-":
         return
-    print(f"{explanation.model}: {len(explanation.before.nodes)} ops became {len(explanation.after.nodes)} dispatches\n")
+    print(
+        f"{explanation.model}: {len(explanation.before.nodes)} ops became {len(explanation.after.nodes)} dispatches\n"
+    )
     done: dict[str, list[str]] = {}
     for (rule, code), count in explanation.report.rewrites_by_kind.items():
         done.setdefault(rule, []).append(f"{code} x{count}")
     print_table(["rule", "rewrites"], [[rule, ", ".join(kinds)] for rule, kinds in done.items()])
     shown = explanation.boundaries if arguments.all else explanation.boundaries[:_SHOWN_BOUNDARIES]
-    print("\nboundaries between dispatches, the most memory traffic first:" if shown else "\nno boundary is left between dispatches")
+    print(
+        "\nboundaries between dispatches, the most memory traffic first:"
+        if shown
+        else "\nno boundary is left between dispatches"
+    )
     for each in shown:
-        print(f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> {each.consumer}  {each.type}  at {each.location}")
+        print(
+            f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> {each.consumer}  {each.type}  at {each.location}"
+        )
         print(f"{'':16}{each.outcome} [{each.code}]: {each.reason}")
     if rest := explanation.boundaries[len(shown) :]:
         print(f"{size(sum(each.bytes for each in rest)):>9}  in {len(rest)} more kinds; --all lists them")
@@ -76,9 +88,22 @@ def tune_command(arguments: Namespace) -> None:
     files.check_writable(output, arguments.model)
     invocation = invocation_of(arguments)
     with files.scratch() as folder, job(arguments, folder) as work:
-        tuning = tune(work.source, work.options, invocation, arguments.budget, folder, lambda best: None if output == "-" else files.deliver_text(best.script, output))
+        tuning = tune(
+            work.source,
+            work.options,
+            invocation,
+            arguments.budget,
+            folder,
+            lambda best: None if output == "-" else files.deliver_text(best.script, output),
+        )
     if output == "-":
         sys.stdout.write(tuning.script)
         return
-    print_table(["change", "speed-up", "outcome"], [[each.change, f"{each.speedup:.2f}x" if each.speedup else "", each.outcome] for each in tuning.trials])
-    print(f"\nwrote {output}: " + (f"{tuning.speedup:.2f}x faster than the default" if tuning.speedup > 1 else "nothing beat the default"))
+    print_table(
+        ["change", "speed-up", "outcome"],
+        [[each.change, f"{each.speedup:.2f}x" if each.speedup else "", each.outcome] for each in tuning.trials],
+    )
+    print(
+        f"\nwrote {output}: "
+        + (f"{tuning.speedup:.2f}x faster than the default" if tuning.speedup > 1 else "nothing beat the default")
+    )

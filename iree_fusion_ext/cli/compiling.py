@@ -13,9 +13,9 @@ from pathlib import Path
 from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.progress import progress
 from iree_fusion_ext.compiler import fallback, flags, pipeline, plugins, targets
-from iree_fusion_ext.compiler.source import Source, parts_of, prepared
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
+from iree_fusion_ext.compiler.source import Source, parts_of, prepared
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import UsageError
 
@@ -36,7 +36,9 @@ class Job:
         if not flags.has(self.options.flags, "split-input-file"):
             self.save(step(self.source, output, self.options))
             return output
-        options = replace(self.options, flags=[flag for flag in self.options.flags if not flags.has([flag], "split-input-file")])
+        options = replace(
+            self.options, flags=[flag for flag in self.options.flags if not flags.has([flag], "split-input-file")]
+        )
         results, report = [], Report(options.resolved_target.name)
         for part in parts_of(self.source, self.folder):
             report.decisions += step(part, output, options).decisions
@@ -73,7 +75,9 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
 
 def compile_command(arguments: Namespace) -> None:
     is_ir = flags.has(arguments.flags, "compile-to")
-    output = arguments.output or ("-" if arguments.model == "-" or is_ir else f"{os.path.splitext(arguments.model)[0]}.vmfb")  # noqa: PTH122
+    output = arguments.output or (
+        "-" if arguments.model == "-" or is_ir else f"{os.path.splitext(arguments.model)[0]}.vmfb"
+    )
     if output == "-" and sys.stdout.isatty() and not arguments.output and not is_ir:
         raise UsageError("a module is binary; give a file with -o")
     with files.scratch() as folder:

@@ -43,7 +43,10 @@ def bench_command(arguments: Namespace) -> None:
     if arguments.export:
         print(f"added {name} to {arguments.export}", file=sys.stderr)
     elif arguments.json is not None:
-        files.deliver_text(json.dumps({"version": measure.VERSION, "benchmarks": list(map(asdict, benchmarks))}, indent=2) + "\n", arguments.json or "-")
+        files.deliver_text(
+            json.dumps({"version": measure.VERSION, "benchmarks": list(map(asdict, benchmarks))}, indent=2) + "\n",
+            arguments.json or "-",
+        )
     if arguments.json not in ("", "-"):
         for benchmark in benchmarks:
             _show(benchmark)
@@ -55,7 +58,14 @@ def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.C
     shutil.copyfile(path, folder / f"{path.stem}.0.vmfb")
     inputs = bundle.save_arrays(folder, f"{path.stem}.input", invocation.inputs_for(function))
     expected = bundle.save_arrays(folder, f"{path.stem}.expected", invocation.expected_for(function))
-    case = bundle.Case(path.stem, invocation.device, function.name, inputs, expected, [bundle.Contender(path.name, f"{path.stem}.0.vmfb")])
+    case = bundle.Case(
+        path.stem,
+        invocation.device,
+        function.name,
+        inputs,
+        expected,
+        [bundle.Contender(path.name, f"{path.stem}.0.vmfb")],
+    )
     bundle.add(folder, case)
     return case
 
@@ -64,19 +74,36 @@ def _show(benchmark: measure.Benchmark) -> None:
     if benchmark.device is None:
         print(f"{benchmark.model}: compiled only, since the device is absent")
     else:
-        print(f"{benchmark.model} on {benchmark.device}; results {'checked' if benchmark.checked else 'not checked, for want of --expected_output'}")
+        print(
+            f"{benchmark.model} on {benchmark.device}; results {'checked' if benchmark.checked else 'not checked, for want of --expected_output'}"
+        )
     first = benchmark.results[0]
     rows = []
     for each in benchmark.results:
-        timed = [f"{each.median_ms:.3f}", f"{each.spread:.0%}", f"{each.median_ms / first.median_ms:.2f}x"] if each.median_ms and first.median_ms else []
-        rows.append([each.name, *timed, "" if each.dispatches is None else str(each.dispatches), size(each.peak_bytes), *(str(each.resources.get(key, "")) for key in first.resources)])
+        timed = (
+            [f"{each.median_ms:.3f}", f"{each.spread:.0%}", f"{each.median_ms / first.median_ms:.2f}x"]
+            if each.median_ms and first.median_ms
+            else []
+        )
+        rows.append(
+            [
+                each.name,
+                *timed,
+                "" if each.dispatches is None else str(each.dispatches),
+                size(each.peak_bytes),
+                *(str(each.resources.get(key, "")) for key in first.resources),
+            ]
+        )
     timed = ["median ms", "spread", "relative time"] if first.median_ms else []
     print_table(["", *timed, "dispatches", "peak memory", *first.resources], rows)
     for each in benchmark.results:
         if each.profile:
             print(f"\n{each.name}, by dispatch:")
             shown = each.profile[:_SHOWN_DISPATCHES]
-            print_table(["ms", "calls", "kernel", "location"], [[f"{row.milliseconds:.3f}", f"{row.calls:g}", row.kernel, row.location or ""] for row in shown])
+            print_table(
+                ["ms", "calls", "kernel", "location"],
+                [[f"{row.milliseconds:.3f}", f"{row.calls:g}", row.kernel, row.location or ""] for row in shown],
+            )
     print()
 
 
@@ -88,5 +115,7 @@ def devices_command(arguments: Namespace) -> None:
         targets = [family] * len(present)
         if present and family in ("cuda", "rocm"):
             targets = [f"{family}:{each}" for each in architectures.installed(family)]
-        rows += [[each.uri, target, devices.describe(each.uri)] for each, target in zip(present, targets, strict=False)] or [[driver, "", f"absent: {advice}"]]
+        rows += [
+            [each.uri, target, devices.describe(each.uri)] for each, target in zip(present, targets, strict=False)
+        ] or [[driver, "", f"absent: {advice}"]]
     print_table(["--device", "--target", "name"], rows)

@@ -21,7 +21,15 @@ def invocation_of(arguments: Namespace) -> Invocation:
     devices.use_threads(arguments.threads)
     if arguments.target is None and arguments.device is not None:
         arguments.target = devices.target_for(arguments.device)
-    return Invocation(arguments.function, arguments.input, arguments.expected_output, arguments.device, arguments.parameters, arguments.seed, arguments.dims)
+    return Invocation(
+        arguments.function,
+        arguments.input,
+        arguments.expected_output,
+        arguments.device,
+        arguments.parameters,
+        arguments.seed,
+        arguments.dims,
+    )
 
 
 def run_command(arguments: Namespace) -> int:

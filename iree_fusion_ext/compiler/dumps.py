@@ -5,11 +5,20 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-_RESOURCES = {"registers": "vgpr_count", "spills": "vgpr_spill_count", "scalar_spills": "sgpr_spill_count", "lds_bytes": "group_segment_fixed_size"}
+_RESOURCES = {
+    "registers": "vgpr_count",
+    "spills": "vgpr_spill_count",
+    "scalar_spills": "sgpr_spill_count",
+    "lds_bytes": "group_segment_fixed_size",
+}
 
 
 def flags_for(folder: Path, family: str, locations: bool) -> list[str]:
-    sources = [f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo", "--mlir-print-local-scope"] if locations else []
+    sources = (
+        [f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
+        if locations
+        else []
+    )
     return [*sources, *([f"--iree-hal-dump-executable-intermediates-to={folder}"] if family == "rocm" else [])]
 
 
@@ -25,5 +34,12 @@ def kernel_locations(folder: Path) -> dict[str, str]:
 
 def rocm_resources(folder: Path) -> dict[str, int]:
     assembly = "".join(path.read_text(encoding="utf-8", errors="replace") for path in folder.glob("*.rocmasm"))
-    found = {name: list(map(int, re.findall(rf"^\s+\.{key}:\s+(\d+)", assembly, re.MULTILINE))) for name, key in _RESOURCES.items()}
-    return {"kernels": len(found["registers"]), **{name: max(values) for name, values in found.items()}} if assembly else {}
+    found = {
+        name: list(map(int, re.findall(rf"^\s+\.{key}:\s+(\d+)", assembly, re.MULTILINE)))
+        for name, key in _RESOURCES.items()
+    }
+    return (
+        {"kernels": len(found["registers"]), **{name: max(values) for name, values in found.items()}}
+        if assembly
+        else {}
+    )

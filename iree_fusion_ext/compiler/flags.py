@@ -13,7 +13,11 @@ def name_of(flag: str) -> str:
 def values_of(name: str, flags: Sequence[str]) -> list[str]:
     """Every value given to a flag that takes one, as `--name=value` or `--name value`."""
     following = [*flags[1:], ""]
-    return [flag.partition("=")[2] if "=" in flag else after for flag, after in zip(flags, following, strict=False) if name_of(flag) == name]
+    return [
+        flag.partition("=")[2] if "=" in flag else after
+        for flag, after in zip(flags, following, strict=False)
+        if name_of(flag) == name
+    ]
 
 
 def has(flags: Iterable[str], *names: str) -> bool:
@@ -23,7 +27,11 @@ def has(flags: Iterable[str], *names: str) -> bool:
 def without(flags: Sequence[str], *names: str) -> list[str]:
     """`flags` less those that take a value and have one of `names`."""
     bare = [name_of(flag) in names and "=" not in flag for flag in flags]
-    return [flag for flag, is_value in zip(flags, [False, *bare], strict=False) if not is_value and name_of(flag) not in names]
+    return [
+        flag
+        for flag, is_value in zip(flags, [False, *bare], strict=False)
+        if not is_value and name_of(flag) not in names
+    ]
 
 
 def merged(ours: Iterable[str], users: Sequence[str]) -> list[str]:

@@ -27,7 +27,11 @@ def top_level(module: Module, name: str) -> list[Operation]:
 
 def machine_of(module: Module) -> Machine | None:
     """The CPU of a module whose only target is one, as IREE has resolved it. The attribute has no Python class."""
-    values = (op.attributes["initial_value"] for op in top_level(module, "util.global") if str(op.attributes["type"]) == "!hal.device" and "initial_value" in op.attributes)
+    values = (
+        op.attributes["initial_value"]
+        for op in top_level(module, "util.global")
+        if str(op.attributes["type"]) == "!hal.device" and "initial_value" in op.attributes
+    )
     devices = " ".join(map(str, values))
     if re.findall(r'#hal\.executable\.target<"([^"]*)"', devices) != ["llvm-cpu"]:
         return None
@@ -47,6 +51,8 @@ def wants_data_tiling(module: Module, user_flags: Sequence[str]) -> bool:
     functions = top_level(module, "util.func")
     contractions = (Contraction.match(op) for function in functions for op in graph.nested(function))
     return any(
-        each is not None and each.nest.iterations >= _MIN_TILED_MULTIPLICATIONS and not constants.is_constant(each.result)
+        each is not None
+        and each.nest.iterations >= _MIN_TILED_MULTIPLICATIONS
+        and not constants.is_constant(each.result)
         for each in contractions
     )

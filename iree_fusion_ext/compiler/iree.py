@@ -37,11 +37,17 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
     if done.returncode == 0:
         sys.stderr.write(done.stdout + done.stderr)
         return
-    if "Unknown command line argument" in done.stderr or ": for the -" in done.stderr or "Too many positional" in done.stderr:
+    if (
+        "Unknown command line argument" in done.stderr
+        or ": for the -" in done.stderr
+        or "Too many positional" in done.stderr
+    ):
         raise UsageError(_shortened(done.stderr))
     if done.returncode < 0:
         crash = f"iree-compile crashed ({signal.Signals(-done.returncode).name})"
-        raise IreeError("\n".join([crash, *(line for line in _shortened(done.stderr).splitlines() if "error:" in line.lower())]))
+        raise IreeError(
+            "\n".join([crash, *(line for line in _shortened(done.stderr).splitlines() if "error:" in line.lower())])
+        )
     raise IreeError(_shortened(done.stderr))
 
 

@@ -11,10 +11,10 @@ from typing import Literal
 
 from iree_fusion_ext.compiler import flags, inspection, workarounds
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
-from iree_fusion_ext.compiler.source import Source, with_advice
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
+from iree_fusion_ext.compiler.source import Source, with_advice
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
@@ -28,7 +28,9 @@ _EARLY_PHASES = ("start", "input", "abi")
 
 
 def _until(phase: str, options: Options) -> list[str]:
-    given = [flag for flag in flags.without(options.flags, *_OUTPUT_FLAGS) if not flags.has([flag], "emit-mlir-bytecode")]
+    given = [
+        flag for flag in flags.without(options.flags, *_OUTPUT_FLAGS) if not flags.has([flag], "emit-mlir-bytecode")
+    ]
     return [*flags.merged(options.resolved_target.flags, given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
 
 
@@ -38,7 +40,10 @@ def _phase(flag: str, options: Options) -> str | None:
 
 def passes_through_rules(options: Options) -> bool:
     """False when `--compile-from` or `--compile-to` leaves out the phase at which the rules run."""
-    return _phase("compile-from", options) in (None, *_EARLY_PHASES, HANDOVER) and _phase("compile-to", options) not in _EARLY_PHASES
+    return (
+        _phase("compile-from", options) in (None, *_EARLY_PHASES, HANDOVER)
+        and _phase("compile-to", options) not in _EARLY_PHASES
+    )
 
 
 def _imported(source: Source, phase: str, options: Options, folder: Path) -> Source:
@@ -88,24 +93,38 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
         tiling = _rewrite_graph(imported, rewritten, options, driver)
         chosen = [f"--compile-from={HANDOVER}", *(["--iree-opt-data-tiling"] if tiling == "by IREE" else [])]
         if _phase("compile-to", options) == HANDOVER:
-            modules.write(modules.parse_file(rewritten, modules.new_context()), output, bytecode=flags.has(options.flags, "emit-mlir-bytecode"))
+            modules.write(
+                modules.parse_file(rewritten, modules.new_context()),
+                output,
+                bytecode=flags.has(options.flags, "emit-mlir-bytecode"),
+            )
             return
         if tiling == "by script" and _phase("compile-to", options) != "global-optimization":
             _rewrite_dispatches(rewritten, options, driver)
             chosen = ["--compile-from=global-optimization"]
         report.data_tiling = tiling is not None
     finally:
-        report.decisions, report.skipped, report.disabled = driver.log.decisions, list(options.skipped), list(options.disable)
+        report.decisions, report.skipped, report.disabled = (
+            driver.log.decisions,
+            list(options.skipped),
+            list(options.disable),
+        )
     generate_code(Source(rewritten), output, options, report, chosen)
 
 
-def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> Literal["by script", "by IREE"] | None:
+def _rewrite_graph(
+    imported: Source, output: Path, options: Options, driver: Driver
+) -> Literal["by script", "by IREE"] | None:
     """Returns who is to set data-tiling encodings. The module is freed on return, before IREE needs the memory."""
     context = modules.new_context()
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
     machine = inspection.machine_of(module)
-    driver.pricing = replace(options.resolved_target.costs, machine=machine, has_kernels=machine is not None and "form-kernels" not in options.disable)
+    driver.pricing = replace(
+        options.resolved_target.costs,
+        machine=machine,
+        has_kernels=machine is not None and "form-kernels" not in options.disable,
+    )
     declare_signatures(module)
     workarounds.drop_assertions_in_bodies(module)
     script.apply("graph", module, driver)
@@ -117,18 +136,31 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     if options.rules is not None and script.has("dispatch"):
         return "by script"
     with context:
-        wanted = inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
+        wanted = (
+            inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
+        )
     if machine is None or not wanted:
         return None
     # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
-    steered = any(flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags)
-    return "by script" if script.has("dispatch") and not steered and "hoist-encodings" not in options.disable else "by IREE"
+    steered = any(
+        flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags
+    )
+    return (
+        "by script"
+        if script.has("dispatch") and not steered and "hoist-encodings" not in options.disable
+        else "by IREE"
+    )
 
 
 def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     options.progress("forming dispatches")
     optimized = path.with_name("optimized.mlirbc")
-    iree_compile(Source(path), optimized, [*_until("global-optimization", options), f"--compile-from={HANDOVER}"], timeout=options.timeout)
+    iree_compile(
+        Source(path),
+        optimized,
+        [*_until("global-optimization", options), f"--compile-from={HANDOVER}"],
+        timeout=options.timeout,
+    )
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
     options.load_script(context, staged=True).apply("dispatch", module, driver)
@@ -146,14 +178,22 @@ def generate_code(source: Source, output: Path, options: Options, report: Report
     if statistics.exists():
         totals = json.loads(statistics.read_text())["stream-aggregate"]
         report.dispatch_count = totals["execution"]["dispatch-count"]
-        report.peak_bytes = totals["execution"]["transient-memory-size"] + totals["global"]["constant-size"] + totals["global"]["variable-size"]
+        report.peak_bytes = (
+            totals["execution"]["transient-memory-size"]
+            + totals["global"]["constant-size"]
+            + totals["global"]["variable-size"]
+        )
 
 
 def load_linalg(source: Source, options: Options, folder: Path) -> Module:
     """The model as it is, or after IREE's input conversion if it is not linalg yet."""
     context = modules.new_context()
     try:
-        module = modules.parse(source.path.read_bytes(), context) if source.piped else modules.parse_file(source.path, context)
+        module = (
+            modules.parse(source.path.read_bytes(), context)
+            if source.piped
+            else modules.parse_file(source.path, context)
+        )
         if not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
             return module
     except FusionError:

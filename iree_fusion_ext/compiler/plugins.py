@@ -34,5 +34,9 @@ def _load_file(path: Path) -> None:
     try:
         loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        lines = [f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise FusionError(f"{path}{''.join(lines[-1:])}: the plugin cannot be loaded: {type(error).__name__}: {error}") from None
+        lines = [
+            f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        raise FusionError(
+            f"{path}{''.join(lines[-1:])}: the plugin cannot be loaded: {type(error).__name__}: {error}"
+        ) from None

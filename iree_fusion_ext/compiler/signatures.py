@@ -18,8 +18,14 @@ def declare_signatures(module: Module) -> None:
         # IREE's Torch importer keeps the tensors in an asynchronous twin, and declares nothing.
         body = functions.get(f"{name}$async", function)
         arguments = list(body.regions[0].blocks[0].arguments)[: len(function.regions[0].blocks[0].arguments)]
-        inputs = [next((op.result for op in graph.users(each) if op.name == "hal.tensor.import"), each) for each in arguments]
-        entries = {each.name: each.attr for each in function.attributes["iree.reflection"]} if "iree.reflection" in function.attributes else {}
+        inputs = [
+            next((op.result for op in graph.users(each) if op.name == "hal.tensor.import"), each) for each in arguments
+        ]
+        entries = (
+            {each.name: each.attr for each in function.attributes["iree.reflection"]}
+            if "iree.reflection" in function.attributes
+            else {}
+        )
         limits = {number: limit for number, value in enumerate(inputs) if (limit := _index_limit(value))}
         with module.context:
             entries.setdefault("iree.abi.declaration", mlir.StringAttr.get(_declaration(name, inputs, body)))
@@ -53,7 +59,10 @@ def _index_limit(value: Value) -> int | None:
             if op.name == "tensor.extract" and use.operand_number > 0:
                 limits.append(op.operands[0].type.shape[use.operand_number - 1])
             elif op.name != "tensor.dim":
-                reached += [*op.results, *([op.regions[0].blocks[0].arguments[use.operand_number]] if op.name == "linalg.generic" else [])]
+                reached += [
+                    *op.results,
+                    *([op.regions[0].blocks[0].arguments[use.operand_number]] if op.name == "linalg.generic" else []),
+                ]
         pending += [each for each in reached if each not in seen]
         seen.update(reached)
     return min((limit for limit in limits if limit > 0), default=None)

@@ -53,7 +53,9 @@ def prepared(source: Source, folder: Path) -> Source:
         if contents[:4] == BYTECODE_MAGIC:
             return source
         if b"\0" in contents[:4096]:
-            raise FusionError(f"{source.name} is neither MLIR bytecode nor UTF-8 text; it is binary, or saved as UTF-16")
+            raise FusionError(
+                f"{source.name} is neither MLIR bytecode nor UTF-8 text; it is binary, or saved as UTF-16"
+            )
         check_nesting(contents, source.name)
         if contents[:3] != codecs.BOM_UTF8:
             return source
@@ -80,8 +82,22 @@ def _from_onnx(source: Source, folder: Path) -> Source:
         raise FusionError(f"{source.name} is not an ONNX model: {error}") from None
     outdated = any(each.domain in ("", "ai.onnx") and each.version < _MIN_ONNX_OPSET for each in imports)
     output = folder / "onnx.mlir"
-    command = [sys.executable, "-m", "iree.compiler.tools.import_onnx", str(source.path.resolve()), "-o", str(output), "--temp-dir", str(folder)]
-    done = subprocess.run([*command, *([f"--opset-version={_MIN_ONNX_OPSET}"] if outdated else [])], capture_output=True, text=True, errors="replace")
+    command = [
+        sys.executable,
+        "-m",
+        "iree.compiler.tools.import_onnx",
+        str(source.path.resolve()),
+        "-o",
+        str(output),
+        "--temp-dir",
+        str(folder),
+    ]
+    done = subprocess.run(
+        [*command, *([f"--opset-version={_MIN_ONNX_OPSET}"] if outdated else [])],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if done.returncode != 0:
         raise FusionError(f"{source.name} cannot be imported: {done.stderr.strip().rpartition(chr(10))[2]}")
     return Source(output, piped=True, label=source.name)
@@ -100,6 +116,9 @@ def parts_of(source: Source, folder: Path) -> list[Source]:
 def with_advice(message: str, source: Source) -> str:
     """A parser's message, naming the user's file and saying how today's MLIR spells what older versions took."""
     message = message.replace("<stdin>", source.name)
-    advice = next((found.expand(text) for pattern, text in _TODAYS_SPELLING.items() if (found := re.search(pattern, message))), None)
+    advice = next(
+        (found.expand(text) for pattern, text in _TODAYS_SPELLING.items() if (found := re.search(pattern, message))),
+        None,
+    )
     named = message if source.name in message else f"{source.name}: {message}"
     return named if advice is None else f"{named}\nnote: {advice}"

@@ -17,7 +17,16 @@ _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 TRANSFORMS = _PACKAGE / "transforms" if (_PACKAGE / "transforms").is_dir() else _PACKAGE.parent / "transforms"
 
-_FAMILY_OF_BACKEND = {"vulkan": "vulkan", "vulkan-spirv": "vulkan", "hip": "rocm", "rocm": "rocm", "amdgpu": "rocm", "cuda": "cuda", "metal": "gpu", "metal-spirv": "gpu"}
+_FAMILY_OF_BACKEND = {
+    "vulkan": "vulkan",
+    "vulkan-spirv": "vulkan",
+    "hip": "rocm",
+    "rocm": "rocm",
+    "amdgpu": "rocm",
+    "cuda": "cuda",
+    "metal": "gpu",
+    "metal-spirv": "gpu",
+}
 _DEVICE_FLAGS = ("iree-hal-target-device", "iree-hal-target-backends")
 _CPU_FLAGS = ("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features", "iree-llvmcpu-target-triple")
 
@@ -43,12 +52,19 @@ class Target:
 
 
 def is_target_flag(flag: str) -> bool:
-    return flags.name_of(flag).startswith((*_DEVICE_FLAGS, "iree-hal-local", "iree-llvmcpu", "iree-vulkan", "iree-rocm", "iree-hip", "iree-cuda"))
+    return flags.name_of(flag).startswith(
+        (*_DEVICE_FLAGS, "iree-hal-local", "iree-llvmcpu", "iree-vulkan", "iree-rocm", "iree-hip", "iree-cuda")
+    )
 
 
 def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
     """The target called `name`, or else the one that the user's IREE flags select."""
-    backends = [word for flag in _DEVICE_FLAGS for value in flags.values_of(flag, user_flags) for word in re.findall(r"[\w-]+", value)]
+    backends = [
+        word
+        for flag in _DEVICE_FLAGS
+        for value in flags.values_of(flag, user_flags)
+        for word in re.findall(r"[\w-]+", value)
+    ]
     if backends:
         family = next((_FAMILY_OF_BACKEND[each] for each in backends if each in _FAMILY_OF_BACKEND), "cpu")
         if family != "cpu":
@@ -58,7 +74,9 @@ def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
     if family == "cpu" or backends:
         return _cpu(architecture if family == "cpu" else "", user_flags)
     if family not in architectures.KNOWN:
-        raise UsageError(f"there is no target '{name}'; the targets are cpu, cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH and cuda:ARCH")
+        raise UsageError(
+            f"there is no target '{name}'; the targets are cpu, cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH and cuda:ARCH"
+        )
     device = f"--iree-hal-target-device={architectures.driver_of(family)}"
     if flags.has(user_flags, f"iree-{family}-target"):
         return Target(family, family, (device,))

@@ -63,7 +63,9 @@ def considering(op: Operation) -> Iterator[None]:
         yield
     except Refusal as refusal:
         outcome = "unprofitable" if refusal.legal else "illegal"
-        attempt.driver.log.record(Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op)))  # type: ignore[arg-type]
+        attempt.driver.log.record(
+            Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
+        )  # type: ignore[arg-type]
 
 
 @dataclass
@@ -84,9 +86,18 @@ class Driver:
 
     def populate(self, patterns: rewrite.RewritePatternSet, rule: Rule, options: Mapping[str, Any]) -> None:
         """Adds a rule. docs/scripts.md describes the options that every rule takes."""
-        known = ["forced", "disabled", "only", "always", "never", *(name for pattern in rule.patterns.values() for name in pattern.options)]
+        known = [
+            "forced",
+            "disabled",
+            "only",
+            "always",
+            "never",
+            *(name for pattern in rule.patterns.values() for name in pattern.options),
+        ]
         if unknown := [name for name in options if name not in known]:
-            raise UsageError(f"rule '{rule.name}' has no option '{unknown[0]}'; it takes {', '.join(dict.fromkeys(known))}")
+            raise UsageError(
+                f"rule '{rule.name}' has no option '{unknown[0]}'; it takes {', '.join(dict.fromkeys(known))}"
+            )
         if rule.name in self.disabled or options.get("disabled"):
             return
         attempt = _Attempt(self, rule, options)
@@ -128,11 +139,15 @@ class Driver:
             for pattern in attempt.rule.patterns.values():
                 with considering(op):
                     view = pattern.on.match(op)
-                    plan = view and pattern.function(view, **{name: attempt.options[name] for name in pattern.options if name in attempt.options})
+                    plan = view and pattern.function(
+                        view, **{name: attempt.options[name] for name in pattern.options if name in attempt.options}
+                    )
                     if plan is None:
                         continue
                     if not isinstance(plan, Plan) or not any(each in plan.replaces for each in (op, op.parent)):
-                        raise rewriter.InvalidRewriteError("it must return None, or a Plan that replaces the matched op")
+                        raise rewriter.InvalidRewriteError(
+                            "it must return None, or a Plan that replaces the matched op"
+                        )
                     if plan.gain is not None:
                         prefer_gain(plan.gain, "not-worth-it", plan.summary or pattern.synopsis)
                     return pattern, plan
@@ -140,14 +155,18 @@ class Driver:
 
     def _apply(self, rule: Rule, pattern: Pattern, plan: Plan, op: Operation, changes: rewrite.PatternRewriter) -> None:
         if self.rewrites >= self.give_up_after:
-            raise NotConvergingError(f"the rules never converge: '{rule.name}' still applies at {describe(op.location)} after {self.rewrites} rewrites")
+            raise NotConvergingError(
+                f"the rules never converge: '{rule.name}' still applies at {describe(op.location)} after {self.rewrites} rewrites"
+            )
         location, site = describe(op.location), _site(op)
         ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
         self.on_plan(self.rewrites + 1, plan)
         rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
         self.rewrites += 1
         message = plan.summary or pattern.synopsis or pattern.code
-        decision = Decision(rule.name, "applied", pattern.code, message, location, site, self.rewrites, plan.members, ops)
+        decision = Decision(
+            rule.name, "applied", pattern.code, message, location, site, self.rewrites, plan.members, ops
+        )
         self.log.record(decision)
         self.on_rewrite(decision)
 

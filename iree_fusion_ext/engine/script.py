@@ -38,7 +38,9 @@ def _called_rule(call: Operation) -> Rule:
     symbol = call.attributes["callee"].value
     rules = {rule.symbol: rule for rule in REGISTRY.values()}
     if symbol not in rules:
-        raise UsageError(f"{describe(call.location)}: there is no rule @{symbol}; the rules are @{', @'.join(sorted(rules))}")
+        raise UsageError(
+            f"{describe(call.location)}: there is no rule @{symbol}; the rules are @{', @'.join(sorted(rules))}"
+        )
     return rules[symbol]
 
 
@@ -47,7 +49,11 @@ def _options(call: Operation) -> dict[str, Any]:
 
 
 def _python_value(attribute: mlir.Attribute) -> Any:
-    return [_python_value(each) for each in attribute] if isinstance(attribute, mlir.ArrayAttr) else getattr(attribute, "value", True)
+    return (
+        [_python_value(each) for each in attribute]
+        if isinstance(attribute, mlir.ArrayAttr)
+        else getattr(attribute, "value", True)
+    )
 
 
 def _parse(text: str, name: str, context: mlir.Context) -> Operation:
@@ -69,7 +75,9 @@ def _link(module: Operation, library: Path) -> None:
         file = name.partition(".")[0]
         path = library / f"{file}.mlir"
         if file in linked or path not in library.iterdir():
-            raise FusionError(f"{describe(declaration.location)}: the sequence @{name} has no body, and is not in {library}")
+            raise FusionError(
+                f"{describe(declaration.location)}: the sequence @{name} has no body, and is not in {library}"
+            )
         linked.add(file)
         other = _parse(path.read_text(encoding="utf-8"), str(path), module.context)
         for old, sequence in _sequences(other).items():
@@ -135,9 +143,14 @@ def forcing(stages: Mapping[Stage, Iterable[Rule]]) -> str:
     for stage, rules in stages.items():
         if stage == "dispatch":
             lines.append(f"transform.named_sequence @dispatch(%plain: {handle} {{transform.consumed}}) {{")
-            lines.append(f"%model = transform.include @regions.form failures(propagate) (%plain) : ({handle}) -> {handle}")
+            lines.append(
+                f"%model = transform.include @regions.form failures(propagate) (%plain) : ({handle}) -> {handle}"
+            )
         else:
             lines.append(f"transform.named_sequence @{ENTRY_POINTS[stage]}(%model: {handle} {{transform.readonly}}) {{")
-        lines += [f"transform.apply_patterns to %model {{ func.call @{rule.symbol}() {{forced}} : () -> () }} : {handle}" for rule in rules]
+        lines += [
+            f"transform.apply_patterns to %model {{ func.call @{rule.symbol}() {{forced}} : () -> () }} : {handle}"
+            for rule in rules
+        ]
         lines += ["transform.yield", "}"]
     return "\n".join([*lines, "}"])

@@ -22,7 +22,9 @@ def is_projection(index: Index) -> bool:
 
 
 def reads_whole_axes(read: Read) -> bool:
-    return is_projection(read.index) and all(each != 0 or size == 1 for each, size in zip(read.index, shape_of(read.source), strict=True))
+    return is_projection(read.index) and all(
+        each != 0 or size == 1 for each, size in zip(read.index, shape_of(read.source), strict=True)
+    )
 
 
 def behind_views(read: Read) -> Read:
@@ -49,9 +51,13 @@ def spread(read: Read, loops: Sequence[Loop]) -> Value:
     """A tensor with one axis for each of `loops`, made by explicit transposes and broadcasts."""
     present = [loop for loop in loops if loop in read.index]
     kept = [each for each in read.index if each in present]
-    squeezed = read.source if len(kept) == len(read.index) else reshape(read.source, [loop.size for loop in loops_in(*kept)])
+    squeezed = (
+        read.source if len(kept) == len(read.index) else reshape(read.source, [loop.size for loop in loops_in(*kept)])
+    )
     ordered = build_linalg.transpose(squeezed, [kept.index(loop) for loop in present])
-    return build_linalg.broadcast(ordered, [loop.size for loop in loops], [axis for axis, loop in enumerate(loops) if loop not in present])
+    return build_linalg.broadcast(
+        ordered, [loop.size for loop in loops], [axis for axis, loop in enumerate(loops) if loop not in present]
+    )
 
 
 def merged(read: Read, groups: Groups) -> Value:
@@ -65,7 +71,9 @@ def merged(read: Read, groups: Groups) -> Value:
         varying, inner = list(groups), read
     loops = [loop for group in varying for loop in group if loop in inner.index or loop.size != 1]
     small = reshape(spread(inner, loops), _sizes(varying))
-    return build_linalg.broadcast(small, shape, [axis for axis, group in enumerate(groups) if not any(group is each for each in varying)])
+    return build_linalg.broadcast(
+        small, shape, [axis for axis, group in enumerate(groups) if not any(group is each for each in varying)]
+    )
 
 
 def unmerged(value: Value, groups: Groups, output: Output) -> Value:

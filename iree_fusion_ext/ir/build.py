@@ -14,7 +14,9 @@ from iree_fusion_ext.ir.scalars import Constant, Outer, Scalar
 from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, shape_of
 
 
-def create(name: str, operands: Sequence[Value], results: Sequence[Type], regions: int = 0, **attributes: Attribute) -> Operation:
+def create(
+    name: str, operands: Sequence[Value], results: Sequence[Type], regions: int = 0, **attributes: Attribute
+) -> Operation:
     return mlir.Operation.create(name, list(results), list(operands), attributes, regions=regions).operation
 
 
@@ -110,7 +112,10 @@ def collapse(value: Value, groups: Sequence[Sequence[int]]) -> Value:
     if (undone := Reshape.of(value)) is not None and undone.expands and undone.groups == groups:
         return undone.source
     shape = shape_of(value)
-    static = [product(shape[axis] for axis in group) if DYNAMIC not in (value.type.shape[a] for a in group) else DYNAMIC for group in groups]
+    static = [
+        product(shape[axis] for axis in group) if DYNAMIC not in (value.type.shape[a] for a in group) else DYNAMIC
+        for group in groups
+    ]
     result = tensor_type(static, value.type.element_type)
     return create("tensor.collapse_shape", [value], [result], reassociation=_reassociation(groups)).result
 
@@ -142,7 +147,11 @@ def _groups_between(narrow: Sequence[Expr], wide: Sequence[Expr]) -> list[list[i
     lengths = []
     start = 0
     for position, size in enumerate(narrow):
-        ends = range(start + 1, len(wide) + 1) if position + 1 < len(narrow) else range(max(start + 1, len(wide)), len(wide) + 1)
+        ends = (
+            range(start + 1, len(wide) + 1)
+            if position + 1 < len(narrow)
+            else range(max(start + 1, len(wide)), len(wide) + 1)
+        )
         end = next((end for end in ends if product(wide[start:end]) == size), None)
         if end is None:
             return None
@@ -163,7 +172,9 @@ def reshape(value: Value, shape: Sequence[Expr]) -> Value:
     return expand(collapse(value, [list(range(len(present)))]), [list(range(len(shape)))], shape)
 
 
-def _window(offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Expr] | None, *tensors: Value) -> tuple[list[Value], dict[str, Attribute]]:
+def _window(
+    offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Expr] | None, *tensors: Value
+) -> tuple[list[Value], dict[str, Attribute]]:
     strides = strides or [1] * len(sizes)
     groups = [*([each] for each in tensors), _dynamic(offsets), _dynamic(sizes), _dynamic(strides)]
     return [value for group in groups for value in group], {
@@ -174,23 +185,32 @@ def _window(offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Ex
     }
 
 
-def extract_slice(value: Value, offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Expr] | None = None) -> Value:
+def extract_slice(
+    value: Value, offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Expr] | None = None
+) -> Value:
     if tuple(sizes) == shape_of(value) and not any(offsets):
         return value
     operands, attributes = _window(offsets, sizes, strides, value)
-    return create("tensor.extract_slice", operands, [tensor_type(sizes, value.type.element_type)], 0, **attributes).result
+    return create(
+        "tensor.extract_slice", operands, [tensor_type(sizes, value.type.element_type)], 0, **attributes
+    ).result
 
 
 def insert_slice(part: Value, whole: Value, offsets: Sequence[Expr], strides: Sequence[Expr]) -> Value:
     sizes = shape_of(part)
-    operands, attributes = _window(offsets, sizes, strides, cast(part, tensor_type(sizes, part.type.element_type)), whole)
+    operands, attributes = _window(
+        offsets, sizes, strides, cast(part, tensor_type(sizes, part.type.element_type)), whole
+    )
     return create("tensor.insert_slice", operands, [whole.type], 0, **attributes).result
 
 
 def pad(value: Value, low: Sequence[Expr], high: Sequence[Expr], filler: Scalar) -> Value:
     if not any(low) and not any(high):
         return value
-    shape = [DYNAMIC if size == DYNAMIC else total([size, *ends]) for size, *ends in zip(value.type.shape, low, high, strict=True)]
+    shape = [
+        DYNAMIC if size == DYNAMIC else total([size, *ends])
+        for size, *ends in zip(value.type.shape, low, high, strict=True)
+    ]
     groups = [[value], _dynamic(low), _dynamic(high)]
     element = scalar(filler)
     op = create(

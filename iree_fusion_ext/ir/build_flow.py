@@ -9,7 +9,9 @@ from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Index
 
 
-def dispatch_region(shapes: Sequence[Index], body: Callable[[], Sequence[Value]], like: Operation | None = None) -> list[Value]:
+def dispatch_region(
+    shapes: Sequence[Index], body: Callable[[], Sequence[Value]], like: Operation | None = None
+) -> list[Value]:
     """A region around the ops that `body` builds. It takes the workload, count region and attributes of `like`."""
     sizes = [build.index_value(size) for shape in shapes for size in shape if not isinstance(size, int)]
     holder = build.create("scf.execute_region", [], [], 1)

@@ -158,9 +158,16 @@ def like(op: Operation, nest: Nest) -> Value:
 def contraction(nest: Nest) -> Value:
     """A nest over `[b,] m, n, k`, as a named matmul where its operands and its body are those of one."""
     *batch, m, n, k = nest.loops
-    plain = [read.index for read in nest.reads] == [(*batch, m, k), (*batch, k, n)] and nest.outputs[0].index == (*batch, m, n)
+    plain = [read.index for read in nest.reads] == [(*batch, m, k), (*batch, k, n)] and nest.outputs[0].index == (
+        *batch,
+        m,
+        n,
+    )
     names = {node.name for node in scalars.find(Apply, nest.values)}
-    standard = names - {"arith.extf", "arith.extsi"} in ({"arith.mulf", "arith.addf"}, {"arith.muli", "arith.addi"}) and all(
+    standard = names - {"arith.extf", "arith.extsi"} in (
+        {"arith.mulf", "arith.addf"},
+        {"arith.muli", "arith.addi"},
+    ) and all(
         node.type == nest.values[0].type and (len(node.arguments) == 2 or isinstance(node.arguments[0], Read))
         for node in scalars.find(Apply, nest.values)
     )

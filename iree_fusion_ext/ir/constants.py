@@ -83,7 +83,11 @@ def splat_of(value: Value) -> Scalar | None:
     if (fill := producer(value, "linalg.fill")) is not None and fill.operands[0].type == value.type.element_type:
         return scalars.from_outside(fill.operands[0])
     attribute = _dense(value)
-    if attribute is not None and attribute.is_splat and isinstance(value.type.element_type, mlir.FloatType | mlir.IntegerType):
+    if (
+        attribute is not None
+        and attribute.is_splat
+        and isinstance(value.type.element_type, mlir.FloatType | mlir.IntegerType)
+    ):
         return Constant(attribute.get_splat_value())
     return None
 

@@ -31,7 +31,9 @@ def excerpt(ops: Sequence[Operation], depth: int) -> str:
             pass
         elif op is not None and op.name == "hal.buffer_view.dim":
             tensor = next(user.result for user in graph.users(op.operands[0]) if user.name == "hal.tensor.import")
-            copies[value] = build.create("tensor.dim", [provide(tensor, 0), build.index_value(op.attributes["index"].value)], [value.type]).result
+            copies[value] = build.create(
+                "tensor.dim", [provide(tensor, 0), build.index_value(op.attributes["index"].value)], [value.type]
+            ).result
         elif op is not None and graph.is_pure(op) and not _is_weight(op) and (levels > 0 or _is_trivial(value, op)):
             copy(op, levels - 1)
         else:

@@ -127,7 +127,9 @@ def loops_in(*exprs: Expr) -> list[Loop]:
 
 def stride(expr: Expr, variable: Variable) -> Expr:
     """How far `expr` moves when `variable` grows by one."""
-    return _normalized((tuple(v for v in factors if v != variable), c) for factors, c in terms(expr) if variable in factors)
+    return _normalized(
+        (tuple(v for v in factors if v != variable), c) for factors, c in terms(expr) if variable in factors
+    )
 
 
 def offset(expr: Expr) -> int:

@@ -105,7 +105,12 @@ def defined_after(values: Iterable[Value], op: Operation) -> list[Operation]:
     pending = list(values)
     while pending:
         source = producer(pending.pop())
-        if source is not None and source not in found and source.block == op.block and not source.is_before_in_block(op):
+        if (
+            source is not None
+            and source not in found
+            and source.block == op.block
+            and not source.is_before_in_block(op)
+        ):
             found[source] = None
             pending += needs(source)
     return in_order(found)

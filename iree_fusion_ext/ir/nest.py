@@ -90,7 +90,9 @@ class Nest:
     def with_loops(self, loops: Sequence[Loop], values: Mapping[Loop, Expr]) -> Nest:
         """The nest over other loops, in terms of which `values` gives the present ones."""
         outputs = self.rewritten(lambda node: node.at(values)).outputs
-        return Nest(tuple(loops), tuple(replace(o, index=tuple(substitute(e, values) for e in o.index)) for o in outputs))
+        return Nest(
+            tuple(loops), tuple(replace(o, index=tuple(substitute(e, values) for e in o.index)) for o in outputs)
+        )
 
     def outputs_behind(self, wanted: Sequence[int]) -> list[int]:
         """`wanted`, and the outputs whose accumulators they read."""

@@ -60,8 +60,14 @@ def replace(
 
     None stands for a result that only other ops of `old` use. Definitions that the new ops need are moved up.
     """
-    if len(set(old)) != len(old) or any(op.block != old[0].block for op in old) or graph.ancestor_in(at.block, old[0]) is None:
-        raise InvalidRewriteError("the ops to replace must be distinct, in one block, and in reach of the place to build at")
+    if (
+        len(set(old)) != len(old)
+        or any(op.block != old[0].block for op in old)
+        or graph.ancestor_in(at.block, old[0]) is None
+    ):
+        raise InvalidRewriteError(
+            "the ops to replace must be distinct, in one block, and in reach of the place to build at"
+        )
     # New ops go into a holder first, so that they can be checked, and dropped, as a whole.
     with mlir.InsertionPoint(at), mlir.Location.fused([op.location for op in old]):
         holder = build.create("scf.execute_region", [], [], 1)

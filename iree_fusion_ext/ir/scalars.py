@@ -181,7 +181,10 @@ def shape_of_body(roots: Iterable[Scalar]) -> Hashable:
     """Equal for bodies that do the same arithmetic, whatever their leaves are."""
     numbers = {node: number for number, node in enumerate(walk(roots))}
     return tuple(
-        (node.name, node.type, node.attributes, *map(numbers.get, node.arguments)) if isinstance(node, Apply) else node.type for node in numbers
+        (node.name, node.type, node.attributes, *map(numbers.get, node.arguments))
+        if isinstance(node, Apply)
+        else node.type
+        for node in numbers
     )
 
 
@@ -206,7 +209,10 @@ def can_trap(node: Scalar) -> bool:
 def operation_count(roots: Iterable[Scalar]) -> int:
     """The work in a body, in units of one addition."""
     names = [node.name for node in find(Apply, roots)]
-    return sum(16 if name.startswith("math.") else 6 if name.startswith((*_DIVISIONS, "tensor.extract")) else 1 for name in names)
+    return sum(
+        16 if name.startswith("math.") else 6 if name.startswith((*_DIVISIONS, "tensor.extract")) else 1
+        for name in names
+    )
 
 
 def delinearized(position: Scalar, loops: Sequence[Loop]) -> dict[Loop, Scalar]:
@@ -221,7 +227,12 @@ def delinearized(position: Scalar, loops: Sequence[Loop]) -> dict[Loop, Scalar]:
 def computed_position(expr: Expr, coordinates: Mapping[Loop, Scalar]) -> Scalar:
     """`expr` as a value, for when some of its loops are no longer loops."""
     known = [loop for loop in loops_in(expr) if loop in coordinates]
-    summands = [coordinates[loop] if stride(expr, loop) == 1 else apply("arith.muli", coordinates[loop], Position(stride(expr, loop))) for loop in known]
+    summands = [
+        coordinates[loop]
+        if stride(expr, loop) == 1
+        else apply("arith.muli", coordinates[loop], Position(stride(expr, loop)))
+        for loop in known
+    ]
     rest = substitute(expr, dict.fromkeys(known, 0))
     return reduce(partial(apply, "arith.addi"), [*summands, Position(rest)] if rest != 0 or not summands else summands)
 
@@ -231,7 +242,12 @@ def chosen_by(loop: Loop, options: Sequence[Scalar]) -> Scalar:
     equal = (("predicate", mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), 0)),)
     result = options[-1]
     for position, option in reversed(list(enumerate(options[:-1]))):
-        test = Apply("arith.cmpi", (Position(loop), number(position, mlir.IndexType.get())), mlir.IntegerType.get_signless(1), equal)
+        test = Apply(
+            "arith.cmpi",
+            (Position(loop), number(position, mlir.IndexType.get())),
+            mlir.IntegerType.get_signless(1),
+            equal,
+        )
         result = apply("arith.select", test, option, result)
     return result
 
@@ -242,4 +258,8 @@ def choice_in(node: Scalar) -> tuple[Expr, int] | None:
     if not (isinstance(test, Apply) and test.name == "arith.cmpi" and dict(test.attributes)["predicate"].value == 0):
         return None
     position, wanted = test.arguments
-    return (position.expr, wanted.attribute.value) if isinstance(position, Position) and isinstance(wanted, Constant) else None
+    return (
+        (position.expr, wanted.attribute.value)
+        if isinstance(position, Position) and isinstance(wanted, Constant)
+        else None
+    )

@@ -18,7 +18,13 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Position, R
 from iree_fusion_ext.ir.tensors import View, is_plain, is_tensor, shape_of
 
 _UNSTRUCTURED = ("yield", "index", "pack", "unpack", "softmax", "winograd")
-_LINALG_OPS = sorted({each.OPERATION_NAME for each in vars(linalg).values() if isinstance(each, type) and hasattr(each, "OPERATION_NAME")})
+_LINALG_OPS = sorted(
+    {
+        each.OPERATION_NAME
+        for each in vars(linalg).values()
+        if isinstance(each, type) and hasattr(each, "OPERATION_NAME")
+    }
+)
 # A rewrite would drop these, and with them a choice that the user made.
 _TUNING_ATTRIBUTES = ("lowering_config", "compilation_info")
 
@@ -29,7 +35,9 @@ class OpaqueError(Exception):
 
 @dataclass(frozen=True)
 class Structured(View):
-    ROOTS: ClassVar[tuple[str, ...]] = tuple(n for n in _LINALG_OPS if not n.removeprefix("linalg.").startswith(_UNSTRUCTURED))
+    ROOTS: ClassVar[tuple[str, ...]] = tuple(
+        n for n in _LINALG_OPS if not n.removeprefix("linalg.").startswith(_UNSTRUCTURED)
+    )
     nest: Nest
 
     @classmethod
@@ -85,7 +93,10 @@ class Transpose(Structured):
     @property
     def moves_data(self) -> bool:
         """False when only axes of size one change places, which is a reshape."""
-        before, after = ([loop for loop in loops_in(*each.index) if loop.size != 1] for each in (self.nest.reads[0], self.nest.outputs[0]))
+        before, after = (
+            [loop for loop in loops_in(*each.index) if loop.size != 1]
+            for each in (self.nest.reads[0], self.nest.outputs[0])
+        )
         return before != after
 
     @property
@@ -133,7 +144,9 @@ def _read_nest(op: Operation) -> Nest:
         arguments[input_count:] = [Accumulator(n, init.type) for n, init in enumerate(arguments[input_count:])]
     outputs = tuple(
         Output(value, index, init if reduces else None)
-        for value, index, init in zip(_read_body(op, arguments, loops), indices[input_count:], operands[input_count:], strict=True)
+        for value, index, init in zip(
+            _read_body(op, arguments, loops), indices[input_count:], operands[input_count:], strict=True
+        )
     )
     for output, result in zip(outputs, op.results, strict=True):
         _check_writes_each_element_once(output, result, loops)
@@ -188,6 +201,9 @@ def _check_writes_each_element_once(output: Output, result: Value, loops: tuple[
         len(set(written)) != len(written)
         or any(loop.reduction and loop.size != 1 for loop in written)
         or any(not loop.reduction and loop.size != 1 and loop not in written for loop in loops)
-        or any(not isinstance(e, Loop) and (e != 0 or size != 1) for e, size in zip(output.index, result.type.shape, strict=True))
+        or any(
+            not isinstance(e, Loop) and (e != 0 or size != 1)
+            for e, size in zip(output.index, result.type.shape, strict=True)
+        )
     ):
         raise OpaqueError("it does not write each element of its result exactly once")

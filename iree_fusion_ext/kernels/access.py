@@ -75,7 +75,12 @@ def _divide(position: Expr, divisor: Expr) -> tuple[Expr, Expr] | Split | None:
             return None
         if step % divisor == 0:
             quotient = quotient + loop * (step // divisor)
-        elif isinstance(loop.size, int) and step * loop.size > divisor and divisor % step == 0 and step * loop.size % divisor == 0:
+        elif (
+            isinstance(loop.size, int)
+            and step * loop.size > divisor
+            and divisor % step == 0
+            and step * loop.size % divisor == 0
+        ):
             return Split(loop, step * loop.size // divisor, divisor // step)
     remainder = position - quotient * divisor
     limits = bounds(remainder)
@@ -90,7 +95,9 @@ def _spans(position: Expr) -> Expr:
 def behind_slice(part: Slice, load: Load) -> Load:
     coordinates = dict(zip(part.axes_kept_in(part.result), load.index, strict=True))
     steps = enumerate(zip(part.offsets, part.strides, strict=True))
-    return replace(load, source=part.source, index=tuple(start + coordinates.get(axis, 0) * step for axis, (start, step) in steps))
+    return replace(
+        load, source=part.source, index=tuple(start + coordinates.get(axis, 0) * step for axis, (start, step) in steps)
+    )
 
 
 def behind_pad(pad: Pad, load: Load) -> Scalar:
@@ -125,7 +132,11 @@ def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scal
 
     def as_load(node: Scalar) -> Scalar:
         node = node.at(values)
-        if isinstance(node, Apply) and any(isinstance(each, Load) and nibbles.is_nibble(each.element) for each in node.arguments) and node.name in nibbles.CASTS:
+        if (
+            isinstance(node, Apply)
+            and any(isinstance(each, Load) and nibbles.is_nibble(each.element) for each in node.arguments)
+            and node.name in nibbles.CASTS
+        ):
             return nibbles.widened(node)
         return Load(node.source, node.index, guard) if isinstance(node, Read) else node
 

@@ -21,14 +21,17 @@ def blocked(kernel: Kernel, machine: Machine) -> Kernel:
     if len(kernel.stages) == 1:
         return Kernel(kernel.stages)
     scratch = total(
-        product(loop.size for loop in stage.loops if loop not in kernel.shared) * max(1, bit_width(stage.stores[0].target.type) // 8)
+        product(loop.size for loop in stage.loops if loop not in kernel.shared)
+        * max(1, bit_width(stage.stores[0].target.type) // 8)
         for stage in kernel.stages[:-1]
     )
     # Each scratch buffer is aligned, and IREE's lowering needs a little of the stack for itself.
     room = machine.stack_bytes - 64 * len(kernel.stages) - 1024
     if not isinstance(scratch, int) or scratch > room:
         needed = f"{scratch} bytes" if isinstance(scratch, int) else "an unknown amount"
-        raise Boundary("stack-limit", f"a row would take {needed} of stack, and IREE allows {machine.stack_bytes} bytes")
+        raise Boundary(
+            "stack-limit", f"a row would take {needed} of stack, and IREE allows {machine.stack_bytes} bytes"
+        )
 
     work = sum(iterations([*stage.loops, *fold.loops]) for stage in kernel.stages for fold in stage.folds)
     work += sum(iterations(stage.loops) for stage in kernel.stages)
@@ -39,7 +42,11 @@ def blocked(kernel: Kernel, machine: Machine) -> Kernel:
     # Few rows are no loss if the reductions had no more to run in parallel by themselves.
     rows = iterations(kernel.shared)
     widest_fold = max((iterations(stage.loops) for stage in kernel.stages if stage.folds), default=rows)
-    expect(work <= _SMALL_WORK or rows >= min(_MIN_PARALLEL_BLOCKS, widest_fold), "too-few-rows", "one dispatch would leave threads idle")
+    expect(
+        work <= _SMALL_WORK or rows >= min(_MIN_PARALLEL_BLOCKS, widest_fold),
+        "too-few-rows",
+        "one dispatch would leave threads idle",
+    )
     across = innermost(kernel.stages[-1].stores[0].target)
     if across is None or across not in kernel.shared or not isinstance(across.size, int):
         return kernel
@@ -50,7 +57,9 @@ def innermost(target: Load) -> Loop | None:
     return next((loops_in(expr)[-1] for expr in reversed(target.index) if loops_in(expr)), None)
 
 
-def _blocked_for_products(kernel: Kernel, products: Sequence[tuple[Stage, Load]], most_rows: int, machine: Machine) -> Kernel:
+def _blocked_for_products(
+    kernel: Kernel, products: Sequence[tuple[Stage, Load]], most_rows: int, machine: Machine
+) -> Kernel:
     """A product runs at speed only on several rows at once, and only if its other operand stays in the cache."""
     for row in reversed(kernel.shared):
         resident = [load for _, load in products if row not in load.loops]

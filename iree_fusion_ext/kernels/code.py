@@ -67,7 +67,10 @@ class Code:
             if constant := offset(expr):
                 self._known[expr] = self._combine("addi", [self.index(expr - constant), self.index(constant)])
             else:
-                products = [self._combine("muli", [*map(self.index, factors), *([self.index(c)] if c != 1 else [])]) for factors, c in terms(expr)]
+                products = [
+                    self._combine("muli", [*map(self.index, factors), *([self.index(c)] if c != 1 else [])])
+                    for factors, c in terms(expr)
+                ]
                 self._known[expr] = self._combine("addi", products)
         return self._known[expr]
 
@@ -110,7 +113,15 @@ class Code:
 
         self.carrying(start, stop, 1, [], "", nothing_carried)
 
-    def carrying(self, start: Expr, stop: Expr, step: int, values: list[str], kind: str, body: Callable[[Expr, list[str]], list[str]]) -> list[str]:
+    def carrying(
+        self,
+        start: Expr,
+        stop: Expr,
+        step: int,
+        values: list[str],
+        kind: str,
+        body: Callable[[Expr, list[str]], list[str]],
+    ) -> list[str]:
         """A loop that carries `values`, all of type `kind`."""
         if stop - start == 0:
             return values

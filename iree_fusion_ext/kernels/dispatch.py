@@ -45,7 +45,10 @@ def dispatch(kernel: Kernel, root: Operation, machine: Machine) -> list[Value]:
     kernel = flatten(kernel)
     block_start = kernel.shared[-1] if kernel.block > 1 else None
     chosen = [schedules.choose(stage, machine) for stage in kernel.stages]
-    packed = [pack_operands(stage, schedule, block_start, machine) for stage, schedule in zip(kernel.stages, chosen, strict=True)]
+    packed = [
+        pack_operands(stage, schedule, block_start, machine)
+        for stage, schedule in zip(kernel.stages, chosen, strict=True)
+    ]
     tensors = {each.packed.source: _packed(each, root, machine) for _, packings in packed for each in packings}
     kernel = Kernel(tuple(stage for stage, _ in packed), kernel.shared, kernel.block)
     return _call(kernel, chosen, tensors, [shape_of(result) for result in root.results], root, machine)
@@ -60,12 +63,23 @@ def _packed(packing: Packing, root: Operation, machine: Machine) -> Value:
     return _call(Kernel((stage,)), [schedule], {}, [(buffer.size,)], root, machine)[0]
 
 
-def _call(kernel: Kernel, chosen: Sequence[Schedule], tensors: dict[Buffer, Value], shapes: Sequence[Index], root: Operation, machine: Machine) -> list[Value]:
+def _call(
+    kernel: Kernel,
+    chosen: Sequence[Schedule],
+    tensors: dict[Buffer, Value],
+    shapes: Sequence[Index],
+    root: Operation,
+    machine: Machine,
+) -> list[Value]:
     kernel = replace(kernel, stages=tuple(stage.rewritten(functions.expanded) for stage in kernel.stages))
     memory = Memory(Code())
     workgroups = write_kernel(memory, kernel, chosen, machine)
     outputs: list[Buffer] = [store.target.source for store in kernel.stages[-1].stores]
-    inputs = {buffer: tensors.get(buffer, buffer.value) for buffer in memory.buffers if buffer not in outputs and (buffer in tensors or buffer.value is not None)}
+    inputs = {
+        buffer: tensors.get(buffer, buffer.value)
+        for buffer in memory.buffers
+        if buffer not in outputs and (buffer in tensors or buffer.value is not None)
+    }
     prologue = _bind(memory, [*inputs, *outputs])
     sizes = memory.code.arguments
     arguments = [
@@ -74,12 +88,22 @@ def _call(kernel: Kernel, chosen: Sequence[Schedule], tensors: dict[Buffer, Valu
         *(f"{name}: index" for name in sizes.values()),
         *(f"{memory.buffers[buffer]}_binding: !stream.binding" for buffer in outputs),
     ]
-    parts = {"workgroups": workgroups, "arguments": ", ".join(arguments), "body": "\n".join([*prologue, *memory.code.lines])}
+    parts = {
+        "workgroups": workgroups,
+        "arguments": ", ".join(arguments),
+        "body": "\n".join([*prologue, *memory.code.lines]),
+    }
     name = f"{_label(kernel)}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
     _declare(name, _EXECUTABLE.format(name=name, **parts), root)
 
     operands = [*inputs.values(), *memory.scalars, *map(build.index_value, sizes)]
-    operand_sizes = [size for value in operands if is_tensor(value) for size, known in zip(shape_of(value), value.type.shape, strict=True) if known == DYNAMIC]
+    operand_sizes = [
+        size
+        for value in operands
+        if is_tensor(value)
+        for size, known in zip(shape_of(value), value.type.shape, strict=True)
+        if known == DYNAMIC
+    ]
     result_sizes: list[Expr] = [size for shape in shapes for size in shape if not isinstance(size, int)]
     groups = [[], operands, [*map(build.index_value, operand_sizes)], [*map(build.index_value, result_sizes)]]
     op = build.create(
@@ -102,16 +126,28 @@ def _bind(memory: Memory, bound: Sequence[Buffer]) -> list[str]:
                 code.do(f"{name} = memref.alloca() alignment = 64 : {memref_type(buffer)}")
                 continue
             size = "" if isinstance(buffer.size, int) else f"{{{code.index(buffer.size)}}}"
-            code.do(f"{name} = stream.binding.subspan {name}_binding[{code.index(0)}] : !stream.binding -> {memref_type(buffer)}{size}")
+            code.do(
+                f"{name} = stream.binding.subspan {name}_binding[{code.index(0)}] : !stream.binding -> {memref_type(buffer)}{size}"
+            )
     return lines
 
 
 def _label(kernel: Kernel) -> str:
     """What profiles show: the kind of kernel and the sizes of its loops."""
     stage = max(kernel.stages, key=lambda stage: (any(fold.factors for fold in stage.folds), len(stage.folds)))
-    kind = "staged" if len(kernel.stages) > 1 else "contract" if any(fold.factors for fold in stage.folds) else "reduce" if stage.folds else "map"
+    kind = (
+        "staged"
+        if len(kernel.stages) > 1
+        else "contract"
+        if any(fold.factors for fold in stage.folds)
+        else "reduce"
+        if stage.folds
+        else "map"
+    )
     loops = [*kernel.shared, *stage.loops, *(stage.folds[0].loops if stage.folds else ())]
-    return "_".join([kind, "x".join(str(estimate(loop.size)) if isinstance(loop.size, int) else "D" for loop in loops) or "1"])
+    return "_".join(
+        [kind, "x".join(str(estimate(loop.size)) if isinstance(loop.size, int) else "D" for loop in loops) or "1"]
+    )
 
 
 def _declare(name: str, text: str, user: Operation) -> None:

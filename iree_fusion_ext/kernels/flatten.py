@@ -26,7 +26,9 @@ def flatten(kernel: Kernel) -> Kernel:
     row = Loop(kernel.block)
     blocked = kernel.shared[-1] if kernel.block > 1 else None
     at_origin = dict.fromkeys(kernel.shared, 0)
-    scratch = {stage.stores[0].target.source: _scratch(stage.stores[0].target, kernel, blocked) for stage in kernel.stages[:-1]}
+    scratch = {
+        stage.stores[0].target.source: _scratch(stage.stores[0].target, kernel, blocked) for stage in kernel.stages[:-1]
+    }
     buffers: dict[Value, Buffer] = {}
 
     def flat(load: Load) -> Load:
@@ -56,7 +58,10 @@ def flatten(kernel: Kernel) -> Kernel:
 
 def _scratch(target: Load, kernel: Kernel, blocked: Loop | None) -> _Scratch:
     own = [[loop for loop in loops_in(expr) if loop not in kernel.shared] for expr in target.index]
-    shape = [total(stride(expr, loop) * (loop.size - 1) for loop in loops) + 1 for expr, loops in zip(target.index, own, strict=True)]
+    shape = [
+        total(stride(expr, loop) * (loop.size - 1) for loop in loops) + 1
+        for expr, loops in zip(target.index, own, strict=True)
+    ]
     return _Scratch(Buffer(target.type, product(shape) * kernel.block), shape, target.loops[-1:] == [blocked])
 
 

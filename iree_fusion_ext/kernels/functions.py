@@ -46,7 +46,9 @@ def _polynomial(coefficients: Sequence[float], x: Scalar) -> Scalar:
 def _where(x: Scalar, predicate: int, limit: float, then: float, otherwise: Scalar) -> Scalar:
     """NaN fails every test, and so passes through."""
     attribute = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), predicate)
-    test = Apply("arith.cmpf", (x, number(limit, x.type)), mlir.IntegerType.get_signless(1), (("predicate", attribute),))
+    test = Apply(
+        "arith.cmpf", (x, number(limit, x.type)), mlir.IntegerType.get_signless(1), (("predicate", attribute),)
+    )
     return apply("arith.select", test, number(then, x.type), otherwise)
 
 

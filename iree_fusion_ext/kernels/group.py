@@ -27,7 +27,6 @@ _MAX_NODES = 600
 _MAX_TENSORS = 24
 
 
-
 @dataclass(frozen=True)
 class Group:
     kernel: Kernel
@@ -51,7 +50,9 @@ def _root_stage(root: Operation) -> Stage:
         value = access.behind_pad(pad, whole) if pad else access.behind_concat(concat, whole)  # type: ignore[arg-type]
         return Stage(tuple(loops_in(*loops)), (Store(whole, value),))
     units = {loop: 0 for loop in view.nest.loops if loop.size == 1}
-    targets = [Load(result, output.index).at(units) for result, output in zip(root.results, view.nest.outputs, strict=True)]
+    targets = [
+        Load(result, output.index).at(units) for result, output in zip(root.results, view.nest.outputs, strict=True)
+    ]
     stores = tuple(Store(target, access.computed(view.nest, target.source, target.index)) for target in targets)
     return Stage(tuple(targets[0].loops), stores)
 
@@ -78,13 +79,17 @@ class _Grower:
                 return
             op = next((op for op in producers if op.block != block), None) or graph.in_order(producers)[-1]
             try:
-                self._take(op, owned=op.block == block and all(user in self.members for user in graph.users(*op.results)))
+                self._take(
+                    op, owned=op.block == block and all(user in self.members for user in graph.users(*op.results))
+                )
             except Boundary as boundary:
                 self._settled.add(op)
                 self.left_out.append((op, boundary.with_traceback(None)))
 
     def _take(self, op: Operation, owned: bool) -> None:
-        uses = [(stage, load) for stage in self.kernel.stages for load in stage.loads if graph.producer(load.source) == op]
+        uses = [
+            (stage, load) for stage in self.kernel.stages for load in stage.loads if graph.producer(load.source) == op
+        ]
         loads = list(dict.fromkeys(load for _, load in uses))
         if nibbles.is_nibble(loads[0].element) and not (Reshape.match(op) or Slice.match(op)):
             return self._settled.add(op)
@@ -95,7 +100,11 @@ class _Grower:
             if split := next((each for each in behind if isinstance(each, access.Split)), None):
                 return self._split(split)
             followed = {load: each for load, each in zip(loads, behind, strict=True) if isinstance(each, Load)}
-            expect(len(followed) == len(loads), "reshape-mixes-axes", "the elements behind the reshape are not at linear positions")
+            expect(
+                len(followed) == len(loads),
+                "reshape-mixes-axes",
+                "the elements behind the reshape are not at linear positions",
+            )
             self._replace(followed)
         elif (part := Slice.match(op)) is not None:
             self._replace({load: access.behind_slice(part, load) for load in loads})
@@ -103,10 +112,16 @@ class _Grower:
             _expect_guards_pay(uses)
             self._replace({load: access.behind_pad(pad, load) for load in loads})
         elif (concat := Concat.match(op)) is not None:
-            expect(len(op.operands) <= _MAX_CONCAT_PARTS and not _in_fold(uses), "copy-is-cheaper", "every load would have to try each part")
+            expect(
+                len(op.operands) <= _MAX_CONCAT_PARTS and not _in_fold(uses),
+                "copy-is-cheaper",
+                "every load would have to try each part",
+            )
             _expect_guards_pay(uses)
             self._replace({load: access.behind_concat(concat, load) for load in loads})
-        elif (view := Structured.match(op)) is not None and (view.nest.only_moves_data or not constants.is_constant(view.result) or is_dequantization(view.nest)):
+        elif (view := Structured.match(op)) is not None and (
+            view.nest.only_moves_data or not constants.is_constant(view.result) or is_dequantization(view.nest)
+        ):
             self._take_structured(view, uses, loads, owned)
         else:
             return self._settled.add(op)
@@ -123,21 +138,39 @@ class _Grower:
             self._replace({load: access.computed(nest, load.source, load.index, load.guard) for load in loads})
 
         if nest.only_moves_data:
-            expect(not (_moves_last_axis(nest) and any(map(_slides, loads))), "copy-is-cheaper", "a window would gather every element several times")
+            expect(
+                not (_moves_last_axis(nest) and any(map(_slides, loads))),
+                "copy-is-cheaper",
+                "a window would gather every element several times",
+            )
             # The product behind it can store its result transposed, at no cost, and keep its consumer's loops long.
             stores_it = owned and _in_fold(uses) and _follows_contraction(nest) and not _moves_last_axis(nest)
-            expect(not (stores_it and _is_sole_user(view)), "stored-by-producer", "the product before it stores its result in this order")
+            expect(
+                not (stores_it and _is_sole_user(view)),
+                "stored-by-producer",
+                "the product before it stores its result in this order",
+            )
             return inline()
         traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in scalars.walk(nest.values))
-        expect(not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding")
+        expect(
+            not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding"
+        )
         if _in_fold(uses) and is_dequantization(view.nest):
             return inline()
         expect(not constants.is_constant(view.result), "constant-result", "the op is computed ahead of time")
         expect(owned, "other-users", "another dispatch needs this result too")
-        once = sum(stage.evaluations(load) for stage, load in uses) <= (2 if guarded else 1) * sum(map(element_count, view.op.results))
-        chooses = any(map(scalars.choice_in, scalars.walk(nest.values))) or any(stage.unrolled for stage in self.kernel.stages)
+        once = sum(stage.evaluations(load) for stage, load in uses) <= (2 if guarded else 1) * sum(
+            map(element_count, view.op.results)
+        )
+        chooses = any(map(scalars.choice_in, scalars.walk(nest.values))) or any(
+            stage.unrolled for stage in self.kernel.stages
+        )
         plain = once and nest.is_elementwise and len(self.kernel.stages) == 1 and not self.kernel.stages[0].folds
-        expect(plain or not chooses, "needs-unrolling", "a tile transform is fast only in a kernel of one stage without reductions")
+        expect(
+            plain or not chooses,
+            "needs-unrolling",
+            "a tile transform is fast only in a kernel of one stage without reductions",
+        )
         if once and (nest.is_elementwise or not _in_fold(uses)):
             return inline()
         try:
@@ -152,12 +185,18 @@ class _Grower:
     def _add_stage(self, view: Structured, loads: Sequence[Load]) -> None:
         source = loads[0].source
         shared = _shareable(self.kernel.shared, loads)
-        expect(not Convolution.accepts(view.nest) and all(load.source == source and not load.guard for load in loads), "recomputed", "its elements are needed several times")
+        expect(
+            not Convolution.accepts(view.nest) and all(load.source == source and not load.guard for load in loads),
+            "recomputed",
+            "its elements are needed several times",
+        )
         # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
         across_rows = blocking.innermost(self.kernel.stages[-1].stores[0].target) in shared
         expect(not across_rows or _is_statistic(view), "recomputed", "its elements are needed by every row")
         tied = zip(loads[0].index, shape_of(source), strict=True)
-        index = tuple(expr if set(loops_in(expr)) & set(shared) else Loop(size) if size != 1 else 0 for expr, size in tied)
+        index = tuple(
+            expr if set(loops_in(expr)) & set(shared) else Loop(size) if size != 1 else 0 for expr, size in tied
+        )
         stage = Stage(tuple(loops_in(*index)), (Store(Load(source, index), access.computed(view.nest, source, index)),))
         self._adopt(Kernel((stage, *self.kernel.stages), shared))
         self._settled.add(view.op)
@@ -168,11 +207,17 @@ class _Grower:
     def _split(self, split: access.Split) -> None:
         outer, inner = Loop(split.outer, split.loop.reduction), Loop(split.inner, split.loop.reduction)
         values: dict[Loop, Expr] = {split.loop: outer * split.inner + inner}
-        self._adopt(Kernel(tuple(stage.at(values) for stage in self.kernel.stages), loops_at(self.kernel.shared, values)))
+        self._adopt(
+            Kernel(tuple(stage.at(values) for stage in self.kernel.stages), loops_at(self.kernel.shared, values))
+        )
 
     def _adopt(self, kernel: Kernel) -> None:
         tensors = {load.source for stage in kernel.stages for load in stage.loads}
-        small = len(kernel.stages) <= _MAX_STAGES and len(tensors) <= _MAX_TENSORS and sum(len(stage.nodes) for stage in kernel.stages) <= _MAX_NODES
+        small = (
+            len(kernel.stages) <= _MAX_STAGES
+            and len(tensors) <= _MAX_TENSORS
+            and sum(len(stage.nodes) for stage in kernel.stages) <= _MAX_NODES
+        )
         expect(small, "too-large", "the kernel would have more stages, inputs or code than compiles well")
         blocking.blocked(kernel, self.machine)
         self.kernel = kernel
@@ -227,7 +272,9 @@ def _feeders(nest: Nest) -> list[Structured]:
 
 
 def _is_sole_user(view: Structured) -> bool:
-    return all(view.nest.repeats(read) == 1 for read in view.nest.reads) and all(len(graph.users(each.result)) == 1 for each in _feeders(view.nest))
+    return all(view.nest.repeats(read) == 1 for read in view.nest.reads) and all(
+        len(graph.users(each.result)) == 1 for each in _feeders(view.nest)
+    )
 
 
 def _follows_contraction(nest: Nest) -> bool:

@@ -160,13 +160,19 @@ class Stage:
 
     @property
     def guards(self) -> Guard:
-        return tuple(dict.fromkeys(bound for node in self.nodes if isinstance(node, Load | Inside) for bound in node.guard))
+        return tuple(
+            dict.fromkeys(bound for node in self.nodes if isinstance(node, Load | Inside) for bound in node.guard)
+        )
 
     @cached_property
     def unrolled(self) -> list[Loop]:
         """Short loops that choose between formulas. A tile takes them whole, so the choice is made while compiling."""
         choices = (choice[0] for choice in map(scalars.choice_in, self.nodes) if choice is not None)
-        loops = [loop for loop in dict.fromkeys(choices) if isinstance(loop, Loop) and loop in self.loops and isinstance(loop.size, int)]
+        loops = [
+            loop
+            for loop in dict.fromkeys(choices)
+            if isinstance(loop, Loop) and loop in self.loops and isinstance(loop.size, int)
+        ]
         return loops if iterations(loops) <= _MAX_UNROLLED_POINTS and not self.folds else []
 
     def expressions(self) -> Iterator[Expr]:
@@ -189,14 +195,18 @@ class Stage:
 
     def rewritten(self, change: Callable[[Scalar], Scalar]) -> Stage:
         values = scalars.rewrite([store.value for store in self.stores], change)
-        return Stage(self.loops, tuple(Store(store.target, value) for store, value in zip(self.stores, values, strict=True)))
+        return Stage(
+            self.loops, tuple(Store(store.target, value) for store, value in zip(self.stores, values, strict=True))
+        )
 
     def with_loads(self, replacements: Mapping[Load, Scalar]) -> Stage:
         return self.rewritten(lambda node: replacements.get(node, node) if isinstance(node, Load) else node)
 
     def at(self, values: Mapping[Loop, Expr]) -> Stage:
         stores = self.rewritten(lambda node: node.at(values)).stores
-        return Stage(loops_at(self.loops, values), tuple(Store(store.target.at(values), store.value) for store in stores))
+        return Stage(
+            loops_at(self.loops, values), tuple(Store(store.target.at(values), store.value) for store in stores)
+        )
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,14 @@ def write_kernel(memory: Memory, kernel: Kernel, schedules: Sequence[Schedule], 
         for stage, schedule in zip(kernel.stages, schedules, strict=True):
             _write_stage(memory, stage, schedule, corner, 1, machine)
 
-    return _write_grid(code, [(loop, kernel.block if loop is kernel.shared[-1] else 1) for loop in kernel.shared], wanted, block)
+    return _write_grid(
+        code, [(loop, kernel.block if loop is kernel.shared[-1] else 1) for loop in kernel.shared], wanted, block
+    )
 
 
-def _write_stage(memory: Memory, stage: Stage, schedule: Schedule, outer: Mapping[Loop, Expr], wanted: int, machine: Machine) -> int:
+def _write_stage(
+    memory: Memory, stage: Stage, schedule: Schedule, outer: Mapping[Loop, Expr], wanted: int, machine: Machine
+) -> int:
     code = memory.code
     order, streamed = _loop_order(stage, schedule, machine)
     counts = []
@@ -57,7 +61,9 @@ def _write_stage(memory: Memory, stage: Stage, schedule: Schedule, outer: Mappin
         counts.append(_write_grid(code, [(loop, schedule.step(loop)) for loop in order], wanted, tile))
 
     short = schedule.for_short_loops()
-    tests = [code.compare("sge", loop.size, schedule.step(loop)) for loop in order if short.step(loop) != schedule.step(loop)]
+    tests = [
+        code.compare("sge", loop.size, schedule.step(loop)) for loop in order if short.step(loop) != schedule.step(loop)
+    ]
     if tests:
         code.branch(code.all_of(tests), lambda: write(schedule), lambda: write(short))
     else:
@@ -68,9 +74,19 @@ def _write_stage(memory: Memory, stage: Stage, schedule: Schedule, outer: Mappin
 def _loop_order(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[list[Loop], list[Load]]:
     """Outermost first, and the packed operands that are too large for the cache and so pass through it once."""
     target = stage.stores[0].target.address
-    order = sorted((loop for loop in stage.loops if loop not in stage.unrolled), key=lambda loop: (loop is schedule.vector, -estimate(stride(target, loop))))
-    panels = [load for fold in stage.folds for load in fold.factors if schedule.panel in load.loops or schedule.vector in load.loops]
-    reused = [load for load in panels if any(loop not in load.loops for loop in stage.loops if loop is not schedule.vector)]
+    order = sorted(
+        (loop for loop in stage.loops if loop not in stage.unrolled),
+        key=lambda loop: (loop is schedule.vector, -estimate(stride(target, loop))),
+    )
+    panels = [
+        load
+        for fold in stage.folds
+        for load in fold.factors
+        if schedule.panel in load.loops or schedule.vector in load.loops
+    ]
+    reused = [
+        load for load in panels if any(loop not in load.loops for loop in stage.loops if loop is not schedule.vector)
+    ]
     if not reused:
         return order, []
     columns = [loop for loop in order if loop is schedule.vector or any(loop in load.loops for load in reused)]
@@ -81,7 +97,16 @@ def _loop_order(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[lis
     return [*columns, *rows], [load for load in reused if schedule.panel in load.loops]
 
 
-def _prefetch_next_panel(memory: Memory, load: Load, fold: Fold, schedule: Schedule, order: Sequence[Loop], at: Mapping[Loop, Expr], numbers: Mapping[Loop, Expr], steps: int) -> None:
+def _prefetch_next_panel(
+    memory: Memory,
+    load: Load,
+    fold: Fold,
+    schedule: Schedule,
+    order: Sequence[Loop],
+    at: Mapping[Loop, Expr],
+    numbers: Mapping[Loop, Expr],
+    steps: int,
+) -> None:
     """The tiles that share a panel each fetch their share of the next, so that no tile waits for memory."""
     rows = order[order.index(schedule.vector) + 1 :]  # type: ignore[arg-type]
     if not all(isinstance(loop.size, int) for loop in [*rows, *fold.loops]):
@@ -89,13 +114,23 @@ def _prefetch_next_panel(memory: Memory, load: Load, fold: Fold, schedule: Sched
     assert isinstance(load.source, Buffer)
     counts = [ceil(estimate(loop.size) / schedule.step(loop)) for loop in rows]
     share = ceil(schedule.width / prod(counts))
-    done = linearize([*(numbers[loop] for loop in rows), *(at[loop] for loop in fold.loops)], [*counts, *(loop.size for loop in fold.loops)])
-    start = substitute(load.address, {**at, **dict.fromkeys(fold.loops, 0), schedule.lane: 0}) + stride(load.address, schedule.panel)
+    done = linearize(
+        [*(numbers[loop] for loop in rows), *(at[loop] for loop in fold.loops)],
+        [*counts, *(loop.size for loop in fold.loops)],
+    )
+    start = substitute(load.address, {**at, **dict.fromkeys(fold.loops, 0), schedule.lane: 0}) + stride(
+        load.address, schedule.panel
+    )
     for ahead in range(0, share * steps, _CACHE_LINE_BYTES * 8 // bit_width(load.element)):
         memory.prefetch(load.source, start + done * share + ahead)
 
 
-def _write_grid(code: Code, axes: Sequence[tuple[Loop, int]], wanted: int, body: Callable[[dict[Loop, Expr], dict[Loop, Expr]], None]) -> int:
+def _write_grid(
+    code: Code,
+    axes: Sequence[tuple[Loop, int]],
+    wanted: int,
+    body: Callable[[dict[Loop, Expr], dict[Loop, Expr]], None],
+) -> int:
     """Calls `body` with the corner and the number of each tile of this workgroup, and returns how many there are.
 
     The last tile of an axis is moved back to end with it. It repeats a few results, and needs no code of its own.
@@ -107,7 +142,9 @@ def _write_grid(code: Code, axes: Sequence[tuple[Loop, int]], wanted: int, body:
     typical = [ceil(estimate(loop.size) / step) for loop, step in axes]
     static = all(isinstance(count, int) for count in counts)
     # The innermost axis is cut into chunks only when the others give too few workgroups.
-    chunks = min(ceil(wanted / prod(typical[:-1])), typical[-1]) if static else wanted if len(axes) == 1 else min(wanted, 4)
+    chunks = (
+        min(ceil(wanted / prod(typical[:-1])), typical[-1]) if static else wanted if len(axes) == 1 else min(wanted, 4)
+    )
     units = product(counts[:-1]) * chunks
     workgroups = min(wanted, units) if isinstance(units, int) else wanted
     workgroup: Expr = WORKGROUP if workgroups > 1 else 0
@@ -129,5 +166,7 @@ def _write_grid(code: Code, axes: Sequence[tuple[Loop, int]], wanted: int, body:
     if units == workgroups:
         unit(workgroup)
     else:
-        code.loop(code.quotient(units * workgroup, workgroups), code.quotient(units * (workgroup + 1), workgroups), unit)
+        code.loop(
+            code.quotient(units * workgroup, workgroups), code.quotient(units * (workgroup + 1), workgroups), unit
+        )
     return workgroups

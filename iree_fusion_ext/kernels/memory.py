@@ -45,20 +45,28 @@ class Memory:
     def positions(self, first: Expr, step: Expr, lanes: int, element: str) -> str:
         def spread(expr: Expr) -> str:
             index = self.code.index(expr)
-            return self.spread(index if element == "index" else self.code.let(f"arith.index_cast {index} : index to {element}"), element, lanes)
+            return self.spread(
+                index if element == "index" else self.code.let(f"arith.index_cast {index} : index to {element}"),
+                element,
+                lanes,
+            )
 
         if step == 0:
             return spread(first)
         kind = f"vector<{lanes}x{element}>"
         ramp = self.code.let(f"arith.constant dense<{list(range(lanes))}> : {kind}")
-        return self.code.let(f"arith.addi {spread(first)}, {self.code.let(f'arith.muli {ramp}, {spread(step)} : {kind}')} : {kind}")
+        return self.code.let(
+            f"arith.addi {spread(first)}, {self.code.let(f'arith.muli {ramp}, {spread(step)} : {kind}')} : {kind}"
+        )
 
     def mask(self, guard: LaneGuard, lanes: int) -> str:
         # A negative position is a huge unsigned one, so one comparison tests both ends.
         masks = [
             self.spread(self.code.compare("ult", first, size), "i1", lanes)
             if step == 0
-            else self.code.let(f"arith.cmpi ult, {self.positions(first, step, lanes, 'i32')}, {self.positions(size, 0, lanes, 'i32')} : vector<{lanes}xi32>")
+            else self.code.let(
+                f"arith.cmpi ult, {self.positions(first, step, lanes, 'i32')}, {self.positions(size, 0, lanes, 'i32')} : vector<{lanes}xi32>"
+            )
             for first, step, size in guard
         ]
         return self.code.all_of(masks, f"vector<{lanes}xi1>")
@@ -79,8 +87,16 @@ class Memory:
                 self._element(buffer, address + step * lane, [(first + lane * by, size) for first, by, size in guard])
                 for lane in range(lanes if step != 0 or any(by != 0 for _, by, _ in guard) else 1)
             ]
-            value = self.spread(elements[0], element, lanes) if len(elements) == 1 else self.code.let(f"vector.from_elements {', '.join(elements)} : {kind}")
-        return value if element == str(buffer.element) else self.code.let(f"arith.trunci {value} : {kind} to vector<{lanes}xi1>")
+            value = (
+                self.spread(elements[0], element, lanes)
+                if len(elements) == 1
+                else self.code.let(f"vector.from_elements {', '.join(elements)} : {kind}")
+            )
+        return (
+            value
+            if element == str(buffer.element)
+            else self.code.let(f"arith.trunci {value} : {kind} to vector<{lanes}xi1>")
+        )
 
     def _zero(self, element: str) -> str:
         return self.code.let(f"arith.constant {'0' if element.startswith('i') else '0.0'} : {element}")
@@ -91,7 +107,9 @@ class Memory:
         inside = self.code.all_of([self.code.compare("ult", position, size) for position, size in guard])
         safe = self.code.let(f"arith.select {inside}, {self.code.index(address)}, {self.code.index(0)} : index")
         value = self.code.let(f"memref.load {self._at(buffer, safe)} : {memref_type(buffer)}")
-        return self.code.let(f"arith.select {inside}, {value}, {self._zero(stored_type(buffer))} : {stored_type(buffer)}")
+        return self.code.let(
+            f"arith.select {inside}, {value}, {self._zero(stored_type(buffer))} : {stored_type(buffer)}"
+        )
 
     def store(self, value: str, buffer: Buffer, address: Expr, step: Expr, lanes: int) -> None:
         element = stored_type(buffer)

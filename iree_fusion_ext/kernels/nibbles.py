@@ -30,7 +30,11 @@ def widened(cast: Apply) -> Scalar:
         value = apply("arith.andi", held, number(15, word()))
     if not isinstance(cast.type, mlir.IntegerType):
         return Apply("arith.sitofp", (value,), cast.type)
-    return value if cast.type.width == 32 else Apply("arith.trunci" if cast.type.width < 32 else "arith.extsi", (value,), cast.type)
+    return (
+        value
+        if cast.type.width == 32
+        else Apply("arith.trunci" if cast.type.width < 32 else "arith.extsi", (value,), cast.type)
+    )
 
 
 def packed(array: np.ndarray) -> np.ndarray:
@@ -42,9 +46,13 @@ def load(code: Code, name: str, memref: str, address: Expr, step: Expr, lanes: i
     kind = f"vector<{lanes}xi32>"
     if step == 1 and lanes % 8 == 0 and all(coefficient % 2 == 0 for _, coefficient in terms(address)):
         words = f"vector<{lanes // 8}xi32>"
-        raw = code.let(f"vector.load {name}[{code.index(code.quotient(address, 2))}] : {memref}, vector<{lanes // 2}xi8>")
+        raw = code.let(
+            f"vector.load {name}[{code.index(code.quotient(address, 2))}] : {memref}, vector<{lanes // 2}xi8>"
+        )
         whole = code.let(f"vector.bitcast {raw} : vector<{lanes // 2}xi8> to {words}")
-        repeated = code.let(f"vector.shuffle {whole}, {whole} {[lane // 8 for lane in range(lanes)]} : {words}, {words}")
+        repeated = code.let(
+            f"vector.shuffle {whole}, {whole} {[lane // 8 for lane in range(lanes)]} : {words}, {words}"
+        )
         shifts = code.let(f"arith.constant dense<{[lane % 8 * 4 for lane in range(lanes)]}> : {kind}")
         return code.let(f"arith.shrui {repeated}, {shifts} : {kind}")
 

@@ -51,15 +51,23 @@ class Packing:
         loops = (*self.outer, *self.depth, vector)
         gathers = stride(self.original.address, vector) != 1
         cycles = iterations(loops) * (1.5 if gathers else 0.4)
-        tiling = Schedule(vector, self.schedule.lanes, self.schedule.width, None, 1, cycles, self.schedule.panel, self.schedule.lane)
+        tiling = Schedule(
+            vector, self.schedule.lanes, self.schedule.width, None, 1, cycles, self.schedule.panel, self.schedule.lane
+        )
         return Stage(loops, (Store(self.packed, self.original),)), tiling
 
 
-def pack_operands(stage: Stage, schedule: Schedule, block_start: Loop | None, machine: Machine) -> tuple[Stage, list[Packing]]:
+def pack_operands(
+    stage: Stage, schedule: Schedule, block_start: Loop | None, machine: Machine
+) -> tuple[Stage, list[Packing]]:
     vector = schedule.vector
     if vector is None:
         return stage, []
-    wanted = [load for load in stage.loads if block_start not in load.loops and can_pack(stage, load, vector) and _pays(stage, load, vector, machine)]
+    wanted = [
+        load
+        for load in stage.loads
+        if block_start not in load.loops and can_pack(stage, load, vector) and _pays(stage, load, vector, machine)
+    ]
     packings = [_packing(stage, load, schedule) for load in wanted]
     return stage.with_loads({each.original: each.packed for each in packings}), packings
 

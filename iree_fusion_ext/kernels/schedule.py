@@ -69,13 +69,21 @@ def can_pack(stage: Stage, load: Load, vector: Loop) -> bool:
     """Whether a copy of the operand in the order of its use is possible, and is used often enough to pay."""
     source, fold = load.source, stage.fold_around(load)
     assert isinstance(source, Buffer)
-    if fold is None or source.value is None or load.guard or vector not in load.loops or not set(load.loops) & set(fold.loops):
+    if (
+        fold is None
+        or source.value is None
+        or load.guard
+        or vector not in load.loops
+        or not set(load.loops) & set(fold.loops)
+    ):
         return False
     # Nibbles are packed ahead of time or not at all, since no kernel stores them.
     if nibbles.is_nibble(source.element) and not (constants.is_literal(source.value) and bounds(load.address)):
         return False
     overlaps = iterations(load.loops) > estimate(source.size)
-    return not overlaps and (source.is_constant or stage.reuse(load) >= _MIN_REUSE_TO_PACK or load in fold.factors and stage.reuse(load) > 1)
+    return not overlaps and (
+        source.is_constant or stage.reuse(load) >= _MIN_REUSE_TO_PACK or (load in fold.factors and stage.reuse(load) > 1)
+    )
 
 
 def along(fold: Fold, lanes: int) -> Loop | None:
@@ -84,7 +92,11 @@ def along(fold: Fold, lanes: int) -> Loop | None:
     if step is None or step[0] not in REDUCTION_KINDS:
         return None
     contiguous = [loop for loop in fold.loops if all(stride(load.address, loop) in (0, 1) for load in fold.loads)]
-    return max((loop for loop in contiguous if estimate(loop.size) >= lanes), key=lambda loop: estimate(loop.size), default=None)
+    return max(
+        (loop for loop in contiguous if estimate(loop.size) >= lanes),
+        key=lambda loop: estimate(loop.size),
+        default=None,
+    )
 
 
 def choose(stage: Stage, machine: Machine) -> Schedule:
@@ -137,14 +149,20 @@ def _scalar_cycles(stage: Stage, machine: Machine) -> float:
     for fold in stage.folds:
         steps = iterations(fold.loops)
         work = max(len(fold.loads), scalars.operation_count([fold.step])) / _PORTS
-        cycles += steps * max(work, _LATENCY) if along(fold, machine.lanes) is None else steps / machine.lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
+        cycles += (
+            steps * max(work, _LATENCY)
+            if along(fold, machine.lanes) is None
+            else steps / machine.lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
+        )
     return iterations(stage.loops) * cycles
 
 
 class _Model:
     """The work of one tile, counted by whether it repeats for each vector and for each row."""
 
-    def __init__(self, stage: Stage, depends: dict[Scalar, set[Loop]], vector: Loop, lanes: int, row: Loop | None) -> None:
+    def __init__(
+        self, stage: Stage, depends: dict[Scalar, set[Loop]], vector: Loop, lanes: int, row: Loop | None
+    ) -> None:
         def kind(loops: set[Loop]) -> tuple[bool, bool]:
             return vector in loops, row in loops
 
@@ -170,7 +188,9 @@ class _Model:
             streamed = sum(vector in load.loops and stage.reuse(load) == 1 for load in fold.factors)
             self.folds.append((iterations(fold.loops), loads, operations, streamed))
         inside = {node for fold in stage.folds for node in scalars.walk([fold.step])}
-        self.rest = count([*(node for node in stage.nodes if node not in inside), *(store.target for store in stage.stores)])
+        self.rest = count(
+            [*(node for node in stage.nodes if node not in inside), *(store.target for store in stage.stores)]
+        )
 
     def tile_cycles(self, vectors: int, rows: int) -> float:
         def issue(counts: Counter[tuple[bool, bool]]) -> float:

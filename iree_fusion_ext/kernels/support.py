@@ -22,9 +22,16 @@ def obstacle(nest: Nest) -> str | None:
     for node in nodes:
         if isinstance(node, Apply) and not node.name.startswith(("arith.", "math.")):
             return f"its body holds {node.name}"
-    uncast = {operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands}
+    uncast = {
+        operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands
+    }
     for node in nodes:
-        if isinstance(node, scalars.Read) and nibbles.is_nibble(node.type) and node not in uncast and node not in nest.values:
+        if (
+            isinstance(node, scalars.Read)
+            and nibbles.is_nibble(node.type)
+            and node not in uncast
+            and node not in nest.values
+        ):
             continue
         in_memory = isinstance(node, scalars.Read | Outer) or node in nest.values
         if not is_storable(node.type) and (in_memory or str(node.type) != "index"):

@@ -43,7 +43,9 @@ class _Point:
 Prefetch = Callable[[Fold, Mapping[Loop, Expr], int], None]
 
 
-def write_tile(memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping[Loop, Expr], lanes: int, prefetch: Prefetch) -> None:
+def write_tile(
+    memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping[Loop, Expr], lanes: int, prefetch: Prefetch
+) -> None:
     """`lanes` is the machine's. A tile that no guard cuts through gets code without the tests."""
 
     def write(guarded: bool) -> None:
@@ -57,11 +59,15 @@ def write_tile(memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping
 
 
 def _is_interior(memory: Memory, stage: Stage, schedule: Schedule, corner: Mapping[Loop, Expr]) -> str | None:
-    within = {loop: loop if loop in stage.unrolled else Loop(schedule.step(loop)) for loop in stage.loops} | {loop: loop for fold in stage.folds for loop in fold.loops}
+    within = {loop: loop if loop in stage.unrolled else Loop(schedule.step(loop)) for loop in stage.loops} | {
+        loop: loop for fold in stage.folds for loop in fold.loops
+    }
     reach: dict[tuple[Expr, Expr], tuple[int, int]] = {}
     for position, size in stage.guards:
         start = substitute(position, {**dict.fromkeys(within, 0), **corner})
-        varying = substitute(total(stride(position, loop) * loop for loop in loops_in(position) if loop in within), within)
+        varying = substitute(
+            total(stride(position, loop) * loop for loop in loops_in(position) if loop in within), within
+        )
         if (limits := bounds(varying)) is None:
             return None
         constant = substitute(position, dict.fromkeys(loops_in(position), 0))
@@ -80,16 +86,24 @@ class _Tile:
         self.machine_lanes = lanes
         self.guarded = guarded
         self.prefetch = prefetch
-        self.choices = {node: choice for node in stage.nodes if (choice := scalars.choice_in(node)) and choice[0] in stage.unrolled}
+        self.choices = {
+            node: choice for node in stage.nodes if (choice := scalars.choice_in(node)) and choice[0] in stage.unrolled
+        }
 
     def write(self, schedule: Schedule, corner: Mapping[Loop, Expr]) -> None:
         choices = combinations(*(range(estimate(loop.size)) for loop in self.stage.unrolled))
-        points = [point for at in choices for point in _points(schedule, {**corner, **dict(zip(self.stage.unrolled, at, strict=True))})]
+        points = [
+            point
+            for at in choices
+            for point in _points(schedule, {**corner, **dict(zip(self.stage.unrolled, at, strict=True))})
+        ]
         folded: list[dict[Scalar, str]] = [{} for _ in points]
         for fold in self.stage.folds:
             inits = [self._value(fold.init, point, dict(known)) for point, known in zip(points, folded, strict=True)]
             loop = along(fold, self.machine_lanes) if schedule.vector is None else None
-            results = self._fold(fold, points, inits) if loop is None else [self._fold_along(fold, loop, points[0], inits[0])]
+            results = (
+                self._fold(fold, points, inits) if loop is None else [self._fold_along(fold, loop, points[0], inits[0])]
+            )
             for known, result in zip(folded, results, strict=True):
                 known[fold] = result
         for point, known in zip(points, folded, strict=True):
@@ -97,17 +111,23 @@ class _Tile:
                 target = store.target
                 assert isinstance(target.source, Buffer)
                 value = self._value(store.value, point, known)
-                self.memory.store(value, target.source, point.first(target.address), point.step(target.address), point.lanes)
+                self.memory.store(
+                    value, target.source, point.first(target.address), point.step(target.address), point.lanes
+                )
 
     def _value(self, root: Scalar, point: _Point, known: dict[Scalar, str]) -> str:
         pending = [root]
         while pending:
             node = pending[-1]
             taken = self._branch_taken(node, point)
-            if node not in known and (missing := [operand for operand in ([taken] if taken else node.operands) if operand not in known]):
+            if node not in known and (
+                missing := [operand for operand in ([taken] if taken else node.operands) if operand not in known]
+            ):
                 pending += reversed(missing)
             elif pending.pop() not in known:
-                known[node] = known[taken] if taken else self._node(node, point, [known[operand] for operand in node.operands])
+                known[node] = (
+                    known[taken] if taken else self._node(node, point, [known[operand] for operand in node.operands])
+                )
         return known[root]
 
     def _branch_taken(self, node: Scalar, point: _Point) -> Scalar | None:
@@ -119,7 +139,9 @@ class _Tile:
         memory, lanes = self.memory, point.lanes
         match node:
             case Load(source=Buffer() as buffer):
-                return memory.load(buffer, point.first(node.address), point.step(node.address), lanes, self._guard(node.guard, point))
+                return memory.load(
+                    buffer, point.first(node.address), point.step(node.address), lanes, self._guard(node.guard, point)
+                )
             case Inside() if guard := self._guard(node.guard, point):
                 return memory.mask(guard, lanes)
             case Inside():
@@ -154,12 +176,29 @@ class _Tile:
         def nest(loops: Sequence[Loop], place: dict[Loop, Expr], held: list[str]) -> list[str]:
             sizes = [loop.size for loop in loops if isinstance(loop.size, int)]
             if len(sizes) == len(loops) and iterations(loops) <= _FULLY_UNROLLED_STEPS:
-                return steps([place | dict(zip(loops, at, strict=True)) for at in combinations(*map(range, sizes))], held)
+                return steps(
+                    [place | dict(zip(loops, at, strict=True)) for at in combinations(*map(range, sizes))], held
+                )
             loop, *inner = loops
             if inner:
-                return self.code.carrying(0, loop.size, 1, held, kind, lambda at, held: nest(inner, place | {loop: at}, held))
-            unroll = 1 if not sizes else sizes[0] if sizes[0] <= _FULLY_UNROLLED_STEPS else max(n for n in range(1, _UNROLL + 1) if sizes[0] % n == 0)
-            return self.code.carrying(0, loop.size, unroll, held, kind, lambda at, held: steps([place | {loop: at + n} for n in range(unroll)], held))
+                return self.code.carrying(
+                    0, loop.size, 1, held, kind, lambda at, held: nest(inner, place | {loop: at}, held)
+                )
+            unroll = (
+                1
+                if not sizes
+                else sizes[0]
+                if sizes[0] <= _FULLY_UNROLLED_STEPS
+                else max(n for n in range(1, _UNROLL + 1) if sizes[0] % n == 0)
+            )
+            return self.code.carrying(
+                0,
+                loop.size,
+                unroll,
+                held,
+                kind,
+                lambda at, held: steps([place | {loop: at + n} for n in range(unroll)], held),
+            )
 
         return nest(fold.loops, {}, inits)
 
@@ -170,23 +209,47 @@ class _Tile:
         wide = replace(point, lanes=lanes, across=(loop,))
         kind, narrow = wide.type_of(fold), point.type_of(fold)
 
-        def over(outer: Sequence[Loop], place: dict[Loop, Expr], held: list[str], kind: str, body: Callable[[dict[Loop, Expr], list[str]], list[str]]) -> list[str]:
+        def over(
+            outer: Sequence[Loop],
+            place: dict[Loop, Expr],
+            held: list[str],
+            kind: str,
+            body: Callable[[dict[Loop, Expr], list[str]], list[str]],
+        ) -> list[str]:
             if not outer:
                 return body(place, held)
-            return self.code.carrying(0, outer[0].size, 1, held, kind, lambda at, held: over(outer[1:], place | {outer[0]: at}, held, kind, body))
+            return self.code.carrying(
+                0,
+                outer[0].size,
+                1,
+                held,
+                kind,
+                lambda at, held: over(outer[1:], place | {outer[0]: at}, held, kind, body),
+            )
 
         def run(start: Expr, stop: Expr, of: _Point, held: list[str]) -> list[str]:
             def body(place: dict[Loop, Expr], held: list[str]) -> list[str]:
                 def steps(at: Expr, held: list[str]) -> list[str]:
-                    return [self._step(fold, of.moved(place | {loop: at + n * of.lanes}), each) for n, each in enumerate(held)]
+                    return [
+                        self._step(fold, of.moved(place | {loop: at + n * of.lanes}), each)
+                        for n, each in enumerate(held)
+                    ]
 
                 return self.code.carrying(start, stop, of.lanes * len(held), held, of.type_of(fold), steps)
 
-            return over([each for each in fold.loops if each is not loop], {}, held, of.type_of(fold), body) if start != stop else held
+            return (
+                over([each for each in fold.loops if each is not loop], {}, held, of.type_of(fold), body)
+                if start != stop
+                else held
+            )
 
         # Maxima and minima may take the initial value many times over; sums may not.
         first = self.code.let(f"vector.extract {init}[0] : {element} from {narrow}")
-        seed = self.code.let(f"arith.constant {scalars.number(0, fold.type).attribute}") if REDUCTION_KINDS[name] == "add" else first
+        seed = (
+            self.code.let(f"arith.constant {scalars.number(0, fold.type).attribute}")
+            if REDUCTION_KINDS[name] == "add"
+            else first
+        )
         unrolled, whole = (self.code.quotient(loop.size, n) * n for n in (lanes * _PARTIAL_SUMS, lanes))
         parts = run(0, unrolled, wide, [self.memory.spread(seed, element, lanes)] * _PARTIAL_SUMS)
         while len(parts) > 1:
@@ -205,7 +268,11 @@ def _points(schedule: Schedule, corner: Mapping[Loop, Expr]) -> list[_Point]:
     starts = [min(start, schedule.width - schedule.lanes) for start in range(0, schedule.width, schedule.lanes)]
     rows: list[dict[Loop, Expr]] = [{}] if row is None else [{row: corner[row] + n} for n in range(schedule.rows)]
     return [
-        _Point({**corner, **down, vector: corner[vector] + start, schedule.lane: start}, schedule.lanes, (vector, schedule.lane))
+        _Point(
+            {**corner, **down, vector: corner[vector] + start, schedule.lane: start},
+            schedule.lanes,
+            (vector, schedule.lane),
+        )
         for down in rows
         for start in starts
     ]

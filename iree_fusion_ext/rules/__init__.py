@@ -1,5 +1,27 @@
 """The built-in rules. Importing this package registers them."""
 
-from iree_fusion_ext.rules import broadcasts, conv_to_gemm, encodings, form_kernels, fuse_elementwise, horizontal, layouts, propagate_reshapes, reductions, winograd
+from iree_fusion_ext.rules import (
+    broadcasts,
+    conv_to_gemm,
+    encodings,
+    form_kernels,
+    fuse_elementwise,
+    horizontal,
+    layouts,
+    propagate_reshapes,
+    reductions,
+    winograd,
+)
 
-__all__ = ["broadcasts", "conv_to_gemm", "encodings", "form_kernels", "fuse_elementwise", "horizontal", "layouts", "propagate_reshapes", "reductions", "winograd"]
+__all__ = [
+    "broadcasts",
+    "conv_to_gemm",
+    "encodings",
+    "form_kernels",
+    "fuse_elementwise",
+    "horizontal",
+    "layouts",
+    "propagate_reshapes",
+    "reductions",
+    "winograd",
+]

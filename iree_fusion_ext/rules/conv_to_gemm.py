@@ -24,15 +24,27 @@ def convolution_to_gemm(conv: Convolution, *, form: str | None = None) -> Plan |
         return None
     if form not in (None, "explicit", "implicit"):
         raise ValueError(f'form must be "explicit" or "implicit", not "{form}"')
-    require(conv.features, "no-features", "a depthwise convolution has one output for each channel, so there is no matrix to multiply by")
+    require(
+        conv.features,
+        "no-features",
+        "a depthwise convolution has one output for each channel, so there is no matrix to multiply by",
+    )
     gemm = Gemm.of(conv)
     covered = {loop for loops in gemm.parts.values() for loop in loops}
-    require(all(loop in covered or loop.size == 1 for loop in conv.nest.loops), "extra-loops", "a loop is neither a row, a column nor a tap")
+    require(
+        all(loop in covered or loop.size == 1 for loop in conv.nest.loops),
+        "extra-loops",
+        "a loop is neither a row, a column nor a tap",
+    )
 
     gains = _gains(gemm)
-    chosen = form or ("explicit" if is_forced() else max(gains, key=lambda each: cost.current().nanoseconds(gains[each])))
+    chosen = form or (
+        "explicit" if is_forced() else max(gains, key=lambda each: cost.current().nanoseconds(gains[each]))
+    )
     patch = _stored_patch if chosen == "explicit" else _gathered_patch
-    return Plan([conv.op], lambda: [gemm.multiply(patch(gemm))], f"{chosen} GEMM for {conv.op.name}", gain=gains[chosen])
+    return Plan(
+        [conv.op], lambda: [gemm.multiply(patch(gemm))], f"{chosen} GEMM for {conv.op.name}", gain=gains[chosen]
+    )
 
 
 def _gains(gemm: Gemm) -> dict[str, Gain]:
@@ -47,12 +59,18 @@ def _gains(gemm: Gemm) -> dict[str, Gain]:
 
 def _stored_patch(gemm: Gemm) -> Scalar:
     loops = [loop for merged in gemm.patch_loops for loop in gemm.parts[merged]]
-    copy = Nest.elementwise([loop.size for loop in loops], lambda index: gemm.conv.image.at(dict(zip(loops, index, strict=True))))
+    copy = Nest.elementwise(
+        [loop.size for loop in loops], lambda index: gemm.conv.image.at(dict(zip(loops, index, strict=True)))
+    )
     return gemm.matrix(Read(build_linalg.generic(copy)[0], tuple(loops)), gemm.patch_loops)
 
 
 def _gathered_patch(gemm: Gemm) -> Scalar:
     image = gemm.conv.image
-    coordinates = {loop: at for merged in gemm.patch_loops for loop, at in scalars.delinearized(Position(merged), gemm.parts[merged]).items()}
+    coordinates = {
+        loop: at
+        for merged in gemm.patch_loops
+        for loop, at in scalars.delinearized(Position(merged), gemm.parts[merged]).items()
+    }
     index = [scalars.computed_position(expr, coordinates) for expr in image.index]
     return Apply("tensor.extract", (Outer(image.source), *index), image.type)

@@ -46,8 +46,26 @@ class Costs:
         )
 
 
-CPU = Costs(dispatch_nanoseconds=3000, bytes_per_nanosecond=40, operations_per_nanosecond=80, max_fused_inputs=16, min_fused_rows=1, direct_convolution_slowdown=4, implicit_gemm_slowdown=30, has_kernels=True)
-GPU = Costs(dispatch_nanoseconds=4000, bytes_per_nanosecond=1000, operations_per_nanosecond=10000, max_fused_inputs=12, min_fused_rows=16, direct_convolution_slowdown=1, implicit_gemm_slowdown=2, has_kernels=False)
+CPU = Costs(
+    dispatch_nanoseconds=3000,
+    bytes_per_nanosecond=40,
+    operations_per_nanosecond=80,
+    max_fused_inputs=16,
+    min_fused_rows=1,
+    direct_convolution_slowdown=4,
+    implicit_gemm_slowdown=30,
+    has_kernels=True,
+)
+GPU = Costs(
+    dispatch_nanoseconds=4000,
+    bytes_per_nanosecond=1000,
+    operations_per_nanosecond=10000,
+    max_fused_inputs=12,
+    min_fused_rows=16,
+    direct_convolution_slowdown=1,
+    implicit_gemm_slowdown=2,
+    has_kernels=False,
+)
 
 
 def current() -> Costs:

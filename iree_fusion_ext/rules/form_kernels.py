@@ -16,7 +16,9 @@ from iree_fusion_ext.rules import cost
 
 
 @rule("form-kernels", on=Structured, stage="schedule")
-def form_kernel(root: Structured, *, vectors: int | None = None, workgroup_cycles: int | None = None, cache_bytes: int | None = None) -> Plan | None:
+def form_kernel(
+    root: Structured, *, vectors: int | None = None, workgroup_cycles: int | None = None, cache_bytes: int | None = None
+) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
     if cost.current().machine is None or constants.splat_of(root.result) is not None:
         return None
@@ -28,7 +30,11 @@ def form_kernel(root: Structured, *, vectors: int | None = None, workgroup_cycle
 @rule("form-kernels", on=Pad, stage="schedule")
 def form_padding_kernel(root: Pad) -> Plan | None:
     """pad(x)  ->  one dispatch, in place of a fill and a copy"""
-    return kernel_ending_in(root) if cost.current().machine and support.is_storable(root.result.type.element_type) else None
+    return (
+        kernel_ending_in(root)
+        if cost.current().machine and support.is_storable(root.result.type.element_type)
+        else None
+    )
 
 
 def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
@@ -41,4 +47,10 @@ def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
         with considering(op):
             raise Refusal(refusal.code, refusal.reason, legal=True)
     summary = f"made one kernel of {len(group.members)} ops"
-    return Plan([root.op], lambda: dispatch(group.kernel, root.op, machine), summary, members=len(group.members), absorbs=[op for op in reversed(group.members) if op.name not in Reshape.ROOTS])
+    return Plan(
+        [root.op],
+        lambda: dispatch(group.kernel, root.op, machine),
+        summary,
+        members=len(group.members),
+        absorbs=[op for op in reversed(group.members) if op.name not in Reshape.ROOTS],
+    )

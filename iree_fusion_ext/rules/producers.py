@@ -59,7 +59,11 @@ class _Fusion:
             if op is None:
                 continue
             with considering(op):
-                require(op.block == self.consumer.op.block, "other-block", "the consumer is inside control flow that the producer is outside of")
+                require(
+                    op.block == self.consumer.op.block,
+                    "other-block",
+                    "the consumer is inside control flow that the producer is outside of",
+                )
                 if op not in self._pending:
                     self._pending[op] = _Pending(op)
                     heapq.heappush(self._queue, self._pending[op])
@@ -73,7 +77,11 @@ class _Fusion:
         if not nest.is_elementwise:
             return
         others = [user for user in graph.users(*op.results) if user not in self.absorbed]
-        require(not others or len(self.copied) < _MAX_COPIED_PRODUCERS, "too-many-copies", "too many producers would be computed twice")
+        require(
+            not others or len(self.copied) < _MAX_COPIED_PRODUCERS,
+            "too-many-copies",
+            "too many producers would be computed twice",
+        )
         elements = _elements(nest, reads)
         new_inputs = scalars.find(Read, elements.values())
         operations = scalars.operation_count(elements.values())
@@ -100,22 +108,36 @@ class _Fusion:
             return
         stored = sum(byte_count(result) for result in op.results)
         loaded = sum(byte_count(read.source) for read in nest.reads)
-        ahead_of_time = loaded >= stored and constants.is_constant(op.results[0]) and not constants.is_constant(self.consumer.result)
+        ahead_of_time = (
+            loaded >= stored
+            and constants.is_constant(op.results[0])
+            and not constants.is_constant(self.consumer.result)
+        )
         prefer(not ahead_of_time, "constant-producer", "the producer is computed ahead of time")
         work = scalars.operation_count(nest.values)
         times = len({read.index for read in reads}) * self.consumer.nest.iterations / nest.iterations
         if times > 1:
             gain = Gain(dispatches=1, bytes=stored, operations=-work * nest.iterations * (times - 1))
             prefer_gain(gain, "recomputed", f"each element of the producer would be computed {times:.0f} times")
-            prefer(work <= cost.current().max_repeated_operations, "recomputed", f"{work} operations would be repeated {times:.0f} times")
+            prefer(
+                work <= cost.current().max_repeated_operations,
+                "recomputed",
+                f"{work} operations would be repeated {times:.0f} times",
+            )
         if others:
             cheap = work <= cost.current().max_repeated_operations and loaded < 1.5 * stored
             worthwhile = cheap and not self.copied and all(map(_could_absorb, others)) and not _is_epilogue(nest)
-            prefer(worthwhile, "other-users", f"the producer has {len(others)} more users, so it would be computed again")
+            prefer(
+                worthwhile, "other-users", f"the producer has {len(others)} more users, so it would be computed again"
+            )
 
     def nest(self) -> Nest:
         # Producers were decided last to first, so in reverse each definition only needs finished ones.
-        done = {read: value for read, value in self.definitions.items() if not isinstance(value, Read) and not value.operands}
+        done = {
+            read: value
+            for read, value in self.definitions.items()
+            if not isinstance(value, Read) and not value.operands
+        }
         rewritten: dict[Scalar, Scalar] = {}
         for read, value in reversed(self.definitions.items()):
             for node in scalars.walk([value]):
@@ -144,7 +166,9 @@ def _is_epilogue(nest: Nest) -> bool:
 
 def inline_producers(consumer: Structured) -> Plan | None:
     fusion = _Fusion(consumer)
-    live = consumer.nest.outputs_behind([n for n, result in enumerate(consumer.op.results) if any(True for _ in result.uses)])
+    live = consumer.nest.outputs_behind(
+        [n for n, result in enumerate(consumer.op.results) if any(True for _ in result.uses)]
+    )
     if not live or (not fusion.definitions and len(live) == len(consumer.op.results)):
         return None
     nest = fusion.nest().with_outputs(live)
@@ -152,8 +176,12 @@ def inline_producers(consumer: Structured) -> Plan | None:
     named = all(op.name != "linalg.generic" for op in joined)
 
     def build() -> list[Value | None]:
-        results = dict(zip(live, build_linalg.map_or_generic(nest) if named else build_linalg.generic(nest), strict=True))
+        results = dict(
+            zip(live, build_linalg.map_or_generic(nest) if named else build_linalg.generic(nest), strict=True)
+        )
         return [results.get(n) for n in range(len(consumer.op.results))]
 
-    summary = f"fused {len(joined)} ops into one" if len(joined) > 1 else "folded splat operands and dropped unused results"
+    summary = (
+        f"fused {len(joined)} ops into one" if len(joined) > 1 else "folded splat operands and dropped unused results"
+    )
     return Plan([consumer.op], build, summary, members=len(joined))

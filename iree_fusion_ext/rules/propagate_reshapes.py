@@ -28,14 +28,24 @@ def sink_reshape(op: Structured) -> Plan | None:
     if (found := _leading_reshape(op)) is None:
         return None
     leader, reshape = found
-    require(all(map(arrange.reads_whole_axes, op.nest.reads)), "not-a-broadcast", "an operand is read through a window, a stride or a diagonal")
+    require(
+        all(map(arrange.reads_whole_axes, op.nest.reads)),
+        "not-a-broadcast",
+        "an operand is read through a window, a stride or a diagonal",
+    )
     if not reshape.expands:
         return Plan([op.op], lambda: _on_split_loops(op.nest, leader, reshape), f"moved a collapse below {op.op.name}")
     parts = _merged_loops(leader, reshape)
     require(parts is not None, "mixed-iterators", "the reshape splits an axis into reduced and kept parts")
     assert parts is not None
-    require(_stay_together(op.nest, parts), "partial-broadcast", "an operand covers only part of the axes that would be merged, or in another order")
-    return Plan([op.op], lambda: _on_merged_loops(op.nest, leader, reshape, parts), f"moved an expand below {op.op.name}")
+    require(
+        _stay_together(op.nest, parts),
+        "partial-broadcast",
+        "an operand covers only part of the axes that would be merged, or in another order",
+    )
+    return Plan(
+        [op.op], lambda: _on_merged_loops(op.nest, leader, reshape, parts), f"moved an expand below {op.op.name}"
+    )
 
 
 def blocked_expand(op: Structured) -> Reshape | None:
@@ -48,7 +58,11 @@ def blocked_expand(op: Structured) -> Reshape | None:
 
 def _leading_reshape(op: Structured) -> tuple[Read, Reshape] | None:
     nest = op.nest
-    if not any(graph.producer(read.source, *Reshape.ROOTS) for read in nest.reads) or nest.only_moves_data or not is_fusible(nest):
+    if (
+        not any(graph.producer(read.source, *Reshape.ROOTS) for read in nest.reads)
+        or nest.only_moves_data
+        or not is_fusible(nest)
+    ):
         return None
     solid = {loop for loop in nest.loops if loop.size != 1}
     leader, latest = None, None
@@ -66,7 +80,9 @@ def _leading_reshape(op: Structured) -> tuple[Read, Reshape] | None:
 
 def _is_broadcast(value: Value) -> bool:
     view = Structured.of(value)
-    return view is not None and view.nest.only_moves_data and all(view.nest.repeats(read) > 1 for read in view.nest.reads)
+    return (
+        view is not None and view.nest.only_moves_data and all(view.nest.repeats(read) > 1 for read in view.nest.reads)
+    )
 
 
 def _merged_loops(leader: Read, reshape: Reshape) -> Parts | None:
@@ -86,7 +102,8 @@ def _merged_index(index: Index, parts: Parts) -> tuple[Loop, ...]:
 
 def _stay_together(nest: Nest, parts: Parts) -> bool:
     return all(
-        [loop for merged in _merged_index(index, parts) for loop in parts[merged]] == [loop for loop in loops_in(*index) if loop.size != 1]
+        [loop for merged in _merged_index(index, parts) for loop in parts[merged]]
+        == [loop for loop in loops_in(*index) if loop.size != 1]
         for index in (*(read.index for read in nest.reads), *(output.index for output in nest.outputs))
     )
 
@@ -98,7 +115,11 @@ def _on_merged_loops(nest: Nest, leader: Read, reshape: Reshape, parts: Parts) -
         index = tuple(parts) if index == tuple(loop for loop in parts if parts[loop]) else index
         return Read(arrange.merged(read, [parts[loop] for loop in index]), index)
 
-    coordinates = {loop: at for merged, loops in parts.items() for loop, at in scalars.delinearized(Position(merged), loops).items()}
+    coordinates = {
+        loop: at
+        for merged, loops in parts.items()
+        for loop, at in scalars.delinearized(Position(merged), loops).items()
+    }
     units = {loop: 0 for loop in nest.loops if loop.size == 1}
 
     def change(node: Scalar) -> Scalar:
@@ -138,12 +159,22 @@ def _on_split_loops(nest: Nest, leader: Read, reshape: Reshape) -> list[Value]:
         return Read(arrange.reshape(read.source, [loop.size for [loop] in groups]), tuple(loop for [loop] in groups))
 
     def change(node: Scalar) -> Scalar:
-        return Read(reshape.source, tuple(wide)) if node == leader else split(node) if isinstance(node, Read) else node.at(values)
+        return (
+            Read(reshape.source, tuple(wide))
+            if node == leader
+            else split(node)
+            if isinstance(node, Read)
+            else node.at(values)
+        )
 
     outputs = []
     for old, value in zip(nest.outputs, nest.rewritten(change).values, strict=True):
         index = tuple(loops_in(*split_index(old.index)))
-        outputs.append(Output(value, index, None if old.init is None else split(Read(old.init, tuple(loops_in(*old.index)))).source))
+        outputs.append(
+            Output(
+                value, index, None if old.init is None else split(Read(old.init, tuple(loops_in(*old.index)))).source
+            )
+        )
     results = build_linalg.generic(Nest(tuple(part for loop in nest.loops for part in parts[loop]), tuple(outputs)))
     return [build.reshape(result, old.shape) for result, old in zip(results, nest.outputs, strict=True)]
 
@@ -162,14 +193,22 @@ def absorb_unit_reshapes(op: Structured) -> Plan | None:
         if [size for _, size in solid] == [size for size in shape_of(origin) if size != 1]:
             coordinates = (expr for expr, _ in solid)
             direct[read] = Read(origin, tuple(0 if size == 1 else next(coordinates) for size in shape_of(origin)))
-    return Plan([op.op], lambda: build_linalg.generic(op.nest.with_reads(direct)), "folded a reshape into an indexing map") if direct else None
+    return (
+        Plan([op.op], lambda: build_linalg.generic(op.nest.with_reads(direct)), "folded a reshape into an indexing map")
+        if direct
+        else None
+    )
 
 
 @rule("propagate-reshapes", on=Reshape)
 def cancel_reshapes(reshape: Reshape) -> Plan | None:
     """reshape(reshape(x))  ->  x, where the shapes agree"""
     origin = behind_reshapes(reshape.result)
-    return Plan([reshape.op], lambda: [origin], "cancelled reshapes") if shape_of(origin) == shape_of(reshape.result) else None
+    return (
+        Plan([reshape.op], lambda: [origin], "cancelled reshapes")
+        if shape_of(origin) == shape_of(reshape.result)
+        else None
+    )
 
 
 @rule("propagate-reshapes", on=Contraction)
@@ -178,7 +217,13 @@ def fold_batch_into_rows(op: Contraction) -> Plan | None:
     weights, columns, depth = arrange.behind_views(op.rhs), op.loops_only_in(op.rhs), op.nest.reduction_loops
     rows = [loop for loop in loops_in(*op.output.index) if loop not in columns]
     is_broadcast = set(weights.index) - {0} == {*columns, *depth} != set(op.rhs.index) - {0}
-    if not is_broadcast or len(columns) != 1 or len(depth) != 1 or op.lhs.index != (*rows, *depth) or op.output.index != (*rows, *columns):
+    if (
+        not is_broadcast
+        or len(columns) != 1
+        or len(depth) != 1
+        or op.lhs.index != (*rows, *depth)
+        or op.output.index != (*rows, *columns)
+    ):
         return None
     [n], [k], m = columns, depth, Loop(product(loop.size for loop in rows))
 
@@ -186,6 +231,8 @@ def fold_batch_into_rows(op: Contraction) -> Plan | None:
         lhs, rhs = Read(arrange.merged(op.lhs, [rows, [k]]), (m, k)), Read(arrange.merged(weights, [[k], [n]]), (k, n))
         init = arrange.merged(Read(op.output.init, op.output.index), [rows, [n]])
         [step] = op.nest.with_reads({op.lhs: lhs, op.rhs: rhs}).values
-        return [build.reshape(build_linalg.contraction(Nest((m, n, k), (Output(step, (m, n), init),))), op.output.shape)]
+        return [
+            build.reshape(build_linalg.contraction(Nest((m, n, k), (Output(step, (m, n), init),))), op.output.shape)
+        ]
 
     return Plan([op.op], build_matmul, "turned a batch matmul with shared weights into a matmul")

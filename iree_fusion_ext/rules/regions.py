@@ -23,7 +23,11 @@ def hoist_out(op: Operation) -> Plan:
     outside = _Outside(region)
     if all(map(outside.can_have, graph.needs(op))):
         return Plan([op], lambda: outside.clone(op).results, f"moved {op.name} above its dispatch", at=region.op)
-    require(graph.users(*op.results) == [region.terminator], "needed-inside", "its operand is made in the dispatch, and its result is used there")
+    require(
+        graph.users(*op.results) == [region.terminator],
+        "needed-inside",
+        "its operand is made in the dispatch, and its result is used there",
+    )
     return _sink(op, region, outside)
 
 
@@ -40,7 +44,11 @@ def without_dead_results(region: DispatchRegion) -> Plan | None:
 
 
 def _live_returns(region: DispatchRegion) -> list[Value]:
-    return [value for value, result in zip(region.terminator.operands, region.op.results, strict=True) if any(True for _ in result.uses)]
+    return [
+        value
+        for value, result in zip(region.terminator.operands, region.op.results, strict=True)
+        if any(True for _ in result.uses)
+    ]
 
 
 def _sink(op: Operation, region: DispatchRegion, outside: _Outside) -> Plan:
@@ -48,7 +56,11 @@ def _sink(op: Operation, region: DispatchRegion, outside: _Outside) -> Plan:
     require(all(map(is_tensor, computed)), "scalar-operand", "a dispatch returns tensors only")
     returned = list(dict.fromkeys([*(value for value in _live_returns(region) if value not in op.results), *computed]))
     new_sizes = [size for value in computed if value not in region.terminator.operands for size in shape_of(value)]
-    require(all(map(outside.can_have_size, new_sizes)), "size-made-inside", "the size of a new result is known only inside the dispatch")
+    require(
+        all(map(outside.can_have_size, new_sizes)),
+        "size-made-inside",
+        "the size of a new result is known only inside the dispatch",
+    )
 
     def build_both() -> list[Value | None]:
         outside.copies |= _rebuilt(region, returned, outside, without=op)
@@ -58,11 +70,14 @@ def _sink(op: Operation, region: DispatchRegion, outside: _Outside) -> Plan:
     return Plan([region.op], build_both, f"moved {op.name} below its dispatch")
 
 
-def _rebuilt(region: DispatchRegion, returned: Sequence[Value], outside: _Outside, without: Operation | None = None) -> dict[Value, Value]:
+def _rebuilt(
+    region: DispatchRegion, returned: Sequence[Value], outside: _Outside, without: Operation | None = None
+) -> dict[Value, Value]:
     """A copy of the region that returns other values. Gives the result for each of them."""
     declared = iter(region.op.opview.result_dims)
     shapes: dict[Value, Index] = {
-        value: tuple(size if size >= 0 else Dynamic(next(declared)) for size in value.type.shape) for value in region.terminator.operands
+        value: tuple(size if size >= 0 else Dynamic(next(declared)) for size in value.type.shape)
+        for value in region.terminator.operands
     }
 
     def body() -> list[Value]:
@@ -74,9 +89,13 @@ def _rebuilt(region: DispatchRegion, returned: Sequence[Value], outside: _Outsid
 
     def shape(value: Value) -> Index:
         known = zip(value.type.shape, shape_of(value), strict=True)
-        return shapes.get(value) or tuple(size if size >= 0 else Dynamic(build.index_value(outside.size(expr))) for size, expr in known)
+        return shapes.get(value) or tuple(
+            size if size >= 0 else Dynamic(build.index_value(outside.size(expr))) for size, expr in known
+        )
 
-    return dict(zip(returned, build_flow.dispatch_region(list(map(shape, returned)), body, like=region.op), strict=True))
+    return dict(
+        zip(returned, build_flow.dispatch_region(list(map(shape, returned)), body, like=region.op), strict=True)
+    )
 
 
 class _Outside:
@@ -92,13 +111,18 @@ class _Outside:
             return True
         if op.name == "tensor.dim" and (size := _traced(value)) is not None:
             return self.can_have_size(size)
-        return (op.name in _VIEWS or (not is_tensor(value) and graph.is_pure(op))) and all(map(self.can_have, graph.needs(op)))
+        return (op.name in _VIEWS or (not is_tensor(value) and graph.is_pure(op))) and all(
+            map(self.can_have, graph.needs(op))
+        )
 
     def can_have_size(self, size: Expr) -> bool:
         return all(self.can_have(each.value) for each in variables(size) if isinstance(each, Dynamic))
 
     def size(self, size: Expr) -> Expr:
-        return substitute(size, {each: Dynamic(self.value(each.value), each.axis) for each in variables(size) if isinstance(each, Dynamic)})
+        return substitute(
+            size,
+            {each: Dynamic(self.value(each.value), each.axis) for each in variables(size) if isinstance(each, Dynamic)},
+        )
 
     def value(self, value: Value) -> Value:
         op = graph.producer(value)

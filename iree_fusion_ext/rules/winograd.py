@@ -42,8 +42,22 @@ _TRANSFORMS = {
         result=[[1, 1, 1, 0], [0, 1, -1, -1]],
     ),
     4: _Transforms(
-        image=[[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0], [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]],
-        filter=[[1 / 4, 0, 0], [-1 / 6, -1 / 6, -1 / 6], [-1 / 6, 1 / 6, -1 / 6], [1 / 24, 1 / 12, 1 / 6], [1 / 24, -1 / 12, 1 / 6], [0, 0, 1]],
+        image=[
+            [4, 0, -5, 0, 1, 0],
+            [0, -4, -4, 1, 1, 0],
+            [0, 4, -4, -1, 1, 0],
+            [0, -2, -1, 2, 1, 0],
+            [0, 2, -1, -2, 1, 0],
+            [0, 4, 0, -5, 0, 1],
+        ],
+        filter=[
+            [1 / 4, 0, 0],
+            [-1 / 6, -1 / 6, -1 / 6],
+            [-1 / 6, 1 / 6, -1 / 6],
+            [1 / 24, 1 / 12, 1 / 6],
+            [1 / 24, -1 / 12, 1 / 6],
+            [0, 0, 1],
+        ],
         result=[[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
     ),
 }
@@ -59,9 +73,19 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     if tile not in (None, *_TRANSFORMS):
         raise ValueError(f"tile must be 2 or 4, not {tile}")
     require(set(conv.strides + conv.dilations) == {1}, "strided", "the transforms are for stride and dilation 1")
-    require({str(node.type) for node in scalars.walk(conv.nest.values)} == {"f32"}, "not-f32", "the transforms would round too much, or not be exact")
-    require(all(isinstance(loop.size, int) for loop in conv.positions), "dynamic-image", "the number of tiles is not known")
-    prefer(constants.is_constant(conv.filter.source), "filter-changes", "the filter would have to be transformed on every call")
+    require(
+        {str(node.type) for node in scalars.walk(conv.nest.values)} == {"f32"},
+        "not-f32",
+        "the transforms would round too much, or not be exact",
+    )
+    require(
+        all(isinstance(loop.size, int) for loop in conv.positions), "dynamic-image", "the number of tiles is not known"
+    )
+    prefer(
+        constants.is_constant(conv.filter.source),
+        "filter-changes",
+        "the filter would have to be transformed on every call",
+    )
     prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
     gains = {size: _gain(conv, size) for size in _TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
@@ -75,25 +99,37 @@ def _gain(conv: Convolution, tile: int) -> Gain:
     tiles = iterations(conv.batch) * np.prod([ceil(estimate(loop.size) / tile) for loop in conv.positions]).item()
     # With few tiles the products wait for the transformed filter, which is larger than the original.
     products = points * channels * features * max(tiles, costs.min_rows_to_hide_weights)
-    return Gain(dispatches=-3, bytes=-3 * 4 * points * tiles * (max(channels, 8) + features), operations=conv.nest.iterations - 1.15 * products)
+    return Gain(
+        dispatches=-3,
+        bytes=-3 * 4 * points * tiles * (max(channels, 8) + features),
+        operations=conv.nest.iterations - 1.15 * products,
+    )
 
 
 def _combination(coefficients: Sequence[float], values: Sequence[Scalar]) -> Scalar:
     def add(held: Scalar, term: tuple[float, Scalar]) -> Scalar:
         coefficient, value = term
-        return apply("arith.subf", held, value) if coefficient == -1 else apply("arith.addf", held, scaled(coefficient, value))
+        return (
+            apply("arith.subf", held, value)
+            if coefficient == -1
+            else apply("arith.addf", held, scaled(coefficient, value))
+        )
 
     def scaled(coefficient: float, value: Scalar) -> Scalar:
         return value if coefficient == 1 else apply("arith.mulf", number(coefficient, value.type), value)
 
-    first, *rest = sorted(((c, v) for c, v in zip(coefficients, values, strict=True) if c), key=lambda term: term[0] != 1)
+    first, *rest = sorted(
+        ((c, v) for c, v in zip(coefficients, values, strict=True) if c), key=lambda term: term[0] != 1
+    )
     return reduce(add, rest, scaled(*first))
 
 
 def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loop, column: Loop) -> Scalar:
     """`(matrix @ tile @ matrix.T)[row, column]`. Choosing among sparse sums lets a kernel unroll them to the minimum."""
     span = range(len(matrix[0]))
-    rows = [scalars.chosen_by(row, [_combination(line, [element(r, s) for r in span]) for line in matrix]) for s in span]
+    rows = [
+        scalars.chosen_by(row, [_combination(line, [element(r, s) for r in span]) for line in matrix]) for s in span
+    ]
     return scalars.chosen_by(column, [_combination(line, rows) for line in matrix])
 
 
@@ -122,7 +158,10 @@ def _build(conv: Convolution, tile: int) -> Value:
     zeros = build.fill([loop.size for loop in index], number(0, image.type))
     products = Read(build_linalg.generic(Nest((*index, summed), (Output(step, index, zeros),)))[0], index)
 
-    tiled = _stored(_transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j), (*batch, down, i, across, j, feature))
+    tiled = _stored(
+        _transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j),
+        (*batch, down, i, across, j, feature),
+    )
     whole = build.collapse(tiled.source, build.consecutive_groups([*[1] * len(batch), 2, 2, 1]))
     loops = (*batch, *conv.positions, feature)
     result: Scalar = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
@@ -135,10 +174,14 @@ def _padded(conv: Convolution, spans: Sequence[Expr]) -> Read:
     """The image, long enough for whole tiles. Padding that is already there grows, so there is still only one."""
     shape = shape_of(conv.image.source)
     needed = dict(zip(conv.windows, spans, strict=True))
-    extra = [max(0, estimate(needed[axis]) - estimate(size)) if axis in needed else 0 for axis, size in enumerate(shape)]
+    extra = [
+        max(0, estimate(needed[axis]) - estimate(size)) if axis in needed else 0 for axis, size in enumerate(shape)
+    ]
     pad = Pad.of(conv.image.source)
     if pad is not None and scalars.is_zero(filler := scalars.from_outside(pad.fill)):
-        grown = build.pad(pad.source, pad.low, [high + more for high, more in zip(pad.high, extra, strict=True)], filler)
+        grown = build.pad(
+            pad.source, pad.low, [high + more for high, more in zip(pad.high, extra, strict=True)], filler
+        )
     else:
         grown = build.pad(conv.image.source, [0] * len(shape), extra, number(0, conv.image.type))
     return Read(grown, conv.image.index)
@@ -148,7 +191,11 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
     given = conv.filter
     assert given is not None
     order = [*conv.taps, *conv.channels, *conv.features]
-    array = constants.array_of(given.source) if arrange.is_projection(given.index) and len(given.index) == len(order) else None
+    array = (
+        constants.array_of(given.source)
+        if arrange.is_projection(given.index) and len(given.index) == len(order)
+        else None
+    )
     if array is not None:
         taps = array.transpose([given.index.index(loop) for loop in order])
         both = np.kron(matrix, matrix) @ taps.reshape(9, -1)

@@ -9,8 +9,34 @@ from iree_fusion_ext.runtime import devices
 
 KNOWN = {
     "cuda": ["sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_120", "sm_121"],
-    "rocm": ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1103", "gfx1150", "gfx1151", "gfx1200", "gfx1201", "gfx1250"],
-    "vulkan": ["rdna1", "rdna2", "rdna3", "rdna4", "pascal", "volta", "turing", "ampere", "ada", "valhall4", "adreno", "vp_android_baseline_2022"],
+    "rocm": [
+        "gfx908",
+        "gfx90a",
+        "gfx942",
+        "gfx950",
+        "gfx1100",
+        "gfx1101",
+        "gfx1103",
+        "gfx1150",
+        "gfx1151",
+        "gfx1200",
+        "gfx1201",
+        "gfx1250",
+    ],
+    "vulkan": [
+        "rdna1",
+        "rdna2",
+        "rdna3",
+        "rdna4",
+        "pascal",
+        "volta",
+        "turing",
+        "ampere",
+        "ada",
+        "valhall4",
+        "adreno",
+        "vp_android_baseline_2022",
+    ],
 }
 _DRIVER = {"cuda": "cuda", "rocm": "hip", "vulkan": "vulkan"}
 
@@ -34,7 +60,9 @@ def require_device(family: str) -> devices.Device:
     driver = driver_of(family)
     present = devices.devices_of(driver)
     if not present:
-        raise FusionError(f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}")
+        raise FusionError(
+            f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}"
+        )
     return present[0]
 
 

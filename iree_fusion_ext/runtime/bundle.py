@@ -63,7 +63,10 @@ def read(folder: Path) -> list[Case]:
         manifest = json.loads(path.read_bytes())
         if manifest["version"] > VERSION:
             raise FusionError(f"{path} has version {manifest['version']}, which needs a newer iree_fusion_ext")
-        return [Case(**case | {"contenders": [Contender(**each) for each in case["contenders"]]}) for case in manifest["cases"]]
+        return [
+            Case(**case | {"contenders": [Contender(**each) for each in case["contenders"]]})
+            for case in manifest["cases"]
+        ]
     except (ValueError, KeyError, TypeError) as error:
         raise FusionError(f"{path} is damaged: {error}") from None
 
@@ -71,4 +74,6 @@ def read(folder: Path) -> list[Case]:
 def add(folder: Path, case: Case) -> None:
     """A case of the same name is replaced."""
     cases = [each for each in (read(folder) if (folder / MANIFEST).exists() else []) if each.name != case.name]
-    (folder / MANIFEST).write_text(json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2))
+    (folder / MANIFEST).write_text(
+        json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2)
+    )

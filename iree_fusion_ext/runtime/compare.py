@@ -36,7 +36,9 @@ class Difference:
         return f"result[{self.result}]: {self.description}"
 
 
-def differences(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float | None = None) -> list[Difference]:
+def differences(
+    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float | None = None
+) -> list[Difference]:
     if len(actual) != len(expected):
         return [Difference(0, np.inf, 0, f"there are {len(actual)} results, but {len(expected)} were expected")]
     return [_difference(number, *pair, tolerance) for number, pair in enumerate(zip(actual, expected, strict=True))]
@@ -57,7 +59,9 @@ def _difference(number: int, actual: np.ndarray, expected: np.ndarray, tolerance
         finite = np.isfinite(got) & np.isfinite(want)
         same = (actual == expected) if exact else (got == want) | (np.isnan(got) & np.isnan(want))
         scale = float(np.abs(want[np.isfinite(want)]).max(initial=0)) or 1.0
-        errors = np.where(same, 0, np.where(finite, np.maximum(np.abs(got - want) / scale, np.finfo(float).tiny), np.inf))
+        errors = np.where(
+            same, 0, np.where(finite, np.maximum(np.abs(got - want) / scale, np.finfo(float).tiny), np.inf)
+        )
     worst = np.unravel_index(np.argmax(errors), errors.shape)
     where = f"[{', '.join(map(str, worst))}]"
     text = f"worst element {where} is {actual[worst]}, expected {expected[worst]} (error {errors[worst]:.2g} of the largest value, {allowed:.2g} allowed)"

@@ -41,7 +41,9 @@ def devices_of(driver: str) -> list[Device]:
         found = rt.get_driver(driver).query_available_devices()
     except (RuntimeError, ValueError):
         return []
-    return [Device(driver if number == 0 else f"{driver}://{number}", each["name"]) for number, each in enumerate(found)]
+    return [
+        Device(driver if number == 0 else f"{driver}://{number}", each["name"]) for number, each in enumerate(found)
+    ]
 
 
 def target_for(uri: str) -> str | None:
@@ -73,7 +75,9 @@ def open_device(uri: str) -> rt.HalDevice:
     try:
         return rt.get_device(uri)
     except (RuntimeError, ValueError) as error:
-        raise FusionError(f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}") from None
+        raise FusionError(
+            f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}"
+        ) from None
 
 
 def describe(uri: str) -> str:
@@ -82,7 +86,11 @@ def describe(uri: str) -> str:
         return f"the CPU ({driver})"
     present = devices_of(driver)
     name = present[int(path) if path.isdecimal() else 0].name
-    return f"{name}, a software device whose timings say nothing about GPUs" if re.search("llvmpipe|lavapipe|SwiftShader", name) else name
+    return (
+        f"{name}, a software device whose timings say nothing about GPUs"
+        if re.search("llvmpipe|lavapipe|SwiftShader", name)
+        else name
+    )
 
 
 def thread_flags() -> list[str]:

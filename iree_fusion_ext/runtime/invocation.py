@@ -31,7 +31,9 @@ class Invocation:
         if self.inputs:
             return parse_values(self.inputs, function.signature.inputs if function.signature else ())
         if function.signature is None:
-            raise UsageError(f"the module does not declare the types of {function.name}'s inputs; give them with --input")
+            raise UsageError(
+                f"the module does not declare the types of {function.name}'s inputs; give them with --input"
+            )
         return seeded_inputs(function.signature, self.seed, self.dims, function.input_limits)
 
     def expected_for(self, function: Function) -> list[np.ndarray]:

@@ -58,20 +58,32 @@ class Settings:
 
 
 def without_device(case: bundle.Case) -> Benchmark:
-    return Benchmark(case.name, None, False, [Measurement(each.name, None, None, each.dispatches, each.peak_bytes, each.resources) for each in case.contenders])
+    return Benchmark(
+        case.name,
+        None,
+        False,
+        [
+            Measurement(each.name, None, None, each.dispatches, each.peak_bytes, each.resources)
+            for each in case.contenders
+        ],
+    )
 
 
 def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     inputs, expected = bundle.load_arrays(folder, case.inputs), bundle.load_arrays(folder, case.expected)
     functions = {
-        each.name: Program(folder / each.file, settings.device or case.device, settings.parameters, each.file).function(case.function)
+        each.name: Program(folder / each.file, settings.device or case.device, settings.parameters, each.file).function(
+            case.function
+        )
         for each in case.contenders
     }
     for name, function in functions.items():
         wrong = [each for each in differences(function(*inputs), expected) if not each.ok] if expected else []
         if wrong:
             raise FusionError(f"{case.name}: '{name}' is wrong, so nothing was timed: {wrong[0]}")
-    timings = timing.interleaved({name: partial(each.seconds, each.bind(inputs)) for name, each in functions.items()}, settings.seconds)
+    timings = timing.interleaved(
+        {name: partial(each.seconds, each.bind(inputs)) for name, each in functions.items()}, settings.seconds
+    )
     results = [
         Measurement(
             each.name,
@@ -80,14 +92,22 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
             each.dispatches,
             each.peak_bytes,
             each.resources,
-            _profile(folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations) if settings.profile else [],
+            _profile(
+                folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations
+            )
+            if settings.profile
+            else [],
         )
         for each in case.contenders
     ]
-    return Benchmark(case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results)
+    return Benchmark(
+        case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results
+    )
 
 
-def _profile(module: Path, function: Function, inputs: Sequence[str], settings: Settings, locations: Mapping[str, str]) -> list[DispatchTime]:
+def _profile(
+    module: Path, function: Function, inputs: Sequence[str], settings: Settings, locations: Mapping[str, str]
+) -> list[DispatchTime]:
     device = function.program.device_name
     mode = "host-execution" if device.startswith("local") else "dispatch-events"
     with tempfile.TemporaryDirectory(prefix="iree-fusion-") as scratch:
@@ -106,7 +126,12 @@ def _profile(module: Path, function: Function, inputs: Sequence[str], settings: 
         )
         rows = map(json.loads, devices.run_tool("iree-profile", "dispatch", "--format=jsonl", str(trace)).splitlines())
     times = [
-        DispatchTime(row["key"], locations.get(row["key"]), row["count"] / _PROFILED_CALLS, row.get("total_ns", 0) / _PROFILED_CALLS / 1e6)
+        DispatchTime(
+            row["key"],
+            locations.get(row["key"]),
+            row["count"] / _PROFILED_CALLS,
+            row.get("total_ns", 0) / _PROFILED_CALLS / 1e6,
+        )
         for row in rows
         if row["type"].endswith("dispatch_group")
     ]

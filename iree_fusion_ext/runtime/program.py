@@ -17,7 +17,12 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime.devices import canonical, open_device, status_of
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
-_DRIVER_OF_FORMAT = {rb"embedded-elf-|vmvx-bytecode|system-elf": "local-task", rb"vulkan-spirv-": "vulkan", rb"cuda-nvptx-": "cuda", rb"rocm-hsaco-|amdgcn-amd": "hip"}
+_DRIVER_OF_FORMAT = {
+    rb"embedded-elf-|vmvx-bytecode|system-elf": "local-task",
+    rb"vulkan-spirv-": "vulkan",
+    rb"cuda-nvptx-": "cuda",
+    rb"rocm-hsaco-|amdgcn-amd": "hip",
+}
 
 
 def is_module(module: Path | bytes) -> bool:
@@ -56,30 +61,47 @@ class Resident:
 
 
 class Program:
-    def __init__(self, module: Path | bytes, device: str | None = None, parameters: Sequence[str] = (), name: str = "the module") -> None:
+    def __init__(
+        self, module: Path | bytes, device: str | None = None, parameters: Sequence[str] = (), name: str = "the module"
+    ) -> None:
         """`parameters` are `.irpa`, `.safetensors` or `.gguf` files, each as `FILE` or `SCOPE=FILE`."""
         contents = module if isinstance(module, bytes) else module.read_bytes()
         if not is_module(contents):
             raise FusionError(f"{name} is not a compiled IREE module")
-        made_for = next((driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 22])), None)
+        made_for = next(
+            (driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 22])), None
+        )
         self.device_name = canonical(device or made_for or "local-task")
         self.device = open_device(self.device_name)
         instance = rt.VmInstance()
         try:
             self._module = rt.VmModule.copy_buffer(instance, contents)
         except (RuntimeError, ValueError) as error:
-            raise FusionError(f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}") from None
-        modules = [rt.create_io_parameters_module(instance, *_providers(parameters)), rt.create_hal_module(instance, self.device)]
+            raise FusionError(
+                f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}"
+            ) from None
+        modules = [
+            rt.create_io_parameters_module(instance, *_providers(parameters)),
+            rt.create_hal_module(instance, self.device),
+        ]
         try:
             self._context = rt.VmContext(instance, [*modules, self._module])
         except (RuntimeError, ValueError) as error:
             cause = status_of(error)
-            hint = "; give its weights with --parameters" if "parameter" in cause else f"; it was compiled for {made_for}" if made_for else ""
+            hint = (
+                "; give its weights with --parameters"
+                if "parameter" in cause
+                else f"; it was compiled for {made_for}"
+                if made_for
+                else ""
+            )
             raise FusionError(f"{name} cannot be loaded on {self.device_name}: {cause}{hint}") from None
 
     @property
     def function_names(self) -> list[str]:
-        return [name for name in self._module.function_names if not name.startswith("__") and not name.endswith("$async")]
+        return [
+            name for name in self._module.function_names if not name.startswith("__") and not name.endswith("$async")
+        ]
 
     def function(self, name: str | None = None) -> Function:
         """Without a name, the only function, or `main`."""
@@ -152,7 +174,10 @@ class Function:
         """Takes arrays or residents, and leaves the results on the device."""
         results = self.program.invoke(self._function, self.bind(arguments))
         values = [results.get_variant(number) for number in range(len(results))]
-        return [Resident(each.deref(rt.HalBufferView), self.program.device) if isinstance(each, rt.VmRef) else each for each in values]
+        return [
+            Resident(each.deref(rt.HalBufferView), self.program.device) if isinstance(each, rt.VmRef) else each
+            for each in values
+        ]
 
     def seconds(self, bound: rt.VmVariantList) -> float:
         """The time of one call, without transfers."""
@@ -163,7 +188,9 @@ class Function:
     def bind(self, arguments: Sequence[Any]) -> rt.VmVariantList:
         kinds: Sequence[ValueType | None] = self.signature.inputs if self.signature else [None] * len(arguments)
         if len(arguments) != len(kinds):
-            raise FusionError(f"{self.name} takes {len(kinds)} inputs ({', '.join(map(str, kinds))}), but was given {len(arguments)}")
+            raise FusionError(
+                f"{self.name} takes {len(kinds)} inputs ({', '.join(map(str, kinds))}), but was given {len(arguments)}"
+            )
         bound = rt.VmVariantList(len(arguments))
         for number, (argument, kind) in enumerate(zip(arguments, kinds, strict=True)):
             if isinstance(argument, Resident):

@@ -23,7 +23,11 @@ DTYPES: dict[str, np.dtype] = {
         "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
         "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
         "i1": np.bool_,
-        **{f"{prefix}i{bits}": f"{'u' * (prefix == 'u')}int{bits}" for prefix in ("", "s", "u") for bits in (8, 16, 32, 64)},
+        **{
+            f"{prefix}i{bits}": f"{'u' * (prefix == 'u')}int{bits}"
+            for prefix in ("", "s", "u")
+            for bits in (8, 16, 32, 64)
+        },
         "index": np.int64,
         "complex<f32>": np.complex64,
         "complex<f64>": np.complex128,
@@ -60,7 +64,9 @@ class ValueType:
 
     def accepts(self, array: np.ndarray) -> bool:
         shape = self.shape or ()
-        fits = len(shape) == array.ndim and all(want in (None, have) for want, have in zip(shape, array.shape, strict=True))
+        fits = len(shape) == array.ndim and all(
+            want in (None, have) for want, have in zip(shape, array.shape, strict=True)
+        )
         # MLIR's plain integers have no sign, so either kind of NumPy integer will do.
         signless = {array.dtype.kind, self.dtype.kind} <= set("iu") and array.itemsize == self.dtype.itemsize
         return fits and (array.dtype == self.dtype or signless)

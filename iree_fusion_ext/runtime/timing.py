@@ -23,7 +23,9 @@ class Timing:
         return Timing(median, (high - low) / median, len(seconds))
 
 
-def interleaved(contenders: Mapping[str, Callable[[], float]], seconds: float, rounds: int = 10, pause: float = 0) -> dict[str, Timing]:
+def interleaved(
+    contenders: Mapping[str, Callable[[], float]], seconds: float, rounds: int = 10, pause: float = 0
+) -> dict[str, Timing]:
     """Each contender makes one call and returns how long it took, and gets about `seconds` in all.
 
     `pause` lets threads that spin after a call go to sleep before the next contender's turn.

@@ -47,14 +47,21 @@ def _parse(text: str, bare: str) -> np.ndarray:
     typed = re.fullmatch(r"(?:tensor<)?((?:\d+x)*)([a-z]\w*(?:<\w+>)?)>?(?:=(.*))?", text.strip(), re.DOTALL)
     sizes, element, contents = typed.groups("") if typed and typed[2] not in ("inf", "nan") else ("", bare, text)
     if element not in DTYPES:
-        raise UsageError(f"'{text[:40]}' has no known element type; write, for example, 2x3xf32=1,2,3,4,5,6 or @data.npy")
+        raise UsageError(
+            f"'{text[:40]}' has no known element type; write, for example, 2x3xf32=1,2,3,4,5,6 or @data.npy"
+        )
     shape, dtype = tuple(map(int, sizes.split("x")[:-1])), DTYPES[element]
     if contents.startswith("@"):
         flat = np.fromfile(contents[1:], dtype)
     else:
         words = re.findall(r"[^\s,\[\]]+", contents) or ["0"]
         try:
-            flat = np.array([int(word) if dtype.kind in "iub" else complex(word) if dtype.kind == "c" else float(word) for word in words]).astype(dtype)
+            flat = np.array(
+                [
+                    int(word) if dtype.kind in "iub" else complex(word) if dtype.kind == "c" else float(word)
+                    for word in words
+                ]
+            ).astype(dtype)
         except (ValueError, OverflowError) as error:
             raise UsageError(f"'{text[:40]}' does not hold {element} numbers: {error}") from None
         if len(words) == 1:
@@ -78,7 +85,9 @@ def format_value(array: np.ndarray) -> str:
     return f"{type_name(array)}={nested(shown.reshape(-1)[:_PRINTED_ELEMENTS])}..."
 
 
-def seeded_inputs(signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None) -> list[np.ndarray]:
+def seeded_inputs(
+    signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None
+) -> list[np.ndarray]:
     """`sizes` are for the dynamic axes, in order, the last repeating. Integer input `n` stays below `limits[n]`."""
     generator = np.random.default_rng(seed)
     remaining = list(sizes) or [DEFAULT_DYNAMIC_SIZE]
@@ -90,7 +99,11 @@ def seeded_inputs(signature: Signature, seed: int = 0, sizes: Sequence[int] = ()
         shape = [next_size() if size is None else size for size in kind.shape or ()]
         if kind.dtype.kind not in "iub":
             return np.asarray(generator.standard_normal(shape)).astype(kind.dtype)
-        limit = 2 if kind.dtype.kind == "b" else min((limits or {}).get(number, _DEFAULT_INTEGER_LIMIT), np.iinfo(kind.dtype).max)
+        limit = (
+            2
+            if kind.dtype.kind == "b"
+            else min((limits or {}).get(number, _DEFAULT_INTEGER_LIMIT), np.iinfo(kind.dtype).max)
+        )
         return np.asarray(generator.integers(0, limit, shape)).astype(kind.dtype)
 
     return [make(number, kind) for number, kind in enumerate(signature.inputs)]

@@ -24,7 +24,11 @@ def capabilities(device_name: str) -> Capabilities:
     application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
     instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
     try:
-        device = next(each for each in vk.vkEnumeratePhysicalDevices(instance) if device_name.startswith(vk.vkGetPhysicalDeviceProperties(each).deviceName))
+        device = next(
+            each
+            for each in vk.vkEnumeratePhysicalDevices(instance)
+            if device_name.startswith(vk.vkGetPhysicalDeviceProperties(each).deviceName)
+        )
         subgroups = vk.VkPhysicalDeviceSubgroupProperties()
         properties = vk.VkPhysicalDeviceProperties2(pNext=subgroups)
         vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(properties))
@@ -41,9 +45,21 @@ def capabilities(device_name: str) -> Capabilities:
     core, limits, operations = features.features, properties.properties.limits, subgroups.supportedOperations
     return Capabilities(
         spirv_version="1.6" if properties.properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else "1.5",
-        compute=present(fp32=True, fp16=since_1_2.shaderFloat16, int64=core.shaderInt64, int32=True, int16=core.shaderInt16, int8=since_1_2.shaderInt8),
-        storage=present(b64=core.shaderInt64, b32=True, b16=since_1_1.storageBuffer16BitAccess, b8=since_1_2.storageBuffer8BitAccess),
-        subgroup=present(shuffle=operations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT, arithmetic=operations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT),
+        compute=present(
+            fp32=True,
+            fp16=since_1_2.shaderFloat16,
+            int64=core.shaderInt64,
+            int32=True,
+            int16=core.shaderInt16,
+            int8=since_1_2.shaderInt8,
+        ),
+        storage=present(
+            b64=core.shaderInt64, b32=True, b16=since_1_1.storageBuffer16BitAccess, b8=since_1_2.storageBuffer8BitAccess
+        ),
+        subgroup=present(
+            shuffle=operations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
+            arithmetic=operations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT,
+        ),
         subgroup_size=subgroups.subgroupSize,
         workgroup_sizes=list(limits.maxComputeWorkGroupSize),
         workgroup_threads=limits.maxComputeWorkGroupInvocations,

@@ -21,14 +21,29 @@ from iree_fusion_ext.workflows.reference import stock_function
 Compiler = Callable[[Source, Path, Options], Report]
 
 
-def export(source: Source, name: str, options: Options, invocation: Invocation, against: Sequence[str], folder: Path, scratch: Path, *, locations: bool = True) -> bundle.Case:
+def export(
+    source: Source,
+    name: str,
+    options: Options,
+    invocation: Invocation,
+    against: Sequence[str],
+    folder: Path,
+    scratch: Path,
+    *,
+    locations: bool = True,
+) -> bundle.Case:
     """Each of `against` is a script to run in place of ours, or flags for stock IREE."""
     target = options.resolved_target
     prefix = re.sub(r"[^\w.-]", "_", name)
-    entries: list[tuple[str, Compiler, Options]] = [("ours", fallback.compile_model, options), ("stock", pipeline.compile_stock, options)]
+    entries: list[tuple[str, Compiler, Options]] = [
+        ("ours", fallback.compile_model, options),
+        ("stock", pipeline.compile_stock, options),
+    ]
     for each in against:
         if each.startswith("-"):
-            entries.append((f"stock {each}", pipeline.compile_stock, replace(options, flags=[*options.flags, *shlex.split(each)])))
+            entries.append(
+                (f"stock {each}", pipeline.compile_stock, replace(options, flags=[*options.flags, *shlex.split(each)]))
+            )
         else:
             entries.append((f"ours {each}", fallback.compile_model, replace(options, script=Path(each), rules=None)))
 
@@ -38,7 +53,16 @@ def export(source: Source, name: str, options: Options, invocation: Invocation, 
         # A fallback would time something other than what the label says.
         flags = [*settings.flags, *dumps.flags_for(dump, target.family, locations)]
         report = compile_(source, module, replace(settings, flags=flags, fallback=False))
-        contenders.append(bundle.Contender(label, module.name, report.dispatch_count, report.peak_bytes, dumps.kernel_locations(dump), dumps.rocm_resources(dump)))
+        contenders.append(
+            bundle.Contender(
+                label,
+                module.name,
+                report.dispatch_count,
+                report.peak_bytes,
+                dumps.kernel_locations(dump),
+                dumps.rocm_resources(dump),
+            )
+        )
 
     if devices.devices_of(target.device):
         reference: Function = invocation.load(scratch / contenders[1].file)
@@ -51,13 +75,24 @@ def export(source: Source, name: str, options: Options, invocation: Invocation, 
     folder.mkdir(parents=True, exist_ok=True)
     for contender in contenders:
         shutil.move(scratch / contender.file, folder / contender.file)
-    arrays = bundle.save_arrays(folder, f"{prefix}.input", inputs), bundle.save_arrays(folder, f"{prefix}.expected", expected)
+    arrays = (
+        bundle.save_arrays(folder, f"{prefix}.input", inputs),
+        bundle.save_arrays(folder, f"{prefix}.expected", expected),
+    )
     case = bundle.Case(name, invocation.device or target.device, reference.name, *arrays, contenders)
     bundle.add(folder, case)
     return case
 
 
-def bench(source: Source, name: str, options: Options, invocation: Invocation, against: Sequence[str], settings: measure.Settings, scratch: Path) -> measure.Benchmark:
+def bench(
+    source: Source,
+    name: str,
+    options: Options,
+    invocation: Invocation,
+    against: Sequence[str],
+    settings: measure.Settings,
+    scratch: Path,
+) -> measure.Benchmark:
     """Without the target's device there are no timings, only what the compiler knows."""
     case = export(source, name, options, invocation, against, scratch / "bundle", scratch, locations=settings.profile)
     if not devices.devices_of(options.resolved_target.device):

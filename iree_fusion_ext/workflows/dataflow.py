@@ -35,7 +35,11 @@ class Dataflow:
 
 
 def _computes(op: Operation) -> bool:
-    return op.name.startswith(("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat")) and op.name != "linalg.fill" and any(map(is_tensor, op.results))
+    return (
+        op.name.startswith(("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat"))
+        and op.name != "linalg.fill"
+        and any(map(is_tensor, op.results))
+    )
 
 
 def of_ops(module: Module) -> Dataflow:
@@ -49,11 +53,17 @@ def of_dispatches(module: Module, members_at: Mapping[str, tuple[tuple[str, str]
     def node(op: Operation) -> Node:
         executable, *_, export = op.attributes["entry_points"][0].value
         location = describe(op.location)
-        inside = tuple((each.name, describe(each.location)) for each in graph.nested(symbols[executable].operation) if _computes(each))
+        inside = tuple(
+            (each.name, describe(each.location))
+            for each in graph.nested(symbols[executable].operation)
+            if _computes(each)
+        )
         label = re.sub(r".*dispatch_\d+_?|_[0-9a-f]{12}$", "", export) or "dispatch"
         return Node(label, location, inside or members_at.get(location, ()))
 
-    at_load: Callable[[Operation], bool] = lambda op: any(each.name == "util.initializer" for each in graph.ancestors(op))  # noqa: E731
+    at_load: Callable[[Operation], bool] = lambda op: any(
+        each.name == "util.initializer" for each in graph.ancestors(op)
+    )
     return _connect({op: node(op) for op in all_ops(module) if op.name == "flow.dispatch" and not at_load(op)})
 
 

@@ -56,20 +56,31 @@ def explain(source: Source, options: Options, scratch: Path) -> Explanation:
     for decision in report.decisions:
         if decision.outcome != "applied":
             refusals[decision.location].append(decision)
-    reasons = {edge: _boundary(edge, after.nodes[edge.source], after.nodes[edge.target], refusals) for edge in after.edges}
+    reasons = {
+        edge: _boundary(edge, after.nodes[edge.source], after.nodes[edge.target], refusals) for edge in after.edges
+    }
     groups: dict[Boundary, list[Boundary]] = defaultdict(list)
     for boundary in reasons.values():
         groups[replace(boundary, location="")].append(boundary)
-    boundaries = [replace(alike[0], count=len(alike), bytes=sum(each.bytes for each in alike)) for alike in groups.values()]
+    boundaries = [
+        replace(alike[0], count=len(alike), bytes=sum(each.bytes for each in alike)) for alike in groups.values()
+    ]
     return Explanation(source.name, report, sorted(boundaries, key=lambda each: -each.bytes), before, after, reasons)
 
 
 def _boundary(edge: Edge, producer: Node, consumer: Node, refusals: dict[str, list[Decision]]) -> Boundary:
     """The last word on the producer counts; failing that, the last on the consumer."""
-    places = [place for node in (producer, consumer) for place in (node.location, *(at for _, at in reversed(node.ops)))]
+    places = [
+        place for node in (producer, consumer) for place in (node.location, *(at for _, at in reversed(node.ops)))
+    ]
     refusal = next((refusals[place][-1] for place in places if place in refusals), None)
     if refusal is None:
         why = ("illegal", "no-rule", "no rule joins ops of these kinds", producer.location)
     else:
-        why = ("illegal" if refusal.outcome == "illegal" else "not worth it", refusal.code, refusal.message, refusal.location)
+        why = (
+            "illegal" if refusal.outcome == "illegal" else "not worth it",
+            refusal.code,
+            refusal.message,
+            refusal.location,
+        )
     return Boundary(producer.label, consumer.label, edge.type, *why, bytes=edge.bytes)

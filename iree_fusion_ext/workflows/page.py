@@ -26,9 +26,14 @@ def page(explanation: Explanation) -> str:
     title = escape(explanation.model)
     boundaries = _table(
         ["bytes", "times", "from", "to", "value", "why", "where"],
-        ([f"{b.bytes:,}", b.count, b.producer, b.consumer, b.type, f"{b.outcome} [{b.code}]: {b.reason}", b.location] for b in explanation.boundaries),
+        (
+            [f"{b.bytes:,}", b.count, b.producer, b.consumer, b.type, f"{b.outcome} [{b.code}]: {b.reason}", b.location]
+            for b in explanation.boundaries
+        ),
     )
-    rewrites = _table(["rule", "rewrite", "times"], ([*key, count] for key, count in explanation.report.rewrites_by_kind.items()))
+    rewrites = _table(
+        ["rule", "rewrite", "times"], ([*key, count] for key, count in explanation.report.rewrites_by_kind.items())
+    )
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1>
@@ -54,23 +59,49 @@ def _text(*lines: str) -> str:
 
 
 def _svg(flow: Dataflow, reasons: Mapping[Edge, Boundary]) -> str:
-    drawing = pygraphviz.AGraph(directed=True, strict=False, compound="true", fontname="sans-serif", fontsize="11", ranksep="0.25", nslimit="2", mclimit="0.3")
-    drawing.node_attr.update(shape="box", style="rounded,filled", fillcolor="white", fontname="sans-serif", fontsize="10", height="0.3")
+    drawing = pygraphviz.AGraph(
+        directed=True,
+        strict=False,
+        compound="true",
+        fontname="sans-serif",
+        fontsize="11",
+        ranksep="0.25",
+        nslimit="2",
+        mclimit="0.3",
+    )
+    drawing.node_attr.update(
+        shape="box", style="rounded,filled", fillcolor="white", fontname="sans-serif", fontsize="10", height="0.3"
+    )
     drawing.edge_attr.update(fontname="sans-serif", fontsize="9", color="#666666", fontcolor="#b3451e")
     ends = []
     for number, node in enumerate(flow.nodes):
         ops = node.ops or ((node.label, node.location),)
         names = [f"n{number}_{position}" for position in range(len(ops))]
         for name, (label, location) in zip(names, ops, strict=True):
-            drawing.add_node(name, label=_text(label, "…"[: len(location) > 40] + location[-40:]), tooltip=_text(location))
+            drawing.add_node(
+                name, label=_text(label, "…"[: len(location) > 40] + location[-40:]), tooltip=_text(location)
+            )
         drawing.add_edges_from(pairwise(names), style="invis")
         if node.ops:
-            drawing.add_subgraph(names, name=f"cluster{number}", label=_text(node.label), style="rounded,filled", fillcolor="#e3eff8", color="#1b6ca8")
+            drawing.add_subgraph(
+                names,
+                name=f"cluster{number}",
+                label=_text(node.label),
+                style="rounded,filled",
+                fillcolor="#e3eff8",
+                color="#1b6ca8",
+            )
         ends.append((names[0], names[-1], f"cluster{number}" if node.ops else ""))
     for edge in flow.edges:
         why = reasons.get(edge)
-        labels = {} if why is None else {"label": _text(f" {why.outcome}: {why.code}", f" {edge.type}"), "labeltooltip": _text(why.reason)}
-        drawing.add_edge(ends[edge.source][1], ends[edge.target][0], ltail=ends[edge.source][2], lhead=ends[edge.target][2], **labels)
+        labels = (
+            {}
+            if why is None
+            else {"label": _text(f" {why.outcome}: {why.code}", f" {edge.type}"), "labeltooltip": _text(why.reason)}
+        )
+        drawing.add_edge(
+            ends[edge.source][1], ends[edge.target][0], ltail=ends[edge.source][2], lhead=ends[edge.target][2], **labels
+        )
     drawing.layout("dot")
     svg = drawing.draw(format="svg").decode()
     return svg[svg.index("<svg") :]

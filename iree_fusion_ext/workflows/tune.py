@@ -26,11 +26,26 @@ from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows.reference import stock_function
 
 # These apply at hundreds of places, almost always for the better, so they are tried as a whole only.
-_BULK_RULES = ("fuse-elementwise", "fuse-reductions", "hoist-layouts", "propagate-reshapes", "hoist-encodings", "form-kernels")
+_BULK_RULES = (
+    "fuse-elementwise",
+    "fuse-reductions",
+    "hoist-layouts",
+    "propagate-reshapes",
+    "hoist-encodings",
+    "form-kernels",
+)
 _SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
     "conv-to-gemm": [{"forced": True, "form": "explicit"}, {"forced": True, "form": "implicit"}],
     "winograd": [{"tile": 2}, {"tile": 4}],
-    "form-kernels": [{"workgroup_cycles": 8000}, {"workgroup_cycles": 80000}, {"vectors": 3}, {"vectors": 2}, {"vectors": 4}, {"cache_bytes": 1 << 20}, {"cache_bytes": 1 << 17}],
+    "form-kernels": [
+        {"workgroup_cycles": 8000},
+        {"workgroup_cycles": 80000},
+        {"vectors": 3},
+        {"vectors": 2},
+        {"vectors": 4},
+        {"cache_bytes": 1 << 20},
+        {"cache_bytes": 1 << 17},
+    ],
 }
 _MIN_WIN = 0.02
 _SECONDS_PER_TIMING = 0.5
@@ -61,7 +76,14 @@ class Tuning:
     trials: list[Trial] = field(default_factory=list)
 
 
-def tune(source: Source, options: Options, invocation: Invocation, seconds: float, scratch: Path, on_best: Callable[[Tuning], None] = lambda best: None) -> Tuning:
+def tune(
+    source: Source,
+    options: Options,
+    invocation: Invocation,
+    seconds: float,
+    scratch: Path,
+    on_best: Callable[[Tuning], None] = lambda best: None,
+) -> Tuning:
     """`on_best` hears of the default and of each improvement, so that an interrupted search loses nothing."""
     if options.rules is not None:
         raise UsageError("tune starts from a script, so --rules does not apply")
@@ -78,7 +100,9 @@ def tune(source: Source, options: Options, invocation: Invocation, seconds: floa
     def build(script: str) -> tuple[Callable[[], float], Report, bytes]:
         (scratch / "candidate.mlir").write_text(script, encoding="utf-8")
         report, module = Report(""), scratch / "candidate.vmfb"
-        pipeline.compile_imported(imported, module, replace(options, script=scratch / "candidate.mlir", progress=lambda step: None), report)
+        pipeline.compile_imported(
+            imported, module, replace(options, script=scratch / "candidate.mlir", progress=lambda step: None), report
+        )
         function = invocation.load(module)
         if wrong := [each for each in differences(function(*inputs), expected) if not each.ok]:
             raise _WrongError(str(wrong[0]))
@@ -96,7 +120,12 @@ def tune(source: Source, options: Options, invocation: Invocation, seconds: floa
         try:
             candidate, _, module = build(script)
         except (IreeError, RuleError, _WrongError) as error:
-            tuning.trials.append(Trial(str(change), f"{'wrong' if isinstance(error, _WrongError) else 'failed'}: {str(error).splitlines()[0]}"))
+            tuning.trials.append(
+                Trial(
+                    str(change),
+                    f"{'wrong' if isinstance(error, _WrongError) else 'failed'}: {str(error).splitlines()[0]}",
+                )
+            )
             continue
         speedup, wins = (1, False) if module == best_module else _race(best, candidate)
         tuning.trials.append(Trial(str(change), "kept" if wins else "no faster", speedup))
@@ -131,7 +160,10 @@ def _changes(report: Report, script: str) -> Iterator[Change]:
     kinds = [
         [Change(rule, {verb: [site]}) for (rule, verb, site), _ in toggles.most_common()],
         [Change(rule, each) for rule, settings in _SETTINGS.items() if rule in active for each in settings],
-        [Change(None, {"fusion.data_tiling": not report.data_tiling}), *(Change(rule, {"disabled": True}) for rule in dict.fromkeys(each.rule for each in report.applied))],
+        [
+            Change(None, {"fusion.data_tiling": not report.data_tiling}),
+            *(Change(rule, {"disabled": True}) for rule in dict.fromkeys(each.rule for each in report.applied)),
+        ],
     ]
     return (change for turn in zip_longest(*kinds) for change in turn if change is not None)
 
@@ -144,7 +176,10 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
     settings: dict[str | None, dict[str, Any]] = {}
     for change in changes:
         known = settings.setdefault(change.rule, {})
-        known |= {name: known.get(name, []) + value if isinstance(value, list) else value for name, value in change.options.items()}
+        known |= {
+            name: known.get(name, []) + value if isinstance(value, list) else value
+            for name, value in change.options.items()
+        }
     settings.setdefault(None, {})["fusion.version"] = 1
 
     def with_options(match: re.Match[str], options: Mapping[str, Any]) -> str:
@@ -154,5 +189,8 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
     for rule, options in settings.items():
         head = r"module attributes" if rule is None else rf"func\.call @{re.escape(rule_named(rule).symbol)}\(\)"
         base = re.sub(rf"({head})(?: \{{([^}}]*)\}})?", partial(with_options, options=options), base)
-    notes = [f"Tuned for the target {target}. Replay it with `compile --script`.", *(f"  {change}" for change in changes)]
+    notes = [
+        f"Tuned for the target {target}. Replay it with `compile --script`.",
+        *(f"  {change}" for change in changes),
+    ]
     return "".join(f"// {note}\n" for note in notes) + "\n" + base

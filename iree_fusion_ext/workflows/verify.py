@@ -52,21 +52,36 @@ def _agree(found: Sequence[Difference]) -> bool:
     return all(each.ok for each in found)
 
 
-def verify(source: Source, options: Options, invocation: Invocation, scratch: Path, tolerance: float | None = None) -> Verification:
+def verify(
+    source: Source, options: Options, invocation: Invocation, scratch: Path, tolerance: float | None = None
+) -> Verification:
     module = scratch / "ours.vmfb"
     report = fallback.compile_model(source, module, options)
     ours = invocation.load(module)
     inputs, expected = invocation.inputs_for(ours), invocation.expected_for(ours)
     results = ours(*inputs)
     stock = stock_function(source, options, invocation, scratch)(*inputs)
-    outcome = Verification(differences(results, stock, tolerance), differences(results, expected, tolerance) if expected else [], report)
+    outcome = Verification(
+        differences(results, stock, tolerance), differences(results, expected, tolerance) if expected else [], report
+    )
     if outcome.ok:
         return outcome
     if expected and _agree(outcome.against_expected):
         return replace(outcome, fault=Fault("IREE", "ours gives the expected output and stock IREE does not"))
     if _agree(outcome.against_stock):
-        return replace(outcome, fault=Fault("model", "stock IREE gives the same result, so the fault is in IREE, the model or the expected output"))
-    search = _Search(source, replace(options, fallback=False, skipped=report.skipped, disable=report.disabled), replace(invocation, inputs=inputs), scratch, tolerance)
+        return replace(
+            outcome,
+            fault=Fault(
+                "model", "stock IREE gives the same result, so the fault is in IREE, the model or the expected output"
+            ),
+        )
+    search = _Search(
+        source,
+        replace(options, fallback=False, skipped=report.skipped, disable=report.disabled),
+        replace(invocation, inputs=inputs),
+        scratch,
+        tolerance,
+    )
     return replace(outcome, fault=search.fault(stock, report.applied))
 
 
@@ -83,7 +98,9 @@ class _Search:
 
         def is_wrong(count: int) -> bool:
             self.options.progress(f"bisecting: trying the first {count} of {len(rewrites)} rewrites")
-            pipeline.compile_imported(imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count), Report(""))
+            pipeline.compile_imported(
+                imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count), Report("")
+            )
             return self._differ(self.invocation.load(self.scratch / "try.vmfb")(*self.invocation.inputs), stock)
 
         count = bisect_left(range(len(rewrites)), True, key=is_wrong)
@@ -94,7 +111,12 @@ class _Search:
         excerpts = self._excerpts(imported, count)
         for text in excerpts:
             if (owner := self._owner(text, rewrite.rule)) == "IREE":
-                return Fault("IREE", f"{blame}, but the rewritten IR is right: IREE miscompiles it, or the original", rewrite, text)
+                return Fault(
+                    "IREE",
+                    f"{blame}, but the rewritten IR is right: IREE miscompiles it, or the original",
+                    rewrite,
+                    text,
+                )
             if owner == "rule":
                 return Fault("rule", blame, rewrite, text)
         return Fault("rule", f"{blame}; the ops around it do not show it on their own", rewrite, excerpts[-1])
@@ -109,12 +131,16 @@ class _Search:
             if number == count:
                 texts.extend(dict.fromkeys(excerpt(plan.replaces, depth) for depth in _EXCERPT_DEPTHS))
 
-        pipeline.compile_imported(imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count, on_plan=observe), Report(""))
+        pipeline.compile_imported(
+            imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count, on_plan=observe), Report("")
+        )
         return texts
 
     def _owner(self, text: str, rule: str) -> Literal["rule", "IREE"] | None:
         """Whose fault the excerpt shows, if it shows one."""
-        small, rewritten, module = (self.scratch / name for name in ("small.mlir", "small.rewritten.mlir", "small.vmfb"))
+        small, rewritten, module = (
+            self.scratch / name for name in ("small.mlir", "small.rewritten.mlir", "small.vmfb")
+        )
         small.write_text(text, encoding="utf-8")
         forced = replace(self.options, rules=[rule], script=None, max_rewrites=None, skipped=(), disable=())
         call = Invocation(device=self.invocation.device, seed=self.invocation.seed, dims=self.invocation.dims)
@@ -129,7 +155,10 @@ class _Search:
         referee = replace(forced, target=None, flags=_REFEREE_FLAGS)
         try:
             changed = pipeline.optimize_file(Source(small), rewritten, forced).applied
-            before, after = (stock_function(Source(each), referee, Invocation(), self.scratch)(*inputs) for each in (small, rewritten))
+            before, after = (
+                stock_function(Source(each), referee, Invocation(), self.scratch)(*inputs)
+                for each in (small, rewritten)
+            )
         except FusionError:
             return "rule"  # Without a referee, the rule is the one to look at.
         return "IREE" if changed and not self._differ(after, before) else "rule"

@@ -25,7 +25,9 @@ def sample(*rules, tolerance=0, **variants):
 
     def register(write):
         for name, arguments in variants.items() or [("", ())]:
-            SAMPLES[f"{write.__name__}_{name}".rstrip("_")] = Sample(lambda p, arguments=arguments: write(p, *arguments), rules, tolerance)
+            SAMPLES[f"{write.__name__}_{name}".rstrip("_")] = Sample(
+                lambda p, arguments=arguments: write(p, *arguments), rules, tolerance
+            )
         return write
 
     return register

@@ -20,7 +20,9 @@ def convolution(p, name, image, filter, strides, dilations):
 
 @sample("conv-to-gemm")
 def convolution_of_bytes(p):
-    return p.conv("conv_2d_nhwc_hwcf", p.input(2, 7, 9, 3, dtype=np.int8), p.weight(2, 4, 3, 5, dtype=np.int8), dtype=np.int32)
+    return p.conv(
+        "conv_2d_nhwc_hwcf", p.input(2, 7, 9, 3, dtype=np.int8), p.weight(2, 4, 3, 5, dtype=np.int8), dtype=np.int32
+    )
 
 
 @sample(*GEMM_RULES, static=[()], dynamic_batch=[(0,)])
@@ -49,7 +51,9 @@ def index_below_a_collapse(p, dynamic):
 def linear(p, x, features, bias=True):
     """As IREE's Torch importer writes it."""
     batch, _, depth = x.shape
-    weights = p.broadcast(p.weight(depth, features), (batch, depth, features), [0], sizes=[p.size(x, 0), depth, features])
+    weights = p.broadcast(
+        p.weight(depth, features), (batch, depth, features), [0], sizes=[p.size(x, 0), depth, features]
+    )
     product = p.matmul(x, weights)
     return p.map("arith.addf", product, p.weight(features)) if bias else product
 

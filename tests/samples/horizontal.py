@@ -52,4 +52,7 @@ def differing_epilogues(p):
 def sibling_convolutions(p, name):
     first = "nchw" in name
     x = p.input(2, 3, 9, 11) if first else p.input(2, 9, 11, 3)
-    return [p.conv(name, x, p.weight(f, 3, 2, 4) if first else p.weight(2, 4, 3, f), (2, 1), bias=p.weight(f)) for f in (5, 7)]
+    return [
+        p.conv(name, x, p.weight(f, 3, 2, 4) if first else p.weight(2, 4, 3, f), (2, 1), bias=p.weight(f))
+        for f in (5, 7)
+    ]

@@ -3,7 +3,14 @@ import numpy as np
 from tests.samples import sample
 
 
-@sample("form-kernels", ragged=[13, 37, 43], one_row=[1, 70, 100], one_column=[21, 35, 1], tiny=[2, 3, 5], streamed=[20, 300, 520])
+@sample(
+    "form-kernels",
+    ragged=[13, 37, 43],
+    one_row=[1, 70, 100],
+    one_column=[21, 35, 1],
+    tiny=[2, 3, 5],
+    streamed=[20, 300, 520],
+)
 def dense_layer(p, m, k, n):
     return p.relu(p.map("arith.addf", p.matmul(p.input(m, k), p.weight(k, n)), p.weight(n)))
 
@@ -20,9 +27,14 @@ def transposed_runtime_weights(p, m):
 
 @sample("form-kernels", tolerance=1e-5, static=[()], dynamic_batch=[(0,)])
 def attention(p, dynamic):
-    q, k, v = (p.transpose(p.expand(p.input(2, 65, 48, dynamic=dynamic), [2], [65], [3, 16]), 0, 2, 1, 3) for _ in range(3))
+    q, k, v = (
+        p.transpose(p.expand(p.input(2, 65, 48, dynamic=dynamic), [2], [65], [3, 16]), 0, 2, 1, 3) for _ in range(3)
+    )
     scores = p.map("arith.mulf", p.contract("bhmd,bhnd->bhmn", q, k), p.splat(0.125))
-    powers = p.map("math.exp", p.map("arith.subf", scores, p.reduce("arith.maximumf", scores, "bhmn->bhm", -np.inf), spec="bhmn,bhm->bhmn"))
+    powers = p.map(
+        "math.exp",
+        p.map("arith.subf", scores, p.reduce("arith.maximumf", scores, "bhmn->bhm", -np.inf), spec="bhmn,bhm->bhmn"),
+    )
     weights = p.map("arith.divf", powers, p.reduce("arith.addf", powers, "bhmn->bhm0"), spec="bhmn,bhm0->bhmn")
     return p.collapse(p.transpose(p.contract("bhmn,bhnd->bhmd", weights, v), 0, 2, 1, 3), [0], [1], [2, 3])
 

@@ -21,7 +21,9 @@ def channels_first(p, name, image, filter, strides, dilations):
 
 @sample("hoist-layouts")
 def integer_convolution(p):
-    return p.conv("conv_2d_nchw_fchw", p.input(1, 3, 7, 9, dtype=np.int8), p.input(5, 3, 2, 4, dtype=np.int8), dtype=np.int32)
+    return p.conv(
+        "conv_2d_nchw_fchw", p.input(1, 3, 7, 9, dtype=np.int8), p.input(5, 3, 2, 4, dtype=np.int8), dtype=np.int32
+    )
 
 
 @sample("hoist-layouts", max=["max", (2, 3), (2, 1)], sum=["sum", (3, 2), (1, 2)], max_1d=["max", (3,), (2,)])
@@ -61,7 +63,9 @@ def concat_by_insertion(p):
 @sample("hoist-layouts")
 def groups_between_reshapes(p):
     grouped = p.expand(_conv(p, p.input(1, 3, 8, 9), 6), [1], [2, 3], [8], [9])
-    return _conv(p, p.collapse(p.conv("conv_2d_ngchw_gfchw", grouped, p.weight(2, 5, 3, 2, 3)), [0], [1, 2], [3], [4]), 4)
+    return _conv(
+        p, p.collapse(p.conv("conv_2d_ngchw_gfchw", grouped, p.weight(2, 5, 3, 2, 3)), [0], [1, 2], [3], [4]), 4
+    )
 
 
 @sample("hoist-layouts")

@@ -8,13 +8,22 @@ def quantized_matmul(p, rows, depth, width, bits=8, group=None, zero_point=False
     generator = np.random.default_rng(depth)
     groups = depth // (group or depth)
     low = 0 if zero_point else -(2 ** (bits - 1))
-    values = generator.integers(low, low + 2 ** min(bits, 7), (width, groups, depth // groups) if transposed else (groups, depth // groups, width))
+    values = generator.integers(
+        low,
+        low + 2 ** min(bits, 7),
+        (width, groups, depth // groups) if transposed else (groups, depth // groups, width),
+    )
     narrow = p.nibbles(values) if bits == 4 else p.weight(array=values.astype(np.int8))
     wide = p.convert("arith.sitofp", p.convert("arith.extui" if zero_point else "arith.extsi", narrow, "i32"), "f32")
     spec = "ngk,gn->ngk" if transposed else "gkn,gn->gkn"
     if zero_point:
         wide = p.map("arith.subf", wide, p.weight(groups, width), spec=spec)
-    wide = p.map("arith.mulf", wide, p.weight(array=2.0 ** generator.integers(-2, 2, (groups, width)).astype(np.float32)), spec=spec)
+    wide = p.map(
+        "arith.mulf",
+        wide,
+        p.weight(array=2.0 ** generator.integers(-2, 2, (groups, width)).astype(np.float32)),
+        spec=spec,
+    )
     weights = p.transpose(p.collapse(wide, [0], [1, 2]), 1, 0) if transposed else p.collapse(wide, [0, 1], [2])
     return p.matmul(p.input(rows, depth, dynamic=dynamic), weights)
 

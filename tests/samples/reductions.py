@@ -35,11 +35,19 @@ def softmax(p, x):
 
 def log_softmax(p, x):
     shifted = p.map("arith.subf", x, _back(p, p.reduce("arith.maximumf", x, _rows(x), -np.inf), x))
-    return p.map("arith.subf", shifted, _back(p, p.map("math.log", p.reduce("arith.addf", p.map("math.exp", shifted), _rows(x))), x))
+    return p.map(
+        "arith.subf",
+        shifted,
+        _back(p, p.map("math.log", p.reduce("arith.addf", p.map("math.exp", shifted), _rows(x))), x),
+    )
 
 
 def _normalized(p, x):
-    return p.map("arith.mulf", x, _back(p, p.map("math.rsqrt", p.map("arith.addf", _mean(p, p.map("arith.mulf", x, x)), p.splat(1e-3))), x))
+    return p.map(
+        "arith.mulf",
+        x,
+        _back(p, p.map("math.rsqrt", p.map("arith.addf", _mean(p, p.map("arith.mulf", x, x)), p.splat(1e-3))), x),
+    )
 
 
 def rms_norm(p, x):
@@ -69,10 +77,17 @@ NORMS = {each.__name__: each for each in (softmax, log_softmax, layer_norm, rms_
 
 def norm(p, name, rows, length, dynamic=()):
     shape = (rows, 6, length) if name == "group_norm" else (rows, length)
-    return NORMS[name](p, p.input(array=np.random.default_rng(length).standard_normal(shape, np.float32) + 0.5, dynamic=dynamic))
+    return NORMS[name](
+        p, p.input(array=np.random.default_rng(length).standard_normal(shape, np.float32) + 0.5, dynamic=dynamic)
+    )
 
 
-sample("fuse-reductions", tolerance=1e-5, **{name: [name, 19, 45] for name in NORMS}, dynamic_rows=["layer_norm", 19, 45, (0,)])(norm)
+sample(
+    "fuse-reductions",
+    tolerance=1e-5,
+    **{name: [name, 19, 45] for name in NORMS},
+    dynamic_rows=["layer_norm", 19, 45, (0,)],
+)(norm)
 
 
 @sample("fuse-reductions", tolerance=1e-5)

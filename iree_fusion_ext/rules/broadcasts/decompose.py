@@ -32,12 +32,21 @@ def decompose(op: Elementwise) -> Plan | None:
             return None
         # The op joins its producer's dispatch, and the broadcasts take one of their own.
         saved = 0 if cost.current().fuses_through_reshapes(source.nest) else 2 * byte_count(source.result)
-        prefer_gain(Gain(dispatches=-0.5, bytes=saved), "not-worth-it", "the epilogue gains nothing from the merged shape")
-    require(all(map(arrange.reads_whole_axes, nest.reads)), "not-a-broadcast", "an operand is read through a window, a stride or a diagonal")
+        prefer_gain(
+            Gain(dispatches=-0.5, bytes=saved), "not-worth-it", "the epilogue gains nothing from the merged shape"
+        )
+    require(
+        all(map(arrange.reads_whole_axes, nest.reads)),
+        "not-a-broadcast",
+        "an operand is read through a window, a stride or a diagonal",
+    )
 
     def build() -> list[Value]:
         explicit = nest.with_reads({read: Read(arrange.spread(read, loops), loops) for read in nest.reads})
         results = build_linalg.generic(Nest(loops, tuple(replace(output, index=loops) for output in explicit.outputs)))
-        return [arrange.unmerged(result, [[loop] for loop in loops], output) for result, output in zip(results, nest.outputs, strict=True)]
+        return [
+            arrange.unmerged(result, [[loop] for loop in loops], output)
+            for result, output in zip(results, nest.outputs, strict=True)
+        ]
 
     return Plan([op.op], build, "made an op's broadcasts and transposes explicit")

@@ -26,15 +26,27 @@ def broadcast_the_operands(broadcast: Elementwise) -> Plan | None:
     added = [loop for loop in nest.loops if loop not in read.index and loop.size != 1]
     if not added or narrow is None or narrow.nest.only_moves_data or not _has_wide_user(broadcast, added):
         return None
-    require(graph.users(*narrow.op.results) == [broadcast.op], "other-users", "the narrow result is needed elsewhere too")
-    require(all(map(arrange.reads_whole_axes, narrow.nest.reads)), "not-a-broadcast", "an operand is read through a window, a stride or a diagonal")
+    require(
+        graph.users(*narrow.op.results) == [broadcast.op], "other-users", "the narrow result is needed elsewhere too"
+    )
+    require(
+        all(map(arrange.reads_whole_axes, narrow.nest.reads)),
+        "not-a-broadcast",
+        "an operand is read through a window, a stride or a diagonal",
+    )
     value = narrow.nest.element(graph.result_number(read.source), read.index)
-    prefer(_is_cheap_to_repeat(value, nest, added), "recomputed", f"each element would be computed {iterations(added)} times")
+    prefer(
+        _is_cheap_to_repeat(value, nest, added),
+        "recomputed",
+        f"each element would be computed {iterations(added)} times",
+    )
 
     def build() -> list[Value]:
         loops = tuple(loops_in(*nest.outputs[0].index))
         wide = Nest(nest.loops, (Output(value, nest.outputs[0].index),))
-        return build_linalg.generic(wide.with_reads({each: Read(arrange.spread(each, loops), loops) for each in wide.reads}))
+        return build_linalg.generic(
+            wide.with_reads({each: Read(arrange.spread(each, loops), loops) for each in wide.reads})
+        )
 
     return Plan([broadcast.op], build, "moved a broadcast onto an op's operands")
 
@@ -56,7 +68,12 @@ def broadcast_the_result(op: Elementwise) -> Plan | None:
         [small] = build_linalg.generic(Nest(kept, (Output(scalars.evaluated_at(value, units), kept),)))
         return [arrange.reshape(arrange.spread(Read(small, kept), loops_in(*output.index)), output.shape)]
 
-    return Plan([op.op], build, "moved a broadcast past an op that does not need the wide shape", gain=_gain_when_narrow(value, op.nest, added))
+    return Plan(
+        [op.op],
+        build,
+        "moved a broadcast past an op that does not need the wide shape",
+        gain=_gain_when_narrow(value, op.nest, added),
+    )
 
 
 def _narrowed(nest: Nest) -> Nest:
@@ -64,7 +81,10 @@ def _narrowed(nest: Nest) -> Nest:
 
 
 def _loops_of(value: Scalar) -> list[Loop]:
-    return loops_in(*(expr for read in scalars.find(Read, [value]) for expr in read.index), *(each.expr for each in scalars.find(Position, [value])))
+    return loops_in(
+        *(expr for read in scalars.find(Read, [value]) for expr in read.index),
+        *(each.expr for each in scalars.find(Position, [value])),
+    )
 
 
 def _has_wide_user(op: Elementwise, added: Sequence[Loop]) -> bool:
@@ -75,7 +95,11 @@ def _has_wide_user(op: Elementwise, added: Sequence[Loop]) -> bool:
         return False
     axes = [axis for axis, loop in enumerate(op.nest.outputs[0].index) if loop in added]
     wide = loops_in(*(read.index[axis] for read in user.nest.reads if read.source == op.result for axis in axes))
-    others = [arrange.behind_views(read) for read in user.nest.reads if read.source != op.result and not constants.splat_of(read.source)]
+    others = [
+        arrange.behind_views(read)
+        for read in user.nest.reads
+        if read.source != op.result and not constants.splat_of(read.source)
+    ]
     return not user.nest.is_elementwise or any(loop in loops_in(*read.index) for read in others for loop in wide)
 
 

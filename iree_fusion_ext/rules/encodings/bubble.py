@@ -14,7 +14,16 @@ from iree_fusion_ext.ir.tensors import bit_width
 
 # No target's tile is deeper than this, so a multiple of it is never padded.
 _DEEPEST_TILE = 256
-_KEEPS_ZERO = ("arith.ext", "arith.trunc", "arith.sitofp", "arith.uitofp", "arith.fpto", "arith.neg", "arith.bitcast", "arith.sh")
+_KEEPS_ZERO = (
+    "arith.ext",
+    "arith.trunc",
+    "arith.sitofp",
+    "arith.uitofp",
+    "arith.fpto",
+    "arith.neg",
+    "arith.bitcast",
+    "arith.sh",
+)
 
 
 @rule("hoist-encodings", on=SetEncoding, stage="dispatch")
@@ -27,22 +36,44 @@ def bubble_up(op: SetEncoding) -> Plan | None:
     nest = producer.nest
     if not nest.is_elementwise or not _grows(nest):
         return None
-    require(len(nest.outputs) == 1 and graph.users(op.source) == [op.op], "other-users", "the plain result is needed too")
+    require(
+        len(nest.outputs) == 1 and graph.users(op.source) == [op.op], "other-users", "the plain result is needed too"
+    )
     loops = tuple(loops_in(*nest.outputs[0].index))
     simple = len(loops) == len(nest.loops) == op.source.type.rank and all(map(arrange.reads_whole_axes, nest.reads))
-    require(simple and not any(0 in read.index for read in nest.reads), "not-a-broadcast", "an operand is not indexed by plain loops")
+    require(
+        simple and not any(0 in read.index for read in nest.reads),
+        "not-a-broadcast",
+        "an operand is not indexed by plain loops",
+    )
     nodes = scalars.walk(nest.values)
-    looks_up = any(isinstance(node, Position) or (isinstance(node, Apply) and node.name == "tensor.extract") for node in nodes)
+    looks_up = any(
+        isinstance(node, Position) or (isinstance(node, Apply) and node.name == "tensor.extract") for node in nodes
+    )
     require(not looks_up, "uses-position", "the op depends on where an element is, which the encoding changes")
-    require(not any(_divides_by_data(node) for node in nodes), "divides-by-padding", "the op would divide an integer by the zeros of the padding")
+    require(
+        not any(_divides_by_data(node) for node in nodes),
+        "divides-by-padding",
+        "the op would divide an integer by the zeros of the padding",
+    )
     for axis in encoding.summed_axes:
         padded = not isinstance(loops[axis].size, int) or loops[axis].size % _DEEPEST_TILE != 0  # type: ignore[operator]
-        require(not padded or _is_zero_in_padding(nest, loops[axis]), "padding-not-zero", "the op does not map zero to zero, so padding would be summed into the result")
+        require(
+            not padded or _is_zero_in_padding(nest, loops[axis]),
+            "padding-not-zero",
+            "the op does not map zero to zero, so padding would be summed into the result",
+        )
 
     def build_encoded() -> list[Value]:
         # A scalar has no axes to lay out.
-        encoded = {read: Read(set_encoding(read.source, encoding.through(read.index, loops), op.dims), read.index) for read in nest.reads if read.index}
-        sizes = [build.index_value(loop.size) for loop, size in zip(loops, op.result.type.shape, strict=True) if size < 0]
+        encoded = {
+            read: Read(set_encoding(read.source, encoding.through(read.index, loops), op.dims), read.index)
+            for read in nest.reads
+            if read.index
+        }
+        sizes = [
+            build.index_value(loop.size) for loop, size in zip(loops, op.result.type.shape, strict=True) if size < 0
+        ]
         init = build.create("tensor.empty", sizes, [op.result.type]).result
         return build_linalg.generic(Nest(loops, (Output(nest.with_reads(encoded).values[0], loops, init),)))
 
@@ -52,7 +83,9 @@ def bubble_up(op: SetEncoding) -> Plan | None:
 def _grows(nest: Nest) -> bool:
     """Whether every operand is narrower than the result, or broadcast."""
     width = bit_width(nest.values[0].type)
-    return bool(nest.reads) and all(bit_width(read.type) < width or len(read.index) < len(nest.loops) for read in nest.reads)
+    return bool(nest.reads) and all(
+        bit_width(read.type) < width or len(read.index) < len(nest.loops) for read in nest.reads
+    )
 
 
 def _divides_by_data(node: Scalar) -> bool:
@@ -68,11 +101,18 @@ def _is_zero_in_padding(nest: Nest, loop: Loop) -> bool:
             holds = scalars.is_zero(node) or (isinstance(node, Read) and loop in node.index)
         elif node.name.startswith(("arith.mul", "arith.and")):
             # Zero times infinity is not zero, and dividing by the padding makes infinities.
-            holds = any(known) and not any(each.name == "arith.divf" or each.name.startswith("math.") for each in scalars.find(Apply, node.arguments))
+            holds = any(known) and not any(
+                each.name == "arith.divf" or each.name.startswith("math.")
+                for each in scalars.find(Apply, node.arguments)
+            )
         elif node.name.startswith("arith.div"):
             holds = known[0] and not any(loop in read.index for read in scalars.find(Read, node.arguments[1:]))
         else:
-            holds = known[0] if node.name.startswith(_KEEPS_ZERO) else node.name.startswith(("arith.add", "arith.sub")) and all(known)
+            holds = (
+                known[0]
+                if node.name.startswith(_KEEPS_ZERO)
+                else node.name.startswith(("arith.add", "arith.sub")) and all(known)
+            )
         if holds:
             zero.add(node)
     return nest.values[0] in zero

@@ -24,9 +24,21 @@ def share_encoding(op: SetEncoding) -> Plan | None:
     if DispatchRegion.around(op.op) is not None:
         return None
     for twin in map(SetEncoding.match, graph.users(op.source)):
-        if twin and twin.op != op.op and twin.op.block == op.op.block and twin.result.type == op.result.type and _sizes(twin) == _sizes(op):
+        if (
+            twin
+            and twin.op != op.op
+            and twin.op.block == op.op.block
+            and twin.result.type == op.result.type
+            and _sizes(twin) == _sizes(op)
+        ):
             first = graph.in_order([op.op, twin.op])[0]
-            return Plan([op.op, twin.op], lambda first=first: [graph.clone(first, {}).result] * 2, "shared an encoding", at=first, members=2)  # type: ignore[misc]
+            return Plan(
+                [op.op, twin.op],
+                lambda first=first: [graph.clone(first, {}).result] * 2,
+                "shared an encoding",
+                at=first,
+                members=2,
+            )  # type: ignore[misc]
     return None
 
 

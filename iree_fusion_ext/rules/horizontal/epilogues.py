@@ -36,7 +36,11 @@ def merge_epilogues(op: Elementwise) -> Plan | None:
         return None
     slices, axis = found
     users = [graph.users(each.result) for each in slices]
-    views = [view for each in users if len(each) == 1 and (view := Elementwise.match(each[0])) and view.op.block == op.op.block]
+    views = [
+        view
+        for each in users
+        if len(each) == 1 and (view := Elementwise.match(each[0])) and view.op.block == op.op.block
+    ]
     if len({view.op for view in views}) != len(slices):
         return None
     loops = [Loop(size) for size in shape_of(part.source)]
@@ -47,25 +51,47 @@ def merge_epilogues(op: Elementwise) -> Plan | None:
     in_step = all(len({node == each.own for node, each in zip(nodes, members, strict=True)}) == 1 for nodes in columns)
     require(alike and in_step, "different-epilogues", "the members' epilogues differ, so each reads its own slice")
     ops = graph.in_order(view.op for view in views)
-    require(graph.can_hoist([v for each in ops for v in graph.needs(each)], ops[0], ops), "dependent", "one epilogue needs the result of another")
-    differing = [nodes for nodes in columns if not nodes[0].operands and nodes[0] != members[0].own and not _is_common(nodes, members)]
+    require(
+        graph.can_hoist([v for each in ops for v in graph.needs(each)], ops[0], ops),
+        "dependent",
+        "one epilogue needs the result of another",
+    )
+    differing = [
+        nodes
+        for nodes in columns
+        if not nodes[0].operands and nodes[0] != members[0].own and not _is_common(nodes, members)
+    ]
     sources = [node.source for nodes in differing for node in nodes if isinstance(node, Read)]
-    prefer(all(map(constants.is_constant, sources)), "operands-change", "the epilogues' operands would have to be joined on every call")
+    prefer(
+        all(map(constants.is_constant, sources)),
+        "operands-change",
+        "the epilogues' operands would have to be joined on every call",
+    )
 
     def build() -> list[Value]:
         merged: dict[Scalar, Scalar] = {members[0].own: Read(part.source, tuple(loops))}
-        merged |= {nodes[0]: stacking.stacked(nodes, [[each.width] for each in members], loops, loops[axis]) for nodes in differing}
+        merged |= {
+            nodes[0]: stacking.stacked(nodes, [[each.width] for each in members], loops, loops[axis])
+            for nodes in differing
+        }
         [value] = scalars.rewrite([members[0].output.value], lambda node: merged.get(node, node))
         [result] = build_linalg.generic(Nest(tuple(loops), (Output(value, tuple(loops)),)))
         parts = stacking.split(result, [each.width.size for each in members], axis)
-        return [arrange.unmerged(piece, [[each.width if loop is loops[axis] else loop] for loop in loops], each.output) for piece, each in zip(parts, members, strict=True)]
+        return [
+            arrange.unmerged(piece, [[each.width if loop is loops[axis] else loop] for loop in loops], each.output)
+            for piece, each in zip(parts, members, strict=True)
+        ]
 
     return Plan([view.op for view in views], build, f"joined the epilogues of {len(views)} siblings", at=ops[0])
 
 
 def _is_product(value: Value) -> bool:
     while (epilogue := Elementwise.of(value)) is not None and epilogue.nest.reads:
-        whole = [read for read in epilogue.nest.reads if epilogue.nest.repeats(read) == 1 and graph.users(read.source) == [epilogue.op]]
+        whole = [
+            read
+            for read in epilogue.nest.reads
+            if epilogue.nest.repeats(read) == 1 and graph.users(read.source) == [epilogue.op]
+        ]
         if not whole:
             return False
         value = whole[0].source
@@ -75,7 +101,11 @@ def _is_product(value: Value) -> bool:
 def _partition(whole: Value) -> tuple[list[Slice], int] | None:
     """The slices that are all of a tensor's users and lie end to end along one axis."""
     users = graph.users(whole)
-    slices = [part for user in users if (part := Slice.match(user)) and part.result.type.rank == whole.type.rank and set(part.strides) == {1}]
+    slices = [
+        part
+        for user in users
+        if (part := Slice.match(user)) and part.result.type.rank == whole.type.rank and set(part.strides) == {1}
+    ]
     if len(slices) != len(users) or len(slices) < 2:
         return None
     shape = shape_of(whole)
@@ -93,8 +123,16 @@ def _partition(whole: Value) -> tuple[list[Slice], int] | None:
 def _epilogue(view: Elementwise, part: Slice, loops: Sequence[Loop], axis: int) -> _Epilogue:
     nest = view.nest
     own = [read for read in nest.reads if read.source == part.result]
-    simple = len(nest.outputs) == len(own) == 1 and set(own[0].index) == set(nest.loops) and all(map(arrange.reads_whole_axes, nest.reads))
-    require(simple and not scalars.find(Position, nest.values), "different-epilogues", "an epilogue does more than map each element")
+    simple = (
+        len(nest.outputs) == len(own) == 1
+        and set(own[0].index) == set(nest.loops)
+        and all(map(arrange.reads_whole_axes, nest.reads))
+    )
+    require(
+        simple and not scalars.find(Position, nest.values),
+        "different-epilogues",
+        "an epilogue does more than map each element",
+    )
     width = Loop(part.sizes[axis])
     index = (*loops[:axis], width, *loops[axis + 1 :])
     moved = nest.with_loops(index, dict(zip(own[0].index, index, strict=True)))  # type: ignore[arg-type]

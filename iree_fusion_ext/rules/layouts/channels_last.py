@@ -49,7 +49,11 @@ def make_channels_last(conv: Convolution) -> Plan | None:
         if conv.filter is not None:
             reads[conv.filter] = _transposed(conv.filter, _order(conv.filter.index, filter_loops))
         index = permuted(conv.output.index, output_order)
-        output = replace(conv.nest.with_reads(reads).outputs[0], index=index, init=build_linalg.transpose(conv.output.init, output_order))
+        output = replace(
+            conv.nest.with_reads(reads).outputs[0],
+            index=index,
+            init=build_linalg.transpose(conv.output.init, output_order),
+        )
         reductions = [*conv.taps, *conv.channels]
         rest = [loop for loop in conv.nest.loops if loop not in index and loop not in reductions]
         nest = Nest((*loops_in(*index), *reductions, *rest), (output,))
@@ -70,7 +74,11 @@ def pointwise_to_matmul(conv: Convolution) -> Plan | None:
     in_order = all(order == sorted(order) for order in _channels_last_orders(conv))
     if not (pointwise and in_order and conv.is_sum_of_products) or conv.groups:
         return None
-    prefer(all(step == 1 for step in conv.strides), "strided-pointwise", "the pixels that the stride picks would have to be copied")
+    prefer(
+        all(step == 1 for step in conv.strides),
+        "strided-pointwise",
+        "the pixels that the stride picks would have to be copied",
+    )
 
     def build_matmul() -> list[Value]:
         loops = (*conv.batch, *conv.positions, *conv.channels)

@@ -39,7 +39,9 @@ def sink_through_structured(op: Structured) -> Plan | None:
     untransposed = {
         read: Read(inner.source, permuted(read.index, inverse(inner.permutation)))
         for read in nest.reads
-        if (inner := Transpose.of(read.source)) is not None and inner.moves_data and not constants.is_constant(inner.source)
+        if (inner := Transpose.of(read.source)) is not None
+        and inner.moves_data
+        and not constants.is_constant(inner.source)
     }
     if not untransposed:
         return None
@@ -56,14 +58,20 @@ def sink_through_structured(op: Structured) -> Plan | None:
             replace(output, index=permuted(output.index, order), init=output.init and transpose(output.init, order))
             for output, order in zip(nest.with_reads(untransposed).outputs, orders, strict=True)
         )
-        return [transpose(result, inverse(order)) for result, order in zip(generic(Nest(loops, outputs)), orders, strict=True)]
+        return [
+            transpose(result, inverse(order))
+            for result, order in zip(generic(Nest(loops, outputs)), orders, strict=True)
+        ]
 
     return Plan([op.op], build_op, f"moved a transpose below {op.op.name}")
 
 
 def _axis_order(output: Output, before: Sequence[Loop], after: Sequence[Loop]) -> list[int]:
     # An axis that a reduction keeps at size one follows the loop that it stands for.
-    owners = [each if isinstance(each, Loop) else before[axis] if len(before) == len(output.index) else None for axis, each in enumerate(output.index)]
+    owners = [
+        each if isinstance(each, Loop) else before[axis] if len(before) == len(output.index) else None
+        for axis, each in enumerate(output.index)
+    ]
     return sorted(range(len(owners)), key=lambda axis: -1 if (owner := owners[axis]) is None else after.index(owner))
 
 
@@ -74,7 +82,11 @@ def sink_through_pad(pad: Pad) -> Plan | None:
         return None
     back = inverse(inner.permutation)
     filler = scalars.from_outside(pad.fill)
-    return _below(pad, inner.permutation, lambda: build.pad(inner.source, permuted(pad.low, back), permuted(pad.high, back), filler))
+    return _below(
+        pad,
+        inner.permutation,
+        lambda: build.pad(inner.source, permuted(pad.low, back), permuted(pad.high, back), filler),
+    )
 
 
 @rule("hoist-layouts", on=Slice)
@@ -87,7 +99,9 @@ def sink_through_slice(part: Slice) -> Plan | None:
 
     def rebuild() -> Value:
         sizes = permuted(part.sizes, back)
-        whole_rank = build.extract_slice(inner.source, permuted(part.offsets, back), sizes, permuted(part.strides, back))
+        whole_rank = build.extract_slice(
+            inner.source, permuted(part.offsets, back), sizes, permuted(part.strides, back)
+        )
         return build.reshape(whole_rank, permuted(sizes, sorted(kept)))
 
     return _below(part, [sorted(kept).index(axis) for axis in kept], rebuild)
@@ -117,11 +131,20 @@ def sink_through_reshape(reshape: Reshape) -> Plan | None:
 
 def _majority_permutation(values: Sequence[Value]) -> list[int] | None:
     """The transpose that most elements have come through. Only a strict majority ensures that sinking ends."""
-    free = [graph.producer(value, "tensor.empty") is not None or constants.splat_of(value) is not None or constants.array_of(value) is not None for value in values]
-    weighed = [(Transpose.of(value), element_count(value)) for value, is_free in zip(values, free, strict=True) if not is_free]
+    free = [
+        graph.producer(value, "tensor.empty") is not None
+        or constants.splat_of(value) is not None
+        or constants.array_of(value) is not None
+        for value in values
+    ]
+    weighed = [
+        (Transpose.of(value), element_count(value)) for value, is_free in zip(values, free, strict=True) if not is_free
+    ]
     candidates = [inner.permutation for inner, _ in weighed if inner is not None]
     for permutation in candidates:
-        if 2 * sum(count for inner, count in weighed if inner and inner.permutation == permutation) > sum(count for _, count in weighed):
+        if 2 * sum(count for inner, count in weighed if inner and inner.permutation == permutation) > sum(
+            count for _, count in weighed
+        ):
             return permutation
     prefer(not candidates, "mixed-layouts", "most of the joined data is not transposed this way")
     return None
@@ -134,7 +157,9 @@ def sink_through_concat(concat: Concat) -> Plan | None:
     if (permutation := _majority_permutation(parts)) is None:
         return None
     back = inverse(permutation)
-    return _below(concat, permutation, lambda: build.concat([transpose(part, back) for part in parts], permutation[concat.axis]))
+    return _below(
+        concat, permutation, lambda: build.concat([transpose(part, back) for part in parts], permutation[concat.axis])
+    )
 
 
 @rule("hoist-layouts", on=Insert)

@@ -55,8 +55,15 @@ def fuse_into_reduction(op: Reduction) -> Plan | None:
 @rule("fuse-reductions", on=Structured)
 def see_through_reshape(op: Structured) -> Plan | None:
     """sum(reshape(f(x)))  ->  reshape(sum(f(x))), and likewise for a reshape that follows a reduction"""
-    sources = [Structured.of(behind_reshapes(read.source)) for read in op.nest.reads if behind_reshapes(read.source) != read.source]
-    if not any(source and (Reduction.accepts(source.nest) or Reduction.accepts(op.nest) and source.nest.is_elementwise) for source in sources):
+    sources = [
+        Structured.of(behind_reshapes(read.source))
+        for read in op.nest.reads
+        if behind_reshapes(read.source) != read.source
+    ]
+    if not any(
+        source and (Reduction.accepts(source.nest) or (Reduction.accepts(op.nest) and source.nest.is_elementwise))
+        for source in sources
+    ):
         return None
     with considering(op.op):
         if plan := propagate_reshapes.sink_reshape(op):
@@ -67,7 +74,10 @@ def see_through_reshape(op: Structured) -> Plan | None:
 @rule("fuse-reductions", on=Reduction)
 def join_siblings(op: Reduction) -> Plan | None:
     """sum(x), max(x)  ->  one reduction with two results, which reads x once"""
-    data = next((read for read in op.nest.reads if set(read.index) == set(op.nest.loops) and arrange.is_projection(read.index)), None)
+    data = next(
+        (read for read in op.nest.reads if set(read.index) == set(op.nest.loops) and arrange.is_projection(read.index)),
+        None,
+    )
     if data is None:
         return None
     for use in islice(data.source.uses, _MAX_SIBLINGS_SEARCHED):
@@ -85,12 +95,28 @@ def _joined(op: Reduction, other: Reduction, data: Read) -> Plan:
     aligned = set(same) == set(other.nest.loops) and all(a.reduction == b.reduction for a, b in same.items())  # type: ignore[union-attr]
     require(aligned, "different-axes", "the two reductions do not run over the same axes")
     first, second = graph.in_order([op.op, other.op])
-    require(graph.can_hoist(graph.needs(second), above=first), "dependent", "one reduction needs the result of the other")
+    require(
+        graph.can_hoist(graph.needs(second), above=first), "dependent", "one reduction needs the result of the other"
+    )
     count = len(op.nest.outputs)
-    require(count + len(other.nest.outputs) <= _MAX_JOINED_OUTPUTS, "too-many-results", "the joined reduction would have too many results")
-    prefer(not cost.current().fuses_through_reshapes(op.nest), "shares-a-kernel", "the reductions can share a kernel as they are")
+    require(
+        count + len(other.nest.outputs) <= _MAX_JOINED_OUTPUTS,
+        "too-many-results",
+        "the joined reduction would have too many results",
+    )
+    prefer(
+        not cost.current().fuses_through_reshapes(op.nest),
+        "shares-a-kernel",
+        "the reductions can share a kernel as they are",
+    )
     moved = other.nest.with_loops(op.nest.loops, same).rewritten(  # type: ignore[arg-type]
         lambda node: replace(node, output=node.output + count) if isinstance(node, Accumulator) else node
     )
     nest = Nest(op.nest.loops, (*op.nest.outputs, *moved.outputs))
-    return Plan([op.op, other.op], lambda: build_linalg.generic(nest), "joined two reductions of one tensor", at=first, members=2)
+    return Plan(
+        [op.op, other.op],
+        lambda: build_linalg.generic(nest),
+        "joined two reductions of one tensor",
+        at=first,
+        members=2,
+    )

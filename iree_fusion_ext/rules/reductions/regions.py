@@ -35,9 +35,18 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
     if cost.current().machine is not None and support.obstacle(root.nest) is None:
         return kernel_ending_in(root)
     length = max(iterations(view.nest.reduction_loops) for view in rows.reductions)
-    prefer(root.nest.iterations // length >= cost.current().min_fused_rows or root.nest.iterations <= 4096, "too-few-rows", "there are too few rows to keep the device busy")
+    prefer(
+        root.nest.iterations // length >= cost.current().min_fused_rows or root.nest.iterations <= 4096,
+        "too-few-rows",
+        "there are too few rows to keep the device busy",
+    )
     summary = f"put {len(rows.members)} ops with {len(rows.reductions)} reductions in one dispatch"
-    return Plan([root.op], lambda: build_flow.dispatch_region(list(map(shape_of, root.op.results)), rows.build), summary, members=len(rows.members))
+    return Plan(
+        [root.op],
+        lambda: build_flow.dispatch_region(list(map(shape_of, root.op.results)), rows.build),
+        summary,
+        members=len(rows.members),
+    )
 
 
 @dataclass
@@ -57,7 +66,9 @@ class _Rows:
             self.row_loops = {loop for loop in root.nest.parallel_loops if loop.size != 1}
         decided = {root.op}
         while len(self.members) < _MAX_MEMBERS:
-            sources = {graph.producer(read.source) for view in self.members.values() for read in view.nest.reads} - decided
+            sources = {
+                graph.producer(read.source) for view in self.members.values() for read in view.nest.reads
+            } - decided
             candidates = [op for op in sources if op is not None and op.block == root.op.block]
             if not candidates:
                 break
@@ -73,8 +84,13 @@ class _Rows:
         return [view for view in self.members.values() if not view.nest.is_elementwise]
 
     def _add(self, view: Structured) -> None:
-        if not all(user in self.members and view.op not in map(graph.producer, _inits(self.members[user])) for user in graph.users(*view.op.results)):
-            require(view.nest.is_elementwise, "used-outside", "the reduction's result is also needed outside the dispatch")
+        if not all(
+            user in self.members and view.op not in map(graph.producer, _inits(self.members[user]))
+            for user in graph.users(*view.op.results)
+        ):
+            require(
+                view.nest.is_elementwise, "used-outside", "the reduction's result is also needed outside the dispatch"
+            )
             return
         labelings = [
             {
@@ -86,14 +102,22 @@ class _Rows:
             for read in user.nest.reads
             if graph.producer(read.source) == view.op and arrange.reads_whole_axes(read)
         ]
-        reads = [read for user in self.members.values() for read in user.nest.reads if graph.producer(read.source) == view.op]
+        reads = [
+            read for user in self.members.values() for read in user.nest.reads if graph.producer(read.source) == view.op
+        ]
         if len(labelings) != len(reads) or not reads:
             return
-        labels = {loop: label for loop, label in labelings[0].items() if all(each.get(loop) is label for each in labelings)}
+        labels = {
+            loop: label for loop, label in labelings[0].items() if all(each.get(loop) is label for each in labelings)
+        }
         if not view.nest.is_elementwise:
             kept = [loop for loop in view.nest.parallel_loops if loop.size != 1]
             rows = {labels[loop] for loop in kept if loop in labels}
-            require(len(rows) == len(kept) and self.row_loops in (None, rows), "different-axes", "the reductions do not keep the same axes")
+            require(
+                len(rows) == len(kept) and self.row_loops in (None, rows),
+                "different-axes",
+                "the reductions do not keep the same axes",
+            )
             self.row_loops = rows
         self.members[view.op] = view
         self.labels[view.op] = labels
