@@ -10,7 +10,7 @@ __all__ = ["check_rule"]
 
 
 def check_rule(rule: str, model: api.Model, **keywords: Any) -> None:
-    """Fails unless the rule, forced, rewrites the model and the result matches stock IREE's. Keywords are `verify`'s."""
+    """Fails unless the rule, forced, applies and gives stock IREE's result. Keywords are those of `verify`."""
     outcome = api.verify(model, rules=[rule], fallback=False, **keywords)
     if not outcome.report.applied:
         refusals = "".join(f"\n  {each.location}: [{each.code}] {each.message}" for each in outcome.report.decisions)

@@ -50,7 +50,9 @@ class Writer:
             axes if self.random.random() < 0.6 else [a for a in axes if self.random.random() < 0.5]
         )
         other = self.like([x.shape[a] for a in used], [n for n, a in enumerate(used) if a in x.dynamic])
-        spec = f"{LOOPS[: len(axes)]},{''.join(LOOPS[a] for a in used)}->{''.join(LOOPS[a] for a in self.sometimes_shuffled(axes))}"
+        spec = "{},{}->{}".format(
+            *("".join(LOOPS[a] for a in each) for each in (axes, used, self.sometimes_shuffled(axes)))
+        )
         return self.p.map(
             self.random.choice(["arith.addf", "arith.subf", "arith.mulf", "arith.maximumf"]), x, other, spec=spec
         )
@@ -190,6 +192,8 @@ class Writer:
         return None if at is None else self.p.concat(at, x, self.unary(self.like(x.shape, x.dynamic)))
 
     def side_effect(self, x):
+        if x.dynamic:
+            return None
         return Tensor(self.p.emit(f"util.optimization_barrier {x.name} : {x.type}"), x.array, x.dynamic)
 
     def loop(self, x):

@@ -63,7 +63,7 @@ def _slide(image, kernel, strides, dilations):
 
 
 class Program:
-    """Specs are einsum's: `ij,j->ji` gives the loops of each operand and of the result. A `0` is an axis of size one."""
+    """Specs are einsum's, as in `ij,j->ji`, with `0` for an axis of size one."""
 
     def __init__(self):
         self.arguments = []
@@ -137,7 +137,7 @@ class Program:
         shape = [places[loop][0].shape[places[loop][1]] if loop in places else 1 for loop in result]
         return sources.split(","), result, shape, [self.size(*places[loop]) if loop in places else 1 for loop in result]
 
-    def _generic(self, spec, operands, init, body, array):
+    def generic(self, spec, operands, init, body, array):
         sources, result = spec.split("->")
         loops = list(dict.fromkeys((result + sources).replace(",", "").replace("0", "")))
         maps = ", ".join(
@@ -146,13 +146,14 @@ class Program:
         kinds = ", ".join('"parallel"' if loop in result else '"reduction"' for loop in loops)
         arguments = ", ".join([*(f"%a{n}: {t.element}" for n, t in enumerate(operands)), f"%out: {init.element}"])
         op = (
-            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} ins({_typed(operands)}) outs({_typed([init])}) {{\n"
+            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} "
+            f"ins({_typed(operands)}) outs({_typed([init])}) {{\n"
             f"^bb0({arguments}):\n{body}\nlinalg.yield %r : {init.element}\n}} -> {{type}}"
         )
         return self._define(op, np.broadcast_to(array, init.shape).astype(init.array.dtype), init.dynamic)
 
     @staticmethod
-    def _aligned(index, array, result):
+    def aligned(index, array, result):
         kept = index.replace("0", "")
         array = array.reshape([size for loop, size in zip(index, array.shape, strict=True) if loop != "0"])
         ordered = array.transpose([kept.index(loop) for loop in result if loop in kept])
@@ -163,22 +164,25 @@ class Program:
         loops = "abcdefgh"[: operands[0].array.ndim]
         spec = spec or f"{','.join(loops[len(loops) - t.array.ndim :] for t in operands)}->{loops}"
         sources, result, shape, sizes = self._extents(spec, operands)
-        arrays = [self._aligned(index, t.array, result) for index, t in zip(sources, operands, strict=True)]
+        arrays = [self.aligned(index, t.array, result) for index, t in zip(sources, operands, strict=True)]
         names = [f"%a{n}" for n in range(len(operands))] + ["%out"] * (into is not None)
         array = SCALAR_OPS[op](*arrays, *([] if into is None else [into.array]))
         init = into or self.empty(shape, operands[0].array.dtype, sizes)
-        return self._generic(spec, operands, init, f"%r = {op} {', '.join(names)} : {init.element}", array)
+        return self.generic(spec, operands, init, f"%r = {op} {', '.join(names)} : {init.element}", array)
 
     def convert(self, op, x, element):
         loops = "abcdefgh"[: x.array.ndim]
         init = self.empty(x.shape, DTYPES[element], [self.size(x, axis) for axis in range(x.array.ndim)])
-        return self._generic(f"{loops}->{loops}", [x], init, f"%r = {op} %a0 : {x.element} to {element}", x.array)
+        return self.generic(f"{loops}->{loops}", [x], init, f"%r = {op} %a0 : {x.element} to {element}", x.array)
 
     def add_index(self, x, axis):
         loops = "abcdefgh"[: x.array.ndim]
         init = self.empty(x.shape, x.array.dtype, [self.size(x, each) for each in range(x.array.ndim)])
-        body = f"%i = linalg.index {axis} : index\n%n = arith.index_cast %i : index to i32\n%f = arith.sitofp %n : i32 to f32\n%r = arith.addf %a0, %f : f32"
-        return self._generic(f"{loops}->{loops}", [x], init, body, x.array + np.indices(x.shape)[axis])
+        body = (
+            f"%i = linalg.index {axis} : index\n%n = arith.index_cast %i : index to i32\n"
+            "%f = arith.sitofp %n : i32 to f32\n%r = arith.addf %a0, %f : f32"
+        )
+        return self.generic(f"{loops}->{loops}", [x], init, body, x.array + np.indices(x.shape)[axis])
 
     def reduce(self, op, x, spec, start=0.0):
         [source], result, shape, sizes = self._extents(spec, [x])
@@ -187,12 +191,12 @@ class Program:
             x.array, tuple(axis for axis, loop in enumerate(source) if loop not in result), initial=start
         )
         kept = "".join(loop for loop in source if loop in result)
-        return self._generic(
+        return self.generic(
             spec,
             [x],
             init,
             f"%r = {op} %a0, %out : {x.element}",
-            self._aligned(kept, np.asarray(reduced), result.replace("0", "_")),
+            self.aligned(kept, np.asarray(reduced), result.replace("0", "_")),
         )
 
     def contract(self, spec, a, b, init=None):
@@ -200,7 +204,7 @@ class Program:
         init = init or self.fill(0, shape, a.array.dtype, sizes)
         kind = "f" if a.element.startswith("f") else "i"
         body = f"%p = arith.mul{kind} %a0, %a1 : {a.element}\n%r = arith.add{kind} %out, %p : {a.element}"
-        return self._generic(spec, [a, b], init, body, np.einsum(spec, a.array, b.array) + init.array)
+        return self.generic(spec, [a, b], init, body, np.einsum(spec, a.array, b.array) + init.array)
 
     def matmul(self, a, b, init=None, dtype=None):
         batched = a.array.ndim == 3
@@ -257,7 +261,10 @@ class Program:
         for axis in x.dynamic:
             rest = self.scalar(int(np.prod(splits[axis][1:])), "index")
             sizes[groups[axis][0]] = self.emit(f"arith.divui {self.size(x, axis)}, {rest} : index")
-        op = f"tensor.expand_shape {x.name} {groups} output_shape [{', '.join(map(str, sizes))}] : {x.type} into {{type}}"
+        op = (
+            f"tensor.expand_shape {x.name} {groups} output_shape "
+            f"[{', '.join(map(str, sizes))}] : {x.type} into {{type}}"
+        )
         return self._define(op, x.array.reshape(shape), [groups[axis][0] for axis in x.dynamic])
 
     def slice(self, x, *windows):
@@ -265,22 +272,34 @@ class Program:
         full = [window or (0, size, 1) for window, size in zip(windows, x.shape, strict=True)]
         sizes = [window[1] if window else self.size(x, axis) for axis, window in enumerate(windows)]
         array = x.array[tuple(slice(start, start + (size - 1) * step + 1, step) for start, size, step in full)]
-        op = f"tensor.extract_slice {x.name}{[w[0] for w in full]} [{', '.join(map(str, sizes))}] {[w[2] for w in full]} : {x.type} to {{type}}"
+        op = (
+            f"tensor.extract_slice {x.name}{[w[0] for w in full]} [{', '.join(map(str, sizes))}] "
+            f"{[w[2] for w in full]} : {x.type} to {{type}}"
+        )
         return self._define(op, array, [axis for axis in x.dynamic if windows[axis] is None])
 
     def pad(self, x, low, high, value=0.0):
         arguments = ", ".join(f"%i{axis}: index" for axis in range(len(low)))
-        op = f"tensor.pad {x.name} low{list(low)} high{list(high)} {{\n^bb0({arguments}):\ntensor.yield {self.scalar(value, x.element)} : {x.element}\n}} : {x.type} to {{type}}"
+        op = (
+            f"tensor.pad {x.name} low{list(low)} high{list(high)} {{\n^bb0({arguments}):\ntensor.yield "
+            f"{self.scalar(value, x.element)} : {x.element}\n}} : {x.type} to {{type}}"
+        )
         return self._define(op, np.pad(x.array, list(zip(low, high, strict=True)), constant_values=value), x.dynamic)
 
     def concat(self, axis, *parts):
-        op = f"tensor.concat dim({axis}) {', '.join(t.name for t in parts)} : ({', '.join(t.type for t in parts)}) -> {{type}}"
+        op = (
+            f"tensor.concat dim({axis}) {', '.join(t.name for t in parts)} "
+            f": ({', '.join(t.type for t in parts)}) -> {{type}}"
+        )
         return self._define(op, np.concatenate([t.array for t in parts], axis), parts[0].dynamic)
 
     def insert(self, part, whole, offsets):
         array = whole.array.copy()
         array[tuple(slice(start, start + size) for start, size in zip(offsets, part.shape, strict=True))] = part.array
-        op = f"tensor.insert_slice {part.name} into {whole.name}{list(offsets)} {list(part.shape)} {[1] * len(offsets)} : {part.type} into {{type}}"
+        op = (
+            f"tensor.insert_slice {part.name} into {whole.name}{list(offsets)} "
+            f"{list(part.shape)} {[1] * len(offsets)} : {part.type} into {{type}}"
+        )
         return self._define(op, array)
 
     def _window_op(self, name, operands, array, start, strides, dilations, bias=None):
@@ -339,9 +358,9 @@ class Program:
     def text(self):
         arguments = ", ".join(f"{t.name}: {t.type}" for t in self.arguments)
         body = "\n".join(self.lines)
-        return (
-            "\n".join(self.globals)
-            + f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) {{\n{body}\nreturn {_typed(self.results)}\n}}\n"
+        return "\n".join(self.globals) + (
+            f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) "
+            f"{{\n{body}\nreturn {_typed(self.results)}\n}}\n"
         )
 
     @property

@@ -19,10 +19,6 @@ from iree_fusion_ext.workflows.verify import verify
 _SHOWN_BOUNDARIES = 12
 
 
-def _beside(model: str, ending: str) -> Path:
-    return Path("stdin" if model == "-" else model).with_suffix(ending)
-
-
 def verify_command(arguments: Namespace) -> int:
     if Path(arguments.model).is_file() and is_module(Path(arguments.model)):
         if not arguments.expected_output:
@@ -40,7 +36,7 @@ def verify_command(arguments: Namespace) -> int:
     if outcome.fault is not None:
         print(f"fault: {outcome.fault.explanation}")
     if outcome.fault and outcome.fault.reproducer and outcome.fault.rewrite:
-        path = arguments.reproducer or _beside(arguments.model, ".reproducer.mlir")
+        path = arguments.reproducer or files.beside(arguments.model, ".reproducer.mlir")
         files.deliver_text(
             f"// Shows the fault under: verify --rules={outcome.fault.rewrite.rule}\n{outcome.fault.reproducer}", path
         )
@@ -49,7 +45,7 @@ def verify_command(arguments: Namespace) -> int:
 
 
 def explain_command(arguments: Namespace) -> None:
-    html = _beside(arguments.model, ".html") if arguments.html == "" else arguments.html
+    html = files.beside(arguments.model, ".html") if arguments.html == "" else arguments.html
     files.check_writable(html, arguments.model)
     with files.scratch() as folder, job(arguments, folder) as work:
         explanation = explain(work.source, work.options, folder)
@@ -76,7 +72,8 @@ def explain_command(arguments: Namespace) -> None:
     )
     for each in shown:
         print(
-            f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> {each.consumer}  {each.type}  at {each.location}"
+            f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> "
+            f"{each.consumer}  {each.type}  at {each.location}"
         )
         print(f"{'':16}{each.outcome} [{each.code}]: {each.reason}")
     if rest := explanation.boundaries[len(shown) :]:
@@ -84,7 +81,7 @@ def explain_command(arguments: Namespace) -> None:
 
 
 def tune_command(arguments: Namespace) -> None:
-    output = arguments.output or _beside(arguments.model, ".tuned.mlir")
+    output = arguments.output or files.beside(arguments.model, ".tuned.mlir")
     files.check_writable(output, arguments.model)
     invocation = invocation_of(arguments)
     with files.scratch() as folder, job(arguments, folder) as work:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -75,9 +74,8 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
 
 def compile_command(arguments: Namespace) -> None:
     is_ir = flags.has(arguments.flags, "compile-to")
-    output = arguments.output or (
-        "-" if arguments.model == "-" or is_ir else f"{os.path.splitext(arguments.model)[0]}.vmfb"
-    )
+    piping = arguments.model == "-" or is_ir
+    output = arguments.output or ("-" if piping else files.beside(arguments.model, ".vmfb"))
     if output == "-" and sys.stdout.isatty() and not arguments.output and not is_ir:
         raise UsageError("a module is binary; give a file with -o")
     with files.scratch() as folder:

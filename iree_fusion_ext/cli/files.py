@@ -30,6 +30,11 @@ def model_file(name: str, folder: Path) -> Path:
     return path
 
 
+def beside(model: str, ending: str) -> Path:
+    path = Path("stdin" if model == "-" else model)
+    return path.parent / f"{path.stem}{ending}"
+
+
 def check_writable(name: str | Path | None, model: str) -> None:
     """Finds out before a long compilation."""
     if name in (None, "-"):

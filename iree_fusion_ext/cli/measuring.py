@@ -75,7 +75,8 @@ def _show(benchmark: measure.Benchmark) -> None:
         print(f"{benchmark.model}: compiled only, since the device is absent")
     else:
         print(
-            f"{benchmark.model} on {benchmark.device}; results {'checked' if benchmark.checked else 'not checked, for want of --expected_output'}"
+            f"{benchmark.model} on {benchmark.device}; results "
+            f"{'checked' if benchmark.checked else 'not checked, for want of --expected_output'}"
         )
     first = benchmark.results[0]
     rows = []

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.source import check_nesting
-from iree_fusion_ext.engine import script
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import Plan, Rule, Stage, rule_named
+from iree_fusion_ext.engine.script import Script, forcing
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.rules.cost import Costs
@@ -47,20 +47,20 @@ class Options:
     def on_cpu(self) -> Options:
         return replace(self, target=None, flags=[flag for flag in self.flags if not targets.is_target_flag(flag)])
 
-    def load_script(self, context: mlir.Context, *, staged: bool) -> script.Script:
+    def load_script(self, context: mlir.Context, *, staged: bool) -> Script:
         """With `staged`, forced rules run at the stage that they are meant for, and otherwise all at once."""
         if self.rules is not None:
             stages: dict[Stage, list[Rule]] = {"graph": []}
             for rule in map(rule_named, self.rules):
                 stages.setdefault("dispatch" if staged and rule.stage == "dispatch" else "graph", []).append(rule)
-            return script.Script(script.forcing(stages), "--rules", context, targets.TRANSFORMS)
+            return Script(forcing(stages), "--rules", context, targets.TRANSFORMS)
         path = self.script or self.resolved_target.script
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise FusionError(f"{path}: a script must be UTF-8 text") from None
         check_nesting(text.encode(), str(path))
-        return script.Script(text, str(path), context, targets.TRANSFORMS)
+        return Script(text, str(path), context, targets.TRANSFORMS)
 
     def driver(self, costs: Costs) -> Driver:
         return Driver(

@@ -21,12 +21,24 @@ BYTECODE_MAGIC = b"ML\xefR"
 # torch-mlir lowers most operators only from this version on.
 _MIN_ONNX_OPSET = 17
 
+_FORMER_NAMED_OPS = "add|sub|mul|div|max|min|exp|log|abs|ceil|floor|negf|r?sqrt|square|tanh|erf|powf|round|select"
 _TODAYS_SPELLING = {
-    r"linalg\.(add|sub|mul|div|max|min|exp|log|abs|ceil|floor|negf|sqrt|rsqrt|square|tanh|erf|powf|round|reciprocal|select)\b": r"linalg.\1 is now written `linalg.elementwise <\1>`",
-    r"linalg\.elemwise_(unary|binary)": r"linalg.elemwise_\1 is now written `linalg.elementwise <add>`, with the function in the angle brackets",
-    r"linalg\.((?:batch_)?matmul)_transpose_([ab])": r"linalg.\1_transpose_\2 is now written `linalg.\1 indexing_maps = [...]`, with that operand's map transposed",
-    r"'linalg\.map' op expects number of operands|arity of mapper": "the body of a linalg.map now takes one more argument, for its init, after those of the inputs",
-    r"(round_dims_to|original_type|bcast_map)": r"encodings no longer have \1: give `iteration_sizes = [...]`, and append a broadcast map to the operand's entry in `user_indexing_maps`",
+    rf"linalg\.({_FORMER_NAMED_OPS})\b": r"linalg.\1 is now written `linalg.elementwise <\1>`",
+    r"linalg\.elemwise_(unary|binary)": (
+        r"linalg.elemwise_\1 is now written `linalg.elementwise "
+        r"<add>`, with the function in the angle brackets"
+    ),
+    r"linalg\.((?:batch_)?matmul)_transpose_([ab])": (
+        r"linalg.\1_transpose_\2 is now written `linalg.\1 indexing_maps "
+        r"= [...]`, with that operand's map transposed"
+    ),
+    r"'linalg\.map' op expects number of operands|arity of mapper": (
+        "the body of a linalg.map now takes one more argument, for its init, after those of the inputs"
+    ),
+    r"(round_dims_to|original_type|bcast_map)": (
+        r"encodings no longer have \1: give `iteration_sizes = [...]`, and append a "
+        r"broadcast map to the operand's entry in `user_indexing_maps`"
+    ),
 }
 
 

@@ -93,9 +93,11 @@ def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
 def _this_vulkan_device() -> str:
     can = vulkan.capabilities(architectures.require_device("vulkan").name)
     processor = (
-        f"compute = {'|'.join(can.compute)}, storage = {'|'.join(can.storage)}, subgroup = {'|'.join(can.subgroup) or 'none'}, "
+        f"compute = {'|'.join(can.compute)}, storage = {'|'.join(can.storage)}, "
+        f"subgroup = {'|'.join(can.subgroup) or 'none'}, "
         f"subgroup_size_choices = [{can.subgroup_size}], max_workgroup_sizes = {can.workgroup_sizes}, "
-        f"max_thread_count_per_workgroup = {can.workgroup_threads}, max_workgroup_memory_bytes = {can.workgroup_bytes}, "
+        f"max_thread_count_per_workgroup = {can.workgroup_threads}, "
+        f"max_workgroup_memory_bytes = {can.workgroup_bytes}, "
         f"max_workgroup_counts = {can.workgroup_counts}"
     )
     gpu = f'#iree_gpu.target<arch = "queried", features = "spirv:v{can.spirv_version},cap:Shader", wgp = <{processor}>>'

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
-from iree_fusion_ext.engine.log import Decision, Log
+from iree_fusion_ext.engine.log import Decision, Log, Outcome
 from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir import graph, rewriter, structured
@@ -62,10 +62,10 @@ def considering(op: Operation) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        outcome = "unprofitable" if refusal.legal else "illegal"
+        outcome: Outcome = "unprofitable" if refusal.legal else "illegal"
         attempt.driver.log.record(
             Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
-        )  # type: ignore[arg-type]
+        )
 
 
 @dataclass
@@ -156,7 +156,8 @@ class Driver:
     def _apply(self, rule: Rule, pattern: Pattern, plan: Plan, op: Operation, changes: rewrite.PatternRewriter) -> None:
         if self.rewrites >= self.give_up_after:
             raise NotConvergingError(
-                f"the rules never converge: '{rule.name}' still applies at {describe(op.location)} after {self.rewrites} rewrites"
+                f"the rules never converge: '{rule.name}' still applies at "
+                f"{describe(op.location)} after {self.rewrites} rewrites"
             )
         location, site = describe(op.location), _site(op)
         ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from iree_fusion_ext.ir import build, constants, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Loop, Variable, loops_in, permuted
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, loops_in, permuted
 from iree_fusion_ext.ir.graph import producer
 from iree_fusion_ext.ir.maps import write_map
 from iree_fusion_ext.ir.nest import Nest
@@ -97,7 +97,7 @@ def _write_body(op: Operation, nest: Nest, reads: Sequence[Read]) -> None:
         build.create("linalg.yield", [values[value] for value in nest.values], [])
 
 
-def _data_movement(name: str, source: Value, shape: Sequence[build.Expr], **attributes: Attribute) -> Value:
+def _data_movement(name: str, source: Value, shape: Sequence[Expr], **attributes: Attribute) -> Value:
     init = build.empty(shape, source.type.element_type)
     op = build.create(name, [source, init], [init.type], 1, **attributes)
     build.yield_first_argument(op, source.type.element_type)
@@ -108,7 +108,7 @@ def _exactly_typed(value: Value) -> Value:
     return build.cast(value, build.tensor_type(shape_of(value), value.type.element_type))
 
 
-def broadcast(value: Value, shape: Sequence[build.Expr], added: Sequence[int]) -> Value:
+def broadcast(value: Value, shape: Sequence[Expr], added: Sequence[int]) -> Value:
     if not added:
         return value
     kept = [size for axis, size in enumerate(shape) if axis not in added]
@@ -135,7 +135,14 @@ def transpose(value: Value, permutation: Sequence[int]) -> Value:
         order = [read.index.index(loop) for loop in index if loop in read.index]
         added = [axis for axis, loop in enumerate(index) if loop not in read.index]
         return broadcast(transpose(read.source, order), shape, added)
-    attribute = mlir.DenseI64ArrayAttr.get(list(permutation))
+    return transpose_op(value, permutation)
+
+
+def transpose_op(value: Value, permutation: Sequence[int]) -> Value:
+    """A transpose that stays where it is built."""
+    if list(permutation) == sorted(permutation):
+        return value
+    shape, attribute = permuted(shape_of(value), permutation), mlir.DenseI64ArrayAttr.get(list(permutation))
     return _data_movement("linalg.transpose", _exactly_typed(value), shape, permutation=attribute)
 
 

@@ -20,6 +20,12 @@ def producer(value: Value, *names: str) -> Operation | None:
     return op if not names or op.name in names else None
 
 
+def is_made_by(value: Value, *ops: Operation) -> bool:
+    """Use this to compare a producer: the bindings raise when an op is compared with None."""
+    op = producer(value)
+    return op is not None and op in ops
+
+
 def result_number(value: Value) -> int:
     return mlir.OpResult(value).result_number
 
@@ -85,7 +91,11 @@ def is_pure(op: Operation) -> bool:
 
 def in_order(ops: Iterable[Operation]) -> list[Operation]:
     """Ops of one block, first to last."""
-    return sorted(ops, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+    return sorted(ops, key=cmp_to_key(_compare_places))
+
+
+def _compare_places(a: Operation, b: Operation) -> int:
+    return -1 if a.is_before_in_block(b) else 1
 
 
 def available_before(value: Value, op: Operation) -> bool:

@@ -124,11 +124,11 @@ def _check(old: Sequence[Operation], values: dict[Value, Value], block: Block, h
 
     needed = [*graph.needs(holder), *(v for v in values.values() if not graph.defined_inside(v, holder))]
     late = graph.defined_after(needed, holder)
-    if any(graph.producer(value) in old for value in needed) or any(op in old for op in late):
+    if any(graph.is_made_by(value, *old) for value in needed) or any(op in old for op in late):
         raise InvalidRewriteError("the replacement depends on an op that it replaces")
     if not all(map(graph.is_pure, late)):
         raise InvalidRewriteError("the replacement needs a value that is defined later and cannot move up")
-    if not all(graph.producer(value) in late or graph.available_before(value, holder) for value in needed):
+    if not all(graph.is_made_by(value, *late) or graph.available_before(value, holder) for value in needed):
         raise InvalidRewriteError("the replacement uses a value that is out of scope")
     for result in values:
         for use in result.uses:

@@ -75,7 +75,7 @@ def _call(
     memory = Memory(Code())
     workgroups = write_kernel(memory, kernel, chosen, machine)
     outputs: list[Buffer] = [store.target.source for store in kernel.stages[-1].stores]
-    inputs = {
+    inputs: dict[Buffer, Value] = {
         buffer: tensors.get(buffer, buffer.value)
         for buffer in memory.buffers
         if buffer not in outputs and (buffer in tensors or buffer.value is not None)
@@ -126,9 +126,8 @@ def _bind(memory: Memory, bound: Sequence[Buffer]) -> list[str]:
                 code.do(f"{name} = memref.alloca() alignment = 64 : {memref_type(buffer)}")
                 continue
             size = "" if isinstance(buffer.size, int) else f"{{{code.index(buffer.size)}}}"
-            code.do(
-                f"{name} = stream.binding.subspan {name}_binding[{code.index(0)}] : !stream.binding -> {memref_type(buffer)}{size}"
-            )
+            binding = f"{name}_binding[{code.index(0)}] : !stream.binding"
+            code.do(f"{name} = stream.binding.subspan {binding} -> {memref_type(buffer)}{size}")
     return lines
 
 

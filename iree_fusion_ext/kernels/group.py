@@ -88,7 +88,7 @@ class _Grower:
 
     def _take(self, op: Operation, owned: bool) -> None:
         uses = [
-            (stage, load) for stage in self.kernel.stages for load in stage.loads if graph.producer(load.source) == op
+            (stage, load) for stage in self.kernel.stages for load in stage.loads if graph.is_made_by(load.source, op)
         ]
         loads = list(dict.fromkeys(load for _, load in uses))
         if nibbles.is_nibble(loads[0].element) and not (Reshape.match(op) or Slice.match(op)):
@@ -175,12 +175,13 @@ class _Grower:
             return inline()
         try:
             self._add_stage(view, loads)
-        except Boundary:
+        except Boundary as boundary:
             # A row too long for the stack is computed again by each stage that needs it.
             whole_rows = len(self.kernel.stages) > 1 and all(stage.reuse(load) == 1 for stage, load in uses)
             if not whole_rows or not nest.is_elementwise or _follows_contraction(nest):
                 raise
             inline()
+            self.left_out.append((view.op, Boundary(boundary.code, f"{boundary.reason}, so it is computed again")))
 
     def _add_stage(self, view: Structured, loads: Sequence[Load]) -> None:
         source = loads[0].source

@@ -108,7 +108,7 @@ def _prefetch_next_panel(
     steps: int,
 ) -> None:
     """The tiles that share a panel each fetch their share of the next, so that no tile waits for memory."""
-    rows = order[order.index(schedule.vector) + 1 :]  # type: ignore[arg-type]
+    rows = order[order.index(schedule.vector) + 1 :]
     if not all(isinstance(loop.size, int) for loop in [*rows, *fold.loops]):
         return
     assert isinstance(load.source, Buffer)

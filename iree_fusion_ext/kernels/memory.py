@@ -60,13 +60,14 @@ class Memory:
         )
 
     def mask(self, guard: LaneGuard, lanes: int) -> str:
+        def each_lane(first: Expr, step: Expr) -> str:
+            return self.positions(first, step, lanes, "i32")
+
         # A negative position is a huge unsigned one, so one comparison tests both ends.
         masks = [
             self.spread(self.code.compare("ult", first, size), "i1", lanes)
             if step == 0
-            else self.code.let(
-                f"arith.cmpi ult, {self.positions(first, step, lanes, 'i32')}, {self.positions(size, 0, lanes, 'i32')} : vector<{lanes}xi32>"
-            )
+            else self.code.let(f"arith.cmpi ult, {each_lane(first, step)}, {each_lane(size, 0)} : vector<{lanes}xi32>")
             for first, step, size in guard
         ]
         return self.code.all_of(masks, f"vector<{lanes}xi1>")

@@ -66,7 +66,7 @@ class Schedule:
 
 
 def can_pack(stage: Stage, load: Load, vector: Loop) -> bool:
-    """Whether a copy of the operand in the order of its use is possible, and is used often enough to pay."""
+    """Whether the operand can be copied into the order of its use, and is used often enough for that to pay."""
     source, fold = load.source, stage.fold_around(load)
     assert isinstance(source, Buffer)
     if (
@@ -82,7 +82,9 @@ def can_pack(stage: Stage, load: Load, vector: Loop) -> bool:
         return False
     overlaps = iterations(load.loops) > estimate(source.size)
     return not overlaps and (
-        source.is_constant or stage.reuse(load) >= _MIN_REUSE_TO_PACK or (load in fold.factors and stage.reuse(load) > 1)
+        source.is_constant
+        or stage.reuse(load) >= _MIN_REUSE_TO_PACK
+        or (load in fold.factors and stage.reuse(load) > 1)
     )
 
 

@@ -33,7 +33,7 @@ def convolution_to_gemm(conv: Convolution, *, form: str | None = None) -> Plan |
     covered = {loop for loops in gemm.parts.values() for loop in loops}
     require(
         all(loop in covered or loop.size == 1 for loop in conv.nest.loops),
-        "extra-loops",
+        "no-features",
         "a loop is neither a row, a column nor a tap",
     )
 

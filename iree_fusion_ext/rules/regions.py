@@ -19,7 +19,7 @@ def hoist_out(op: Operation) -> Plan:
     """Above the region if the op needs nothing that is computed inside, or else below if it is only returned."""
     region = DispatchRegion.around(op)
     assert region is not None
-    require(graph.is_pure(op), "side-effects", f"{op.name} cannot change its place")
+    require(graph.is_pure(op), "needed-inside", f"{op.name} has side effects")
     outside = _Outside(region)
     if all(map(outside.can_have, graph.needs(op))):
         return Plan([op], lambda: outside.clone(op).results, f"moved {op.name} above its dispatch", at=region.op)
@@ -53,12 +53,12 @@ def _live_returns(region: DispatchRegion) -> list[Value]:
 
 def _sink(op: Operation, region: DispatchRegion, outside: _Outside) -> Plan:
     computed = [value for value in graph.needs(op) if not outside.can_have(value)]
-    require(all(map(is_tensor, computed)), "scalar-operand", "a dispatch returns tensors only")
+    require(all(map(is_tensor, computed)), "needed-inside", "a dispatch returns tensors only")
     returned = list(dict.fromkeys([*(value for value in _live_returns(region) if value not in op.results), *computed]))
     new_sizes = [size for value in computed if value not in region.terminator.operands for size in shape_of(value)]
     require(
         all(map(outside.can_have_size, new_sizes)),
-        "size-made-inside",
+        "needed-inside",
         "the size of a new result is known only inside the dispatch",
     )
 
@@ -83,7 +83,7 @@ def _rebuilt(
     def body() -> list[Value]:
         copies: dict[Value, Value] = {}
         for op in list(region.block.operations)[:-1]:
-            if op.operation != without:
+            if without is None or op.operation != without:
                 graph.clone(op.operation, copies)
         return [copies.get(value, value) for value in returned]
 

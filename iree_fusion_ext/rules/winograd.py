@@ -125,7 +125,7 @@ def _combination(coefficients: Sequence[float], values: Sequence[Scalar]) -> Sca
 
 
 def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loop, column: Loop) -> Scalar:
-    """`(matrix @ tile @ matrix.T)[row, column]`. Choosing among sparse sums lets a kernel unroll them to the minimum."""
+    """`(matrix @ tile @ matrix.T)[row, column]`. A kernel unrolls the choice among sparse sums."""
     span = range(len(matrix[0]))
     rows = [
         scalars.chosen_by(row, [_combination(line, [element(r, s) for r in span]) for line in matrix]) for s in span

@@ -61,7 +61,8 @@ def require_device(family: str) -> devices.Device:
     present = devices.devices_of(driver)
     if not present:
         raise FusionError(
-            f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}"
+            f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to "
+            f"cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}"
         )
     return present[0]
 

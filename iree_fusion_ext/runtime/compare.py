@@ -64,5 +64,8 @@ def _difference(number: int, actual: np.ndarray, expected: np.ndarray, tolerance
         )
     worst = np.unravel_index(np.argmax(errors), errors.shape)
     where = f"[{', '.join(map(str, worst))}]"
-    text = f"worst element {where} is {actual[worst]}, expected {expected[worst]} (error {errors[worst]:.2g} of the largest value, {allowed:.2g} allowed)"
+    text = (
+        f"worst element {where} is {actual[worst]}, expected {expected[worst]} (error "
+        f"{errors[worst]:.2g} of the largest value, {allowed:.2g} allowed)"
+    )
     return Difference(number, float(errors[worst]), allowed, text)

@@ -33,7 +33,7 @@ def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] =
 
 def _read_npy(path: Path) -> list[np.ndarray]:
     """IREE's tools write several arrays into one file, one after another."""
-    arrays = []
+    arrays: list[np.ndarray] = []
     with path.open("rb") as file:
         try:
             while file.peek(1) or not arrays:

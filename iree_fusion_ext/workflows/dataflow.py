@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from iree_fusion_ext.ir import graph
@@ -61,9 +61,9 @@ def of_dispatches(module: Module, members_at: Mapping[str, tuple[tuple[str, str]
         label = re.sub(r".*dispatch_\d+_?|_[0-9a-f]{12}$", "", export) or "dispatch"
         return Node(label, location, inside or members_at.get(location, ()))
 
-    at_load: Callable[[Operation], bool] = lambda op: any(
-        each.name == "util.initializer" for each in graph.ancestors(op)
-    )
+    def at_load(op: Operation) -> bool:
+        return any(each.name == "util.initializer" for each in graph.ancestors(op))
+
     return _connect({op: node(op) for op in all_ops(module) if op.name == "flow.dispatch" and not at_load(op)})
 
 

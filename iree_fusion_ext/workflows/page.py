@@ -14,7 +14,8 @@ from iree_fusion_ext.workflows.explain import Boundary, Explanation
 _STYLE = """
 body { font: 14px system-ui, sans-serif; margin: 1.5em; color: #222; }
 table { border-collapse: collapse; margin-bottom: 1.5em; }
-th, td { text-align: left; padding: 3px 10px; border-bottom: 1px solid #ddd; vertical-align: top; overflow-wrap: anywhere; }
+th, td { text-align: left; padding: 3px 10px; border-bottom: 1px solid #ddd; vertical-align: top; }
+td:last-child { overflow-wrap: anywhere; }
 .graphs { display: grid; grid-template-columns: 2fr 3fr; gap: 1.5em; }
 .graphs section { min-width: 0; }
 .graphs div { height: 75vh; overflow: auto; border: 1px solid #ccc; text-align: center; }
@@ -38,8 +39,10 @@ def page(explanation: Explanation) -> str:
 <html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1>
 <div class="graphs">
-<section><h2>Before: {len(explanation.before.nodes)} ops</h2><div id="before">{_svg(explanation.before, {})}</div></section>
-<section><h2>After: {len(explanation.after.nodes)} dispatches</h2><div id="after">{_svg(explanation.after, explanation.reasons)}</div></section>
+<section><h2>Before: {len(explanation.before.nodes)} ops</h2>
+<div id="before">{_svg(explanation.before, {})}</div></section>
+<section><h2>After: {len(explanation.after.nodes)} dispatches</h2>
+<div id="after">{_svg(explanation.after, explanation.reasons)}</div></section>
 </div>
 <h2>Boundaries between dispatches</h2>{boundaries}
 <h2>Rewrites</h2>{rewrites}

@@ -184,7 +184,8 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
 
     def with_options(match: re.Match[str], options: Mapping[str, Any]) -> str:
         earlier = re.findall(r'[\w.]+(?: = (?:\[[^\]]*\]|"[^"]*"|[^,]+))?', match[2] or "")
-        return f"{match[1]} {{{', '.join([*(each for each in earlier if each.partition(' ')[0] not in options), _spelled(options)])}}}"
+        kept = [each for each in earlier if each.partition(" ")[0] not in options]
+        return f"{match[1]} {{{', '.join([*kept, _spelled(options)])}}}"
 
     for rule, options in settings.items():
         head = r"module attributes" if rule is None else rf"func\.call @{re.escape(rule_named(rule).symbol)}\(\)"

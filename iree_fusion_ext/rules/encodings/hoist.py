@@ -23,23 +23,14 @@ def share_encoding(op: SetEncoding) -> Plan | None:
     """set_encoding(x), set_encoding(x)  ->  one, when the encodings are equal"""
     if DispatchRegion.around(op.op) is not None:
         return None
-    for twin in map(SetEncoding.match, graph.users(op.source)):
-        if (
-            twin
-            and twin.op != op.op
-            and twin.op.block == op.op.block
-            and twin.result.type == op.result.type
-            and _sizes(twin) == _sizes(op)
-        ):
-            first = graph.in_order([op.op, twin.op])[0]
-            return Plan(
-                [op.op, twin.op],
-                lambda first=first: [graph.clone(first, {}).result] * 2,
-                "shared an encoding",
-                at=first,
-                members=2,
-            )  # type: ignore[misc]
-    return None
+    twins = (SetEncoding.match(user) for user in graph.users(op.source) if user != op.op and user.block == op.op.block)
+    twin = next(
+        (each for each in twins if each and each.result.type == op.result.type and _sizes(each) == _sizes(op)), None
+    )
+    if twin is None:
+        return None
+    both = graph.in_order([op.op, twin.op])
+    return Plan(both, lambda: [graph.clone(both[0], {}).result] * 2, "shared an encoding", at=both[0], members=2)
 
 
 def _sizes(op: SetEncoding) -> list[object]:

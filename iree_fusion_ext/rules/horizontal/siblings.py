@@ -197,7 +197,7 @@ def _owns_weights(member: _Member) -> bool:
 
 
 def _gain(group: Sequence[_Member]) -> Gain:
-    """Fewer dispatches, and one pass over the shared operand; but an epilogue that cannot follow becomes a pass of its own."""
+    """Fewer dispatches and reads, less a pass of its own for each epilogue that cannot follow."""
     users = [graph.users(each.view.result) for each in group]
     epilogues = [Elementwise.match(each[0]) if len(each) == 1 else None for each in users]
     computing = [each for each in epilogues if each is not None and not each.nest.only_moves_data]

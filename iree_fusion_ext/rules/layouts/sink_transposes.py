@@ -9,7 +9,7 @@ from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import build, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.build_linalg import generic, transpose
+from iree_fusion_ext.ir.build_linalg import generic, transpose, transpose_op
 from iree_fusion_ext.ir.contraction import is_fusible
 from iree_fusion_ext.ir.expr import Loop, inverse, loops_in, permuted
 from iree_fusion_ext.ir.nest import Nest, Output
@@ -19,7 +19,7 @@ from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View
 
 
 def _below(op: View, permutation: Sequence[int], rebuild: Callable[[], Value]) -> Plan:
-    return Plan([op.op], lambda: [transpose(rebuild(), permutation)], f"moved a transpose below {op.op.name}")
+    return Plan([op.op], lambda: [transpose_op(rebuild(), permutation)], f"moved a transpose below {op.op.name}")
 
 
 @rule("hoist-layouts", on=Transpose)
@@ -59,7 +59,7 @@ def sink_through_structured(op: Structured) -> Plan | None:
             for output, order in zip(nest.with_reads(untransposed).outputs, orders, strict=True)
         )
         return [
-            transpose(result, inverse(order))
+            transpose_op(result, inverse(order))
             for result, order in zip(generic(Nest(loops, outputs)), orders, strict=True)
         ]
 

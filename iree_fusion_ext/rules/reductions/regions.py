@@ -85,7 +85,7 @@ class _Rows:
 
     def _add(self, view: Structured) -> None:
         if not all(
-            user in self.members and view.op not in map(graph.producer, _inits(self.members[user]))
+            user in self.members and not set(view.op.results) & set(_inits(self.members[user]))
             for user in graph.users(*view.op.results)
         ):
             require(
@@ -100,10 +100,10 @@ class _Rows:
             }
             for user in self.members.values()
             for read in user.nest.reads
-            if graph.producer(read.source) == view.op and arrange.reads_whole_axes(read)
+            if graph.is_made_by(read.source, view.op) and arrange.reads_whole_axes(read)
         ]
         reads = [
-            read for user in self.members.values() for read in user.nest.reads if graph.producer(read.source) == view.op
+            read for user in self.members.values() for read in user.nest.reads if graph.is_made_by(read.source, view.op)
         ]
         if len(labelings) != len(reads) or not reads:
             return
