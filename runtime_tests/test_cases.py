@@ -3,12 +3,23 @@
 import pytest
 
 from iree_fusion_ext.engine.rule import REGISTRY
-from tests.support import CASES, case, case_data
+from tests.support import CASES, case, case_data, optimize
 
-PIPELINES = [(), *((name,) for name in sorted(REGISTRY))]
+NAMES = [path.stem for path in CASES]
 
 
-@pytest.mark.parametrize("rules", PIPELINES, ids=lambda rules: ",".join(rules) or "default")
-@pytest.mark.parametrize("name", [path.stem for path in CASES])
-def test_gives_numpys_result(backend, name, rules):
-    backend.check(case(name), *case_data(name), *rules)
+@pytest.mark.parametrize("name", NAMES)
+def test_by_default(backend, name):
+    backend.check(case(name), *case_data(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_with_each_rule_forced(backend, name):
+    # Graph rules that find nothing to do all give the same module, which the first of them covers.
+    idle = [
+        each.name
+        for each in REGISTRY.values()
+        if each.stage == "graph" and not optimize(case(name), each.name).report.applied
+    ]
+    for rule in sorted(set(REGISTRY) - set(idle[1:])):
+        backend.check(case(name), *case_data(name), rule)

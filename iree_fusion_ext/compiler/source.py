@@ -101,8 +101,6 @@ def _from_onnx(source: Source, folder: Path) -> Source:
         str(source.path.resolve()),
         "-o",
         str(output),
-        "--temp-dir",
-        str(folder),
     ]
     done = subprocess.run(
         [*command, *([f"--opset-version={_MIN_ONNX_OPSET}"] if outdated else [])],

@@ -23,7 +23,11 @@ def store_convolutions_whole(module: Module) -> None:
     for op in [*ops_named(module, "tensor.concat"), *ops_named(module, "tensor.insert_slice")]:
         with op.context, op.location, mlir.InsertionPoint(op):
             for position, part in enumerate(op.operands if op.name == "tensor.concat" else op.operands[:1]):
-                if part.type.has_static_shape and part.type.shape[:1] == [1] and _ends_convolution(part, _EPILOGUE_DEPTH):
+                if (
+                    part.type.has_static_shape
+                    and part.type.shape[:1] == [1]
+                    and _ends_convolution(part, _EPILOGUE_DEPTH)
+                ):
                     op.operands[position] = build.create("util.optimization_barrier", [part], [part.type]).result
 
 

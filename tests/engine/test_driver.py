@@ -23,7 +23,10 @@ MISTAKES = {
     "wrong type": (lambda op: Plan([op.op], lambda: [build.index_value(1)]), "gives a index for"),
     "itself": (lambda op: Plan([op.op], lambda: [op.result]), "depends on an op that it replaces"),
     "twice": (lambda op: Plan([op.op, op.op], lambda: generic(op.nest) * 2), "distinct"),
-    "invalid op": (lambda op: Plan([op.op], lambda: build.create("arith.addf", [], [op.result.type]).results), "invalid op"),
+    "invalid op": (
+        lambda op: Plan([op.op], lambda: build.create("arith.addf", [], [op.result.type]).results),
+        "invalid op",
+    ),
     "cycle": (lambda op: Plan([op.op], lambda: _users_result(op)) if len(op.nest.reads) == 1 else None, "depends on"),
 }
 
@@ -80,6 +83,8 @@ def test_every_decision_has_a_code_a_sentence_and_a_location():
 
 def test_output_is_the_same_in_every_process():
     text = text_of("residual_block_dynamic_batch").encode()
-    first, second = (cli("compile", "-", "--compile-to=preprocessing", "--no-fallback", stdin=text).stdout for _ in range(2))
+    first, second = (
+        cli("compile", "-", "--compile-to=preprocessing", "--no-fallback", stdin=text).stdout for _ in range(2)
+    )
     assert b"stream.executable" in first
     assert first == second

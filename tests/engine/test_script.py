@@ -26,7 +26,9 @@ def test_the_default_pipeline_is_the_script(tmp_path):
     lines = (TRANSFORMS / "cpu.mlir").read_text().splitlines()
     (tmp_path / "less.mlir").write_text("\n".join(line for line in lines if "hoist_layouts" not in line))
     assert optimize(text_of("channels_first_plain")).count("linalg.conv_2d_nhwc_hwcf") == 1
-    assert optimize(text_of("channels_first_plain"), script=tmp_path / "less.mlir").count("linalg.conv_2d_nchw_fchw") == 1
+    assert (
+        optimize(text_of("channels_first_plain"), script=tmp_path / "less.mlir").count("linalg.conv_2d_nchw_fchw") == 1
+    )
 
 
 def test_rules_mix_with_upstream_tiling():

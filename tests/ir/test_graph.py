@@ -17,7 +17,9 @@ func.func @main(%x: tensor<3xf32>, %a: f32) -> tensor<3xf32> {
 
 def test_captured_values_count_as_dependences():
     parsed = module.parse(CAPTURING, module.new_context())
-    exp, tanh, call, mapped = (module.ops_named(parsed, name)[0] for name in ("math.exp", "math.tanh", "func.call", "linalg.map"))
+    exp, tanh, call, mapped = (
+        module.ops_named(parsed, name)[0] for name in ("math.exp", "math.tanh", "func.call", "linalg.map")
+    )
     assert graph.defined_after([mapped.result], exp) == [exp, tanh, mapped]
     assert graph.can_hoist([mapped.result], above=call)
     assert not graph.can_hoist([mapped.result], above=tanh)

@@ -13,7 +13,10 @@ from tests.support import Stock, case, case_data, optimize
 def _encodings(text):
     """The type of each set_encoding, and whether it is inside a region."""
     parsed = module.parse(text, module.new_context())
-    return sorted((str(op.result.type), op.parent.name == "flow.dispatch.region") for op in module.ops_named(parsed, "iree_encoding.set_encoding"))
+    return sorted(
+        (str(op.result.type), op.parent.name == "flow.dispatch.region")
+        for op in module.ops_named(parsed, "iree_encoding.set_encoding")
+    )
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -21,7 +24,9 @@ def _encodings(text):
 def test_encodings_end_outside_on_the_narrow_data(name, dynamic):
     result = optimize(encoded_matmul(BUBBLING[name], dynamic=dynamic).text, "hoist-encodings")
     assert "bubble-up" in result.applied
-    assert not any(inside or kind.startswith(("tensor<5x7xf32", "tensor<f32")) for kind, inside in _encodings(result.text))
+    assert not any(
+        inside or kind.startswith(("tensor<5x7xf32", "tensor<f32")) for kind, inside in _encodings(result.text)
+    )
     assert "unset_encoding" in result.text.partition("flow.dispatch.region")[2].partition("flow.return")[0]
 
 
@@ -39,7 +44,9 @@ def test_users_of_one_encoding_share_it():
     region = re.search(r"%v\d+ = flow\.dispatch\.region.*flow\.return[^\n]*\n\}\n", text, re.DOTALL)[0]
     name = region.partition(" ")[0]
     again = region.replace("%v", "%again")
-    twice = text.replace(region, f"{region}{again}%sum = arith.addf {name}, {name.replace('%v', '%again')} : tensor<9x7xf32>\n")
+    twice = text.replace(
+        region, f"{region}{again}%sum = arith.addf {name}, {name.replace('%v', '%again')} : tensor<9x7xf32>\n"
+    )
     result = optimize(twice.replace(f"return {name} :", "return %sum :"), "hoist-encodings")
     assert (result.count("flow.dispatch.region"), result.count("iree_encoding.set_encoding")) == (2, 2)
 
@@ -71,7 +78,10 @@ def test_sinking_carries_dynamic_sizes_and_keeps_the_count_region(sink_last):
     rows = p.size(x, 0)
     name = p.emit(f"flow.dispatch.region[{rows}] -> ({x.type}{{{rows}}}) {{")
     last = p.transpose(p.transpose(p.map("arith.negf", x), 1, 0), 1, 0)
-    p.lines.append(f"flow.return {last.name} : {x.type}\n}} count(%n: index) -> (index, index, index) {{\nflow.return %n, %n, %n : index, index, index\n}}")
+    p.lines.append(
+        f"flow.return {last.name} : {x.type}\n}} count(%n: index) -> (index, index, "
+        f"index) {{\nflow.return %n, %n, %n : index, index, index\n}}"
+    )
     result = optimize(p.returning(type(x)(name, last.array, x.dynamic)).text, "sink-last")
     assert re.search(r"flow.dispatch.region\[%\w+\] -> \(tensor<5x\?xf32>\{%\w+\}\)", result.text)
     assert "linalg.transpose" in result.text.partition("count(")[2]

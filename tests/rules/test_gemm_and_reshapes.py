@@ -12,7 +12,11 @@ from tests.support import Compiled, case, case_data, optimize
 
 def test_the_epilogue_ends_on_the_merged_shape():
     result = optimize(case("rs_conv_row_and_column_bias"), *GEMM_RULES)
-    after = re.findall(r"= (linalg\.generic|tensor\.expand_shape).*?(tensor<[^>]*>)(?:\) \{)?$", result.text.partition("linalg.matmul")[2], re.MULTILINE)
+    after = re.findall(
+        r"= (linalg\.generic|tensor\.expand_shape).*?(tensor<[^>]*>)(?:\) \{)?$",
+        result.text.partition("linalg.matmul")[2],
+        re.MULTILINE,
+    )
     assert result.count("linalg.matmul") == 1
     assert after == [("linalg.generic", "tensor<35x9xf32>"), ("tensor.expand_shape", "tensor<1x5x7x9xf32>")]
     Compiled(case("rs_conv_row_and_column_bias"), *GEMM_RULES).check(*case_data("rs_conv_row_and_column_bias"))
@@ -20,7 +24,9 @@ def test_the_epilogue_ends_on_the_merged_shape():
 
 def test_the_implicit_gemm_stores_no_patches(tmp_path):
     name = "rs_conv_row_and_column_bias"
-    (tmp_path / "implicit.mlir").write_text((TRANSFORMS / "conv_as_gemm.mlir").read_text().replace("explicit", "implicit"))
+    (tmp_path / "implicit.mlir").write_text(
+        (TRANSFORMS / "conv_as_gemm.mlir").read_text().replace("explicit", "implicit")
+    )
     result = optimize(case(name), script=tmp_path / "implicit.mlir")
     assert result.count("tensor.extract") == 1
     assert "35x45" not in result.text
@@ -30,7 +36,16 @@ def test_the_implicit_gemm_stores_no_patches(tmp_path):
 def test_the_cost_model_takes_integer_convolutions_and_leaves_float_ones():
     def decided(dtype, result):
         p = Program()
-        return optimize(p.returning(p.conv("conv_2d_nhwc_hwcf", p.input(1, 30, 30, 32, dtype=dtype), p.input(3, 3, 32, 64, dtype=dtype), dtype=result)).text)
+        return optimize(
+            p.returning(
+                p.conv(
+                    "conv_2d_nhwc_hwcf",
+                    p.input(1, 30, 30, 32, dtype=dtype),
+                    p.input(3, 3, 32, 64, dtype=dtype),
+                    dtype=result,
+                )
+            ).text
+        )
 
     assert "convolution-to-gemm" in decided(np.int8, np.int32).applied
     assert "not-worth-it" in decided(np.float32, None).refused
@@ -38,7 +53,9 @@ def test_the_cost_model_takes_integer_convolutions_and_leaves_float_ones():
 
 def test_decomposing_leaves_identity_maps_and_fusing_folds_them_back():
     text = text_of("implicit_broadcast_and_transpose")
-    assert re.findall(r"affine_map<(.*)>", optimize(text, "decompose-broadcasts").text) == ["(d0, d1, d2) -> (d0, d1, d2)"]
+    assert re.findall(r"affine_map<(.*)>", optimize(text, "decompose-broadcasts").text) == [
+        "(d0, d1, d2) -> (d0, d1, d2)"
+    ]
     back = optimize(text, "decompose-broadcasts", "propagate-reshapes", "fuse-elementwise")
     assert [back.count(op) for op in ("linalg.generic", "linalg.broadcast", "linalg.transpose")] == [1, 0, 0]
 
@@ -51,7 +68,11 @@ def test_reshapes_between_linear_layers_cancel(name):
 
 def test_arithmetic_on_broadcasts_runs_on_the_small_shape():
     result = optimize(text_of("arithmetic_on_broadcasts_dynamic"), "rewrite-broadcasts")
-    assert all("outs(" in line and "tensor<5x3xf32>) {" in line for line in result.text.splitlines() if "linalg.generic" in line)
+    assert all(
+        "outs(" in line and "tensor<5x3xf32>) {" in line
+        for line in result.text.splitlines()
+        if "linalg.generic" in line
+    )
 
 
 def test_a_dynamic_broadcast_moves_onto_the_operands():

@@ -8,7 +8,18 @@ from tests.support import case, optimize
 
 
 def _contractions(result):
-    return sum(map(result.count, ["linalg.matmul", "linalg.batch_matmul", "linalg.conv_2d_nhwc_hwcf", "linalg.conv_2d_nchw_fchw", "reduction"]))
+    return sum(
+        map(
+            result.count,
+            [
+                "linalg.matmul",
+                "linalg.batch_matmul",
+                "linalg.conv_2d_nhwc_hwcf",
+                "linalg.conv_2d_nchw_fchw",
+                "reduction",
+            ],
+        )
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, each in SAMPLES.items() if each.rules == ("fuse-horizontal",)])
@@ -16,7 +27,15 @@ def test_siblings_become_one(name):
     assert _contractions(optimize(text_of(name), "fuse-horizontal")) == 1
 
 
-@pytest.mark.parametrize("name, left", [("hz_differing_inits", 1), ("hz_one_truncate_for_both", 1), ("hz_transposed_siblings", 1), ("hz_third_needs_second", 2)])
+@pytest.mark.parametrize(
+    "name, left",
+    [
+        ("hz_differing_inits", 1),
+        ("hz_one_truncate_for_both", 1),
+        ("hz_transposed_siblings", 1),
+        ("hz_third_needs_second", 2),
+    ],
+)
 def test_independent_members_are_found(name, left):
     assert _contractions(optimize(case(name), "fuse-horizontal")) == left
 

@@ -13,10 +13,19 @@ def test_no_window_op_stays_channels_first(name):
 
 @pytest.mark.parametrize(
     "name, transposes",
-    [("residual_block_static", 1), ("residual_block_dynamic_batch", 1), ("slices_and_concats", 2), ("concat_by_insertion", 2), ("groups_between_reshapes", 2), ("channels_first_depthwise", 2)],
+    [
+        ("residual_block_static", 1),
+        ("residual_block_dynamic_batch", 1),
+        ("slices_and_concats", 2),
+        ("concat_by_insertion", 2),
+        ("groups_between_reshapes", 2),
+        ("channels_first_depthwise", 2),
+    ],
 )
 def test_transposes_are_left_only_at_the_boundary(name, transposes):
-    assert optimize(text_of(name), disable=["fuse-elementwise", "fuse-reductions"]).count("linalg.transpose") == transposes
+    assert (
+        optimize(text_of(name), disable=["fuse-elementwise", "fuse-reductions"]).count("linalg.transpose") == transposes
+    )
 
 
 def test_a_pointwise_convolution_becomes_a_matmul():

@@ -41,11 +41,15 @@ def _siblings(p, *weights, x=None):
 
 
 def _conv3x3(p, dtype=np.float32, strides=None, filter=None):
-    return p.conv("conv_2d_nhwc_hwcf", p.input(1, 9, 9, 3, dtype=dtype), filter or p.weight(3, 3, 3, 4, dtype=dtype), strides)
+    return p.conv(
+        "conv_2d_nhwc_hwcf", p.input(1, 9, 9, 3, dtype=dtype), filter or p.weight(3, 3, 3, 4, dtype=dtype), strides
+    )
 
 
 NEGATED = text_of("consumer_reads_its_init")
-refusal("opaque-producer", "fuse-elementwise")(_edited(NEGATED, "%r = arith.negf", '%t = arith.constant true\ncf.assert %t, "checked"\n%r = arith.negf'))
+refusal("opaque-producer", "fuse-elementwise")(
+    _edited(NEGATED, "%r = arith.negf", '%t = arith.constant true\ncf.assert %t, "checked"\n%r = arith.negf')
+)
 refusal("too-many-copies", "fuse-elementwise")(lambda p: _chain(p, 70))
 refusal("too-large")(lambda p: _chain(p, 40, "math.tanh")[-1])
 refusal("constant-producer")(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))
@@ -56,29 +60,73 @@ refusal("reshape-mixes-axes")(lambda p: text_of("flattened_features"))
 refusal("mixed-layouts")(lambda p: p.concat(0, p.transpose(p.input(4, 2), 1, 0), p.input(9, 4)))
 refusal("no-features", "conv-to-gemm")(lambda p: text_of("channels_first_depthwise"))
 refusal("not-worth-it")(_conv3x3)
-refusal("not-a-broadcast", "decompose-broadcasts")(lambda p: p.generic("ii->i", [p.input(3, 3)], p.empty([3], np.float32), "%r = math.exp %a0 : f32", 0))
+refusal("not-a-broadcast", "decompose-broadcasts")(
+    lambda p: p.generic("ii->i", [p.input(3, 3)], p.empty([3], np.float32), "%r = math.exp %a0 : f32", 0)
+)
 refusal("partial-broadcast", "conv-to-gemm", "propagate-reshapes")(lambda p: case("rs_conv_row_and_column_bias"))
-refusal("mixed-iterators", "propagate-reshapes")(lambda p: p.reduce("arith.addf", p.expand(p.input(12), [3, 4]), "ij->i"))
-refusal("different-axes", "fuse-reductions")(lambda p: [p.reduce("arith.addf", x, spec) for x in [p.input(3, 4)] for spec in ("ij->i", "ij->j")])
-refusal("too-many-results", "fuse-reductions")(lambda p: [p.reduce("arith.addf", x, "ij->i", start) for x in [p.input(3, 4)] for start in range(6)])
+refusal("mixed-iterators", "propagate-reshapes")(
+    lambda p: p.reduce("arith.addf", p.expand(p.input(12), [3, 4]), "ij->i")
+)
+refusal("different-axes", "fuse-reductions")(
+    lambda p: [p.reduce("arith.addf", x, spec) for x in [p.input(3, 4)] for spec in ("ij->i", "ij->j")]
+)
+refusal("too-many-results", "fuse-reductions")(
+    lambda p: [p.reduce("arith.addf", x, "ij->i", start) for x in [p.input(3, 4)] for start in range(6)]
+)
 refusal("shares-a-kernel")(lambda p: text_of("sum_and_maximum"))
-refusal("used-outside", "fuse-reductions")(lambda p: [each for x in [p.input(3, 4)] for total in [p.reduce("arith.addf", x, "ij->i")] for each in (total, p.map("arith.subf", x, total, spec="ij,i->ij"))])
+refusal("used-outside", "fuse-reductions")(
+    lambda p: [
+        each
+        for x in [p.input(3, 4)]
+        for total in [p.reduce("arith.addf", x, "ij->i")]
+        for each in (total, p.map("arith.subf", x, total, spec="ij,i->ij"))
+    ]
+)
 refusal("too-few-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 2, 9000))
 refusal("dependent", "fuse-horizontal")(lambda p: case("hz_third_needs_second"))
 refusal("group-full", "fuse-horizontal")(lambda p: _siblings(p, *(p.input(5, 2) for _ in range(9))))
-refusal("different-access", "fuse-horizontal")(lambda p: [p.contract(spec, x, p.input(4, 3)) for x in [p.input(4, 4)] for spec in ("mk,kn->mn", "km,kn->mn")])
-refusal("different-weights", "fuse-horizontal")(lambda p: [p.contract(spec, x, p.input(*shape)) for x in [p.input(2, 3, 4)] for spec, shape in (("bmk,kn->bmn", (4, 5)), ("bmk,bkn->bmn", (2, 4, 5)))])
-refusal("different-arithmetic", "fuse-horizontal")(lambda p: _siblings(p, p.input(5, 3), p.input(5, 3, dtype=np.float16)))
+refusal("different-access", "fuse-horizontal")(
+    lambda p: [p.contract(spec, x, p.input(4, 3)) for x in [p.input(4, 4)] for spec in ("mk,kn->mn", "km,kn->mn")]
+)
+refusal("different-weights", "fuse-horizontal")(
+    lambda p: [
+        p.contract(spec, x, p.input(*shape))
+        for x in [p.input(2, 3, 4)]
+        for spec, shape in (("bmk,kn->bmn", (4, 5)), ("bmk,bkn->bmn", (2, 4, 5)))
+    ]
+)
+refusal("different-arithmetic", "fuse-horizontal")(
+    lambda p: _siblings(p, p.input(5, 3), p.input(5, 3, dtype=np.float16))
+)
 refusal("weights-change")(lambda p: case("hz_differing_inits"))
 refusal("weights-shared")(lambda p: [each for w in [p.weight(5, 3)] for each in (w, *_siblings(p, w, p.weight(5, 4)))])
-refusal("weights-quantized")(lambda p: _siblings(p, *(p.convert("arith.sitofp", p.weight(5, n, dtype=np.int8), "f32") for n in (3, 4))))
+refusal("weights-quantized")(
+    lambda p: _siblings(p, *(p.convert("arith.sitofp", p.weight(5, n, dtype=np.int8), "f32") for n in (3, 4)))
+)
 refusal("different-epilogues", "fuse-horizontal")(lambda p: text_of("differing_epilogues"))
-refusal("operands-change")(lambda p: [p.map("arith.addf", each, p.input(each.shape[1])) for each in _siblings(p, p.weight(5, 3), p.weight(5, 4))])
+refusal("operands-change")(
+    lambda p: [
+        p.map("arith.addf", each, p.input(each.shape[1])) for each in _siblings(p, p.weight(5, 3), p.weight(5, 4))
+    ]
+)
 refusal("padding-not-zero", "hoist-encodings")(lambda p: encoded_matmul(dequantized([7], "n", "subf")).text)
 refusal("needed-inside", "hoist-encodings")(lambda p: encoded_matmul(lambda p: p.map("arith.negf", p.input(5, 7))).text)
 WIDENING = "%r = arith.sitofp %a0 : i8 to f32"
-refusal("uses-position", "hoist-encodings")(_edited(encoded_matmul(widened).text, WIDENING, "%i = linalg.index 0 : index\n%j = arith.index_cast %i : index to i8\n%k = arith.muli %j, %a0 : i8\n%r = arith.sitofp %k : i8 to f32"))
-refusal("divides-by-padding", "hoist-encodings")(_edited(encoded_matmul(widened).text, WIDENING, "%n = arith.constant 9 : i8\n%k = arith.divsi %n, %a0 : i8\n%r = arith.sitofp %k : i8 to f32"))
+refusal("uses-position", "hoist-encodings")(
+    _edited(
+        encoded_matmul(widened).text,
+        WIDENING,
+        "%i = linalg.index 0 : index\n%j = arith.index_cast %i : index to i8\n%k "
+        "= arith.muli %j, %a0 : i8\n%r = arith.sitofp %k : i8 to f32",
+    )
+)
+refusal("divides-by-padding", "hoist-encodings")(
+    _edited(
+        encoded_matmul(widened).text,
+        WIDENING,
+        "%n = arith.constant 9 : i8\n%k = arith.divsi %n, %a0 : i8\n%r = arith.sitofp %k : i8 to f32",
+    )
+)
 refusal("strided", "winograd")(lambda p: _conv3x3(p, strides=(2, 2)))
 refusal("not-f32", "winograd")(lambda p: _conv3x3(p, np.int32))
 refusal("filter-changes", COMPILE)(lambda p: _conv3x3(p, filter=p.input(3, 3, 3, 4)))
@@ -87,10 +135,16 @@ refusal("left-to-iree", COMPILE)(lambda p: text_of("convolution_of_bytes"))
 refusal("constant-result", COMPILE)(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))
 refusal("copy-is-cheaper", COMPILE)(lambda p: text_of("residual_block_static"))
 refusal("behind-padding", COMPILE)(lambda p: p.pad(p.matmul(p.input(3, 4), p.input(4, 5)), [1, 0], [0, 1]))
-refusal("operand-too-large", COMPILE)(lambda p: p.matmul(p.matmul(p.input(60, 500), p.input(500, 400)), p.input(400, 16)))
+refusal("operand-too-large", COMPILE)(
+    lambda p: p.matmul(p.matmul(p.input(60, 500), p.input(500, 400)), p.input(400, 16))
+)
 refusal("stack-limit", COMPILE)(lambda p: norm(p, "softmax", 9, 20_000))
 refusal("needs-unrolling", COMPILE)(lambda p: text_of("wide_three_by_three_large_tiles"))
-refusal("stored-by-producer", COMPILE)(lambda p: p.matmul(p.collapse(p.transpose(p.matmul(p.input(2, 3, 4), p.input(2, 4, 8)), 1, 0, 2), [0], [1, 2]), p.input(16, 5)))
+refusal("stored-by-producer", COMPILE)(
+    lambda p: p.matmul(
+        p.collapse(p.transpose(p.matmul(p.input(2, 3, 4), p.input(2, 4, 8)), 1, 0, 2), [0], [1, 2]), p.input(16, 5)
+    )
+)
 
 
 @refusal("other-block", "fuse-elementwise")
@@ -111,7 +165,12 @@ def _(p):
 @refusal("dynamic-image", "winograd")
 def _(p):
     p.returning(_conv3x3(p))
-    return p.text.replace("1x9x9x3", "1x?x9x3").replace("1x7x7x4", "1x?x7x4").replace("tensor.empty()", "tensor.empty(%n)").replace("{\n", "{\n%n = util.unfoldable_constant 7 : index\n", 1)
+    return (
+        p.text.replace("1x9x9x3", "1x?x9x3")
+        .replace("1x7x7x4", "1x?x7x4")
+        .replace("tensor.empty()", "tensor.empty(%n)")
+        .replace("{\n", "{\n%n = util.unfoldable_constant 7 : index\n", 1)
+    )
 
 
 @pytest.mark.parametrize("code", REFUSALS)
@@ -120,12 +179,20 @@ def test_refusal(code):
     p = Program()
     made = write(p)
     text = made if isinstance(made, str) else p.returning(*made if isinstance(made, list | tuple) else [made]).text
-    result = Compiled(text, flags=["--compile-to=preprocessing"], **options) if rules == (COMPILE,) else optimize(text, *rules)
+    result = (
+        Compiled(text, flags=["--compile-to=preprocessing"], **options)
+        if rules == (COMPILE,)
+        else optimize(text, *rules)
+    )
     assert code in result.refused
 
 
 def _codes_in_the_source():
-    source = "".join(path.read_text() for folder in ("rules", "kernels") for path in (ROOT / "iree_fusion_ext" / folder).rglob("*.py"))
+    source = "".join(
+        path.read_text()
+        for folder in ("rules", "kernels")
+        for path in (ROOT / "iree_fusion_ext" / folder).rglob("*.py")
+    )
     return set(re.findall(r'[,(]\s*"([a-z]+(?:-[a-z0-9]+)*)",\s*f?"[A-Za-z{]\S* ', source)) - set(REGISTRY)
 
 

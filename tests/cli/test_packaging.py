@@ -1,0 +1,72 @@
+"""The wheel, outside the checkout: with the compiler, without it, and from CMake."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import EXAMPLE, ROOT, cli
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, ROOT], check=True)
+    return folder
+
+
+def test_the_installed_package_runs_the_main_job(installed, tmp_path):
+    assert cli("paths", "transforms", cwd=installed).stdout.decode().strip() == str(
+        installed / "iree_fusion_ext" / "transforms"
+    )
+    assert cli("compile", EXAMPLE, "-o", tmp_path / "cnn.vmfb", "--no-fallback", cwd=installed).returncode == 0
+    assert cli("run", tmp_path / "cnn.vmfb", cwd=installed).stdout.startswith(b"result[0]: 1x32xf32=")
+
+
+def test_a_bundle_runs_where_there_is_no_compiler(installed, tmp_path):
+    assert cli("bench", ROOT / "examples" / "mlp.mlir", "--export", tmp_path / "bundle").returncode == 0
+    packages, bare = Path(sysconfig.get_path("purelib")), tmp_path / "bare"
+    (bare / "iree").mkdir(parents=True)
+    for pattern in ("numpy*", "ml_dtypes*", "iree/runtime", "iree/_runtime*"):
+        for each in packages.glob(pattern):
+            (bare / each.relative_to(packages)).symlink_to(each)
+
+    def run(*arguments):
+        command = [sys.executable, "-S", "-m", "iree_fusion_ext", *arguments]
+        return subprocess.run(
+            command, cwd=installed, env=os.environ | {"PYTHONPATH": str(bare)}, capture_output=True, text=True
+        )
+
+    assert "needs the compiler" in run("compile", EXAMPLE).stderr
+    [benchmark] = json.loads(run("bench", tmp_path / "bundle", "--json", "--seconds=0.05", "--threads=1").stdout)[
+        "benchmarks"
+    ]
+    assert benchmark["checked"]
+    assert [(each["name"], each["median_ms"] > 0) for each in benchmark["results"]] == [("ours", True), ("stock", True)]
+
+
+def test_cmake_rebuilds_when_an_input_changes(installed, tmp_path):
+    (tmp_path / "a model.mlir").write_text((ROOT / "examples" / "mlp.mlir").read_text())
+    (tmp_path / "plugin.py").write_text("")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(user NONE)\nfind_package(IreeFusion REQUIRED CONFIG)\n"
+        'iree_fusion_module(NAME net SRC "a model.mlir" TARGET cpu FLAGS --plugin=plugin.py)\n'
+    )
+
+    def cmake(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(installed)}
+        return subprocess.run(
+            ["cmake", *arguments], cwd=tmp_path, env=environment, check=True, capture_output=True, text=True
+        ).stdout
+
+    folder = cli("paths", "cmake", cwd=installed).stdout.decode().strip()
+    cmake("-S.", "-Bbuild", f"-DIreeFusion_DIR={folder}", f"-DPython3_EXECUTABLE={sys.executable}")
+    assert "Compiling net" in cmake("--build", "build")
+    assert "Compiling net" not in cmake("--build", "build")
+    (tmp_path / "plugin.py").write_text("# changed")
+    assert "Compiling net" in cmake("--build", "build")
+    assert (tmp_path / "build" / "net.vmfb").exists()

@@ -1,0 +1,55 @@
+import pytest
+
+import iree_fusion_ext as fusion
+from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.runtime import architectures
+from tests.samples import SAMPLES, text_of
+from tests.support import EXAMPLE, Compiled
+
+FAMILIES = [
+    "transposed_and_broadcast_chain_static",
+    "residual_block_static",
+    "convolution_with_row_bias_static",
+    "norm_layer_norm",
+    "unequal_projections_many_rows",
+    "consecutive_integer_matmuls_static",
+]
+
+
+@pytest.mark.parametrize("target", ["rocm:gfx942", "rocm:gfx1100", "cuda:sm_80", "vulkan:rdna3"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_cross_compiles(name, target):
+    rules = SAMPLES[name].rules
+    assert {each.rule for each in Compiled(text_of(name), *rules, target=target).report.applied} == set(rules)
+
+
+@pytest.mark.parametrize("family", architectures.KNOWN)
+def test_iree_knows_every_listed_architecture(family):
+    for each in architectures.KNOWN[family]:
+        assert (
+            b"iree_gpu.target"
+            in Compiled("module {}", target=f"{family}:{each}", flags=["--compile-to=preprocessing"]).module
+        )
+
+
+def test_an_unknown_nvidia_gpu_gets_the_nearest_older_one():
+    assert targets.resolve("cuda:sm_90").name == "cuda:sm_89"
+    assert architectures.parse_dump("cuda", "- gpu-compute-capability: 9.0") == ["sm_90"]
+    assert architectures.parse_dump("rocm", "- gpu-arch-name: gfx90a:sramecc+:xnack-") == ["gfx90a"]
+
+
+def test_irees_own_flags_choose_the_target():
+    target = targets.resolve(None, ["--iree-hal-target-device=hip", "--iree-rocm-target=gfx942"])
+    assert (target.family, target.flags, target.script.name) == ("rocm", (), "gpu.mlir")
+
+
+def test_data_tiling_is_chosen_from_the_ir():
+    assert Compiled(text_of("consecutive_integer_matmuls_static")).report.data_tiling
+    assert not Compiled(text_of("dense_layer_streamed")).report.data_tiling
+
+
+def test_rocm_resources_are_reported_without_a_device():
+    ours, stock = fusion.bench(EXAMPLE, target="rocm:gfx942").results
+    assert ours.resources["kernels"] > 0
+    assert ours.resources["registers"] > 0
+    assert ours.resources["spills"] <= stock.resources["spills"]

@@ -1,0 +1,51 @@
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import iree_fusion_ext as fusion
+from tests.programs import Program
+from tests.support import cli
+
+HOSTILE = "<script>document.title='run'</script>&amp;\\N"
+
+
+def layers(count):
+    p = Program()
+    x = p.input(1, 300)
+    for _ in range(count):
+        x = p.relu(p.matmul(x, p.input(300, 300)))
+    return p.returning(x).text
+
+
+def test_repeated_layers_are_one_row_with_a_reason():
+    [boundary] = fusion.explain(layers(6)).boundaries
+    assert (boundary.count, boundary.bytes, boundary.outcome) == (5, 5 * 300 * 4, "not worth it")
+    assert boundary.code != "no-rule"
+
+
+def test_the_page_shows_both_graphs_and_keeps_names_as_text(tmp_path):
+    if (browser := shutil.which("chromium")) is None:
+        pytest.skip("Chromium is not installed")
+    location = 'loc("' + HOSTILE.replace("\\", "\\\\") + '")'
+    (tmp_path / "model.mlir").write_text(
+        re.sub(r"(linalg.matmul .*)", lambda found: f"{found[1]} {location}", layers(3))
+    )
+    assert b"3 dispatches" in cli("explain", "--html", tmp_path / "model.mlir").stdout
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--no-first-run",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    page = subprocess.run(
+        [browser, *flags, "--dump-dom", (tmp_path / "model.html").as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert (page.count("<svg"), page.count('class="cluster"')) == (2, 3)
+    assert "not worth it" in page.partition('id="after"')[2].partition("</svg>")[0]
+    assert "<script" not in page.replace('="<script', "")
+    assert "&lt;/script&gt;&amp;amp;\\N</text>" in page

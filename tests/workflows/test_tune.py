@@ -1,0 +1,53 @@
+import pytest
+
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.workflows import tune
+from tests.samples import text_of
+from tests.support import Compiled
+
+MODEL = text_of("unequal_projections_one_row")
+
+
+@pytest.fixture
+def tuned(tmp_path, monkeypatch):
+    """Tunes with the races decided in advance, and an interrupt after the last."""
+    (tmp_path / "model.mlir").write_text(MODEL)
+
+    def run(*races):
+        outcomes, scripts = list(races), []
+
+        def race(best, candidate):
+            if not outcomes:
+                raise KeyboardInterrupt
+            return outcomes.pop(0)
+
+        monkeypatch.setattr(tune, "_race", race)
+        with pytest.raises(KeyboardInterrupt):
+            tune.tune(
+                Source(tmp_path / "model.mlir"),
+                Options(),
+                Invocation(),
+                600,
+                tmp_path,
+                lambda best: scripts.append(best.script),
+            )
+        (tmp_path / "tuned.mlir").write_text(scripts[-1])
+        assert "fusion.version = 1" in scripts[-1]
+        return Compiled(MODEL, script=tmp_path / "tuned.mlir")
+
+    return run
+
+
+def test_the_default_stays_unless_a_candidate_wins(tuned):
+    assert tuned((1.01, False)).report.rewrites_by_kind == Compiled(MODEL).report.rewrites_by_kind
+
+
+def test_an_interrupted_search_keeps_its_winner(tuned):
+    assert tuned((1.5, True)).report.rewrites_by_kind != Compiled(MODEL).report.rewrites_by_kind
+
+
+def test_a_win_must_exceed_the_noise():
+    assert tune._race(lambda: 1.0, lambda: 0.5) == (2, True)
+    assert not tune._race(lambda: 1.0, lambda: 0.99)[1]

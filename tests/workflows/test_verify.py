@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+import iree_fusion_ext as fusion
+from iree_fusion_ext.runtime.compare import differences
+from tests.programs import Program
+from tests.support import cli
+
+PLANTED = """
+from iree_fusion_ext.authoring import *
+from iree_fusion_ext.ir import scalars
+
+@rule("planted", on=Elementwise)
+def planted(op):
+    def change(node):
+        if getattr(node, "name", "") != "arith.subf":
+            return node
+        a, b = node.arguments
+        return {WRONG}
+    nest = op.nest.rewritten(change)
+    return Plan([op.op], lambda: generic(nest)) if nest.values != op.nest.values else None
+"""
+WRONG = {
+    "swapped": 'apply("arith.addf", b, apply("arith.negf", a))',
+    "a little off": 'apply("arith.addf", a, apply("arith.mulf", b, number(-1.002, a.type)))',
+    "not a number": 'apply("arith.divf", apply("arith.addf", a, apply("arith.negf", a)), number(0, a.type))',
+}
+
+
+@pytest.mark.parametrize("kind", WRONG)
+def test_a_planted_fault_is_caught_named_and_reproduced(kind, tmp_path):
+    p = Program()
+    hidden = p.relu(p.matmul(p.input(5, 7), p.input(7, 9)))
+    p.returning(p.map("arith.subf", p.input(5, 9), hidden))
+    (tmp_path / "model.mlir").write_text(p.text)
+    (tmp_path / "planted.py").write_text(PLANTED.replace("{WRONG}", WRONG[kind]))
+    plugin = f"--plugin={tmp_path / 'planted.py'}"
+    done = cli("verify", tmp_path / "model.mlir", plugin, "--rules=fuse-elementwise,planted,form-kernels")
+    assert done.returncode == 1
+    assert f"by rule 'planted' at {tmp_path / 'model.mlir'}:" in done.stdout.decode()
+    assert "worst element" in done.stdout.decode()
+    assert "matmul" not in (tmp_path / "model.reproducer.mlir").read_text()
+    assert cli("verify", tmp_path / "model.reproducer.mlir", plugin, "--rules=planted").returncode == 1
+
+
+def test_a_wrong_expectation_is_not_blamed_on_a_rule():
+    p = Program()
+    p.returning(p.relu(p.input(4, 5)))
+    assert fusion.verify(p.text, p.inputs, p.expected).ok
+    outcome = fusion.verify(p.text, p.inputs, [p.expected[0] + 1])
+    assert (outcome.ok, outcome.fault.owner) == (False, "model")
+
+
+def test_token_ids_stay_in_the_table():
+    p = Program()
+    ids, table = p.input(200, dtype=np.int32), p.weight(3)
+    body = f"%i = arith.index_cast %a0 : i32 to index\n%r = tensor.extract {table.name}[%i] : {table.type}"
+    p.returning(p.generic("i->i", [ids], p.empty([200], np.float32), body, 0))
+    assert fusion.load(fusion.compile_str(p.text)).function().input_limits == {0: 3}
+    assert fusion.verify(p.text).ok
+
+
+@pytest.mark.parametrize(
+    "actual, expected, ok",
+    [
+        (np.float32([1, np.nan, np.inf]), [1, np.nan, np.inf], True),
+        (np.float32([1, np.inf]), [1, -np.inf], False),
+        (np.float32([1, np.nan]), [1, 0], False),
+        (np.float32([1.001]), [1], False),
+        (np.float16([1.001]), [1], True),
+        (np.float16([1.01]), [1], False),
+        (np.int64([2**60 + 1]), [2**60], False),
+    ],
+)
+def test_tolerances_follow_the_element_type(actual, expected, ok):
+    assert differences([actual], [np.array(expected, actual.dtype)])[0].ok == ok
