@@ -46,8 +46,8 @@ def _root_stage(root: Operation) -> Stage:
     if view is None:
         loops = tuple(Loop(size) if size != 1 else 0 for size in shape_of(root.result))
         whole = Load(root.result, loops)
-        pad, concat = Pad.match(root), Concat.match(root)
-        value = access.behind_pad(pad, whole) if pad else access.behind_concat(concat, whole)  # type: ignore[arg-type]
+        pad = Pad.match(root)
+        value = access.behind_pad(pad, whole) if pad else access.behind_slice(Slice(root), whole)
         return Stage(tuple(loops_in(*loops)), (Store(whole, value),))
     units = {loop: 0 for loop in view.nest.loops if loop.size == 1}
     targets = [
@@ -72,6 +72,8 @@ class _Grower:
     def grow(self) -> None:
         """Takes producers last to first, so that all users of one have been decided before it is."""
         block = self.members[0].block
+        # The slices of one tensor each compute their own part of it.
+        peers = graph.users(part.source) if (part := Slice.match(self.members[0])) else []
         while True:
             sources = (graph.producer(load.source) for stage in self.kernel.stages for load in stage.loads)
             producers = [op for op in dict.fromkeys(sources) if op is not None and op not in self._settled]
@@ -80,7 +82,9 @@ class _Grower:
             op = next((op for op in producers if op.block != block), None) or graph.in_order(producers)[-1]
             try:
                 self._take(
-                    op, owned=op.block == block and all(user in self.members for user in graph.users(*op.results))
+                    op,
+                    owned=op.block == block
+                    and all(user in self.members or user in peers for user in graph.users(*op.results)),
                 )
             except Boundary as boundary:
                 self._settled.add(op)

@@ -33,6 +33,10 @@ _PORTS = 2
 _LATENCY = 4
 _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_UNROLLED_POINT = 8
+# Rows this far apart compete for the eight ways of one set of the first-level cache.
+_CACHE_WAY_BYTES = 4096
+_MAX_ALIASING_ROWS = 6
+_CYCLES_PER_STREAMED_VECTOR = 3
 _MIN_REUSE_TO_PACK = 8
 _MAX_UNROLLED_OPERATIONS = 1500
 
@@ -121,6 +125,8 @@ def _candidates(stage: Stage, machine: Machine) -> Iterator[Schedule]:
             widest = min(8 if stage.folds else 4, ceil(size / lanes))
             for vectors in [min(machine.vectors, widest)] if machine.vectors and stage.folds else range(1, widest + 1):
                 most_rows = 1 if row is None else min(estimate(row.size), (machine.registers - 1) // vectors - 1)
+                if row is not None and _rows_share_a_cache_set(stage, row):
+                    most_rows = min(most_rows, _MAX_ALIASING_ROWS)
                 for rows in range(1 if row is None else 2, most_rows + 1):
                     if vectors * rows > 1 and vectors * rows * len(stage.nodes) > _MAX_UNROLLED_OPERATIONS:
                         break
@@ -129,6 +135,11 @@ def _candidates(stage: Stage, machine: Machine) -> Iterator[Schedule]:
                     for loop in stage.loops:
                         tiles *= ceil(estimate(loop.size) / schedule.step(loop))
                     yield replace(schedule, cycles=tiles * model.tile_cycles(vectors, rows))
+
+
+def _rows_share_a_cache_set(stage: Stage, row: Loop) -> bool:
+    steps = (stride(load.address, row) for fold in stage.folds for load in fold.factors)
+    return any(isinstance(step, int) and step and 4 * step % _CACHE_WAY_BYTES == 0 for step in steps)
 
 
 def _dependence(stage: Stage) -> dict[Scalar, set[Loop]]:
@@ -202,5 +213,5 @@ class _Model:
         for steps, loads, operations, streamed in self.folds:
             # Loads are never quite free, which favours the squarer of two tiles that both keep the ports busy.
             busy = max(issue(loads), issue(operations), _LATENCY) + 0.15 * issue(loads) + 0.1 * vectors
-            cycles += steps * max(busy, 1.5 * streamed * vectors if rows == 1 else 0)
+            cycles += steps * max(busy, _CYCLES_PER_STREAMED_VECTOR * streamed * vectors if rows == 1 else 0)
         return cycles

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, Refusal, require, rule
-from iree_fusion_ext.ir import constants
+from iree_fusion_ext.ir import constants, graph
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import Pad, Reshape, View
+from iree_fusion_ext.ir.tensors import Pad, Reshape, Slice, View, element_count
 from iree_fusion_ext.kernels import support
 from iree_fusion_ext.kernels.dispatch import dispatch
 from iree_fusion_ext.kernels.group import group_behind
@@ -35,6 +35,21 @@ def form_padding_kernel(root: Pad) -> Plan | None:
         if cost.current().machine and support.is_storable(root.result.type.element_type)
         else None
     )
+
+
+@rule("form-kernels", on=Slice, stage="schedule")
+def form_slice_kernel(root: Slice) -> Plan | None:
+    """return slices of (x @ W)  ->  each is computed into its own result, and none is copied"""
+    source = Structured.of(root.source)
+    if cost.current().machine is None or source is None or support.obstacle(source.nest):
+        return None
+    parts = [Slice.match(user) for user in graph.users(root.source)]
+    returned = [
+        part for part in parts if part and all(user.name.startswith("hal.") for user in graph.users(part.result))
+    ]
+    if len(returned) < len(parts) or sum(element_count(part.result) for part in returned) > element_count(root.source):
+        return None
+    return kernel_ending_in(root)
 
 
 def kernel_ending_in(root: View, **tuning: int | None) -> Plan:

@@ -66,7 +66,7 @@ def test_pipes(saved, model):
 def test_opt_keeps_dialects_names_and_locations(model):
     text = cli("opt", model, "--mlir-print-debuginfo").stdout.decode()
     assert "func.func @main" in text
-    assert 'l.mlir":14:8' in text
+    assert 'l.mlir":15:8' in text
 
 
 def test_split_input_and_flag_files(tmp_path):

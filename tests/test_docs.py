@@ -1,0 +1,64 @@
+"""The manual's examples work as they are written."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, cli, optimize
+
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def blocks(language):
+    return {
+        page.stem: found
+        for page in PAGES
+        if (found := re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+    }
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("examples", "iree_fusion_ext"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", blocks("sh"))
+def test_commands(page, folder):
+    for line in "".join(blocks("sh")[page]).splitlines():
+        done = cli(*shlex.split(line)[1:], cwd=folder)
+        assert done.returncode == 0, f"{line}: {done.stderr}"
+
+
+def test_the_api_example(folder):
+    done = subprocess.run(
+        [sys.executable, "-c", *blocks("python")["python-and-cmake"]], cwd=folder, capture_output=True, check=True
+    )
+    assert done.stdout.count(b"linalg.map") == 1
+
+
+def test_the_rule_example(folder):
+    (folder / "plugin.py").write_text(*blocks("python")["writing-a-rule"])
+    model = (
+        (ROOT / "examples" / "mlp.mlir")
+        .read_text()
+        .replace("arith.divf %value, %eight", "arith.negf %n")
+        .replace("      %quotient =", "%n = arith.negf %value : f32\n%quotient =")
+    )
+    rewritten = cli(
+        "opt", "-", "--plugin=plugin.py", "--rules=cancel-negations", stdin=model.encode(), cwd=folder
+    ).stdout
+    assert b"linalg.generic" in rewritten
+    assert b"arith.negf" not in rewritten
+
+
+def test_the_script_example(folder):
+    (folder / "script.mlir").write_text(*blocks("mlir")["scripts"])
+    assert (
+        optimize((ROOT / "examples" / "mlp.mlir").read_text(), script=folder / "script.mlir").count("linalg.matmul")
+        == 1
+    )
