@@ -6,3 +6,4 @@ def pytest_addoption(parser):
         metavar="DRIVER",
         help="fail, instead of skipping, if this device is absent",
     )
+    parser.addoption("--all-onnx-operators", action="store_true", help="in place of a sample of them")

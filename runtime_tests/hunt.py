@@ -1,6 +1,7 @@
 """The long hunt for miscompiles: `python -m runtime_tests.hunt --programs 5000`."""
 
 import argparse
+import random
 import sys
 from collections import Counter
 from pathlib import Path
@@ -11,49 +12,86 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import FusionError
 from runtime_tests.generator import programs
-from tests.support import Compiled, Stock, optimize
-
-__all__ = ["check", "programs"]
+from tests.support import Compiled, Stock, assert_results
 
 # Winograd's transforms are the only rewrite that is not exact on small integers.
 _WINOGRAD_TOLERANCE = 1e-4
+# Programs share a module, since starting the compiler takes as long as compiling one of them.
+_BATCH = 10
 
 
-def _run(program, *rules):
-    compiled = Compiled(program.text, *rules)
-    fired = {decision.rule for decision in compiled.report.applied}
-    compiled.check(program.inputs, program.expected, tolerance=_WINOGRAD_TOLERANCE if "winograd" in fired else 0)
-    return fired
+def check(batch, *rules, compile_=Compiled):
+    """Compiles the programs as the functions of one module. Counts the programs in which each rule fired."""
+    texts = [program.text.replace("@main", f"@program{number}") for number, program in enumerate(batch)]
+    compiled = compile_("".join(texts), *rules)
+    ends = np.cumsum([text.count("\n") for text in texts])
+    fired = {
+        (each.rule, np.searchsorted(ends, int(each.location.split(":")[1])))
+        for each in compiled.report.applied
+        if ":" in each.location
+    }
+    loaded = compiled.load()
+    for number, program in enumerate(batch):
+        results = loaded.function(f"program{number}")(*program.inputs)
+        assert_results(results, program.expected, _WINOGRAD_TOLERANCE if ("winograd", number) in fired else 0)
+    return Counter(rule for rule, _ in fired)
 
 
-def check(program, forced=None):
-    """Runs the default pipeline, and each rule that applies. Gives the rules that fired."""
-    fired = _run(program)
-    for rule in sorted(REGISTRY) if forced is None else forced:
-        if rule == "form-kernels" or optimize(program.text, rule).report.applied:
-            fired |= _run(program, rule, *(["form-kernels"] if rule != "form-kernels" else []))
-    return fired
-
-
-def _stock_is_right(program):
+def _fails(program, *rules, **options):
     try:
-        Stock(program.text).check(program.inputs, program.expected)
-    except (FusionError, AssertionError):
-        return False
-    return True
+        check([program], *rules, **options)
+    except (FusionError, AssertionError) as error:
+        return str(error).strip() or "wrong"
+    return None
+
+
+class Hunt:
+    def __init__(self, seed, folder, forced_share):
+        self.seed = seed
+        self.forced_share = forced_share
+        self.folder = folder
+        self.random = random.Random(seed)
+        self.counts = Counter()
+
+    def run(self, batch):
+        """By default, and with every rule forced in an order drawn anew."""
+        self._attempt(batch, "default", [])
+        if self.random.random() < self.forced_share:
+            forced = self.random.sample(sorted(set(REGISTRY) - {"form-kernels"}), len(REGISTRY) - 1)
+            self._attempt(batch, "forced", [*forced, "form-kernels"])
+            self.counts["programs, forced"] += len(batch)
+        self.counts["programs"] += len(batch)
+
+    def _attempt(self, batch, mode, rules):
+        try:
+            self.counts.update({f"{rule}, {mode}": count for rule, count in check(batch, *rules).items()})
+        except (FusionError, AssertionError) as error:
+            if len(batch) == 1:
+                return self._record(batch[0], rules, error)
+            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+                self._attempt(half, mode, rules)
+
+    def _record(self, program, rules, error):
+        kind = "failures that stock IREE shares" if _fails(program, compile_=Stock) else "failures"
+        self.counts[kind] += 1
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / f"{self.seed}-{self.counts['programs']}-{self.counts[kind]}.mlir"
+        notes = [kind, f"--rules={','.join(rules)}" if rules else "default", *str(error).splitlines()]
+        path.write_text(program.text + "".join(f"// {line}\n" for line in notes))
+        np.savez(path.with_suffix(".npz"), *program.inputs)
+        print(f"{path} ({kind}): {' '.join(str(error).split())[:200]}", file=sys.stderr)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--rules-each", type=int, default=len(REGISTRY), help="force only this many rules, drawn anew for each program"
-    )
     parser.add_argument("--failures", type=Path, default=Path("build/hunt"), help="where failing programs go")
+    parser.add_argument(
+        "--forced-share", type=float, default=1, help="of the programs, which also get every rule forced"
+    )
     arguments = parser.parse_args()
-    counts = Counter()
-    draw = np.random.default_rng(arguments.seed)
+    hunt, batch = Hunt(arguments.seed, arguments.failures, arguments.forced_share), []
 
     @seed(arguments.seed)
     @settings(
@@ -64,25 +102,20 @@ def main():
         suppress_health_check=list(HealthCheck),
     )
     @given(programs())
-    def hunt(program):
-        counts["programs"] += 1
-        try:
-            counts.update(check(program, draw.permutation(sorted(REGISTRY))[: arguments.rules_each].tolist()))
-        except (FusionError, AssertionError) as error:
-            kind = "failures" if _stock_is_right(program) else "failures that stock IREE shares"
-            counts[kind] += 1
-            arguments.failures.mkdir(parents=True, exist_ok=True)
-            path = arguments.failures / f"{arguments.seed}-{counts['programs']}.mlir"
-            path.write_text("".join(f"// {line}\n" for line in [kind, *str(error).splitlines()]) + program.text)
-            np.savez(path.with_suffix(".npz"), *program.inputs)
-            print(f"{path} ({kind}): {str(error).strip()[:300]}", file=sys.stderr)
+    def draw(program):
+        batch.append(program)
+        if len(batch) == _BATCH:
+            hunt.run(batch)
+            batch.clear()
 
     try:
-        hunt()
+        draw()
+        if batch:
+            hunt.run(batch)
     finally:
-        for name, count in sorted(counts.items()):
+        for name, count in sorted(hunt.counts.items()):
             print(f"{name}: {count}")
-    sys.exit(1 if counts["failures"] else 0)
+    sys.exit(1 if hunt.counts["failures"] else 0)
 
 
 if __name__ == "__main__":

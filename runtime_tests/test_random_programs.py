@@ -1,11 +1,25 @@
 """Random programs against NumPy. `python -m runtime_tests.hunt` is the long mode."""
 
-from hypothesis import HealthCheck, given, settings
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 
-from runtime_tests.hunt import check, programs
+from iree_fusion_ext.engine.rule import REGISTRY
+from runtime_tests.generator import programs
+from runtime_tests.hunt import check
+
+PIPELINES = [(), *((rule, "form-kernels") for rule in sorted(REGISTRY) if rule != "form-kernels")]
 
 
-@settings(max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
-@given(programs())
-def test_every_pipeline_gives_numpys_result(program):
-    check(program)
+@pytest.mark.parametrize("rules", PIPELINES, ids=lambda rules: rules[0] if rules else "default")
+@settings(
+    max_examples=2,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.lists(programs(), min_size=5, max_size=5))
+def test_the_pipeline_gives_numpys_result(rules, batch):
+    assert check(batch, *rules)

@@ -42,6 +42,13 @@ def small(*shape, dtype=np.float32):
     return np.asarray(np.random.default_rng([next(_seeds) % 64, *shape]).integers(-3, 4, shape)).astype(dtype)
 
 
+def assert_results(results, wanted, tolerance=0):
+    assert len(results) == len(wanted)
+    for result, want in zip(results, wanted, strict=True):
+        assert result.shape == np.shape(want)
+        np.testing.assert_allclose(result, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
+
+
 class Rewritten:
     def __init__(self, text, report):
         self.text = text
@@ -82,11 +89,7 @@ class Compiled(Rewritten):
         return Program(self.module, device, parameters)
 
     def check(self, inputs, wanted, device=None, tolerance=0, parameters=()):
-        results = self.load(device, parameters)(*inputs)
-        assert len(results) == len(wanted)
-        for result, want in zip(results, wanted, strict=True):
-            assert result.shape == np.shape(want)
-            np.testing.assert_allclose(result, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
+        assert_results(self.load(device, parameters)(*inputs), wanted, tolerance)
         return self
 
 

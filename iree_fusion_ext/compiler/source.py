@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import importlib.util
 import mmap
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from iree_fusion_ext.compiler import onnx_files
 from iree_fusion_ext.errors import FusionError
 
 MAX_NESTING = 500
 """MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""
 BYTECODE_MAGIC = b"ML\xefR"
-# torch-mlir lowers most operators only from this version on.
-_MIN_ONNX_OPSET = 17
 
 _FORMER_NAMED_OPS = "add|sub|mul|div|max|min|exp|log|abs|ceil|floor|negf|r?sqrt|square|tanh|erf|powf|round|select"
 _TODAYS_SPELLING = {
@@ -60,7 +56,8 @@ def prepared(source: Source, folder: Path) -> Source:
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
     if source.path.suffix.lower() == ".onnx":
-        return _from_onnx(source, folder)
+        onnx_files.convert(source.path, folder / "onnx.mlirbc", source.name)
+        return Source(folder / "onnx.mlirbc", piped=True, label=source.name)
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         if contents[:4] == BYTECODE_MAGIC:
             return source
@@ -81,36 +78,6 @@ def check_nesting(text: bytes | mmap.mmap, name: str) -> None:
     depth = np.cumsum(np.where(np.isin(brackets, list(b"([{<")), 1, -1)).max(initial=0)
     if depth > MAX_NESTING:
         raise FusionError(f"{name}: brackets are nested {depth} deep, and the limit is {MAX_NESTING}")
-
-
-def _from_onnx(source: Source, folder: Path) -> Source:
-    if importlib.util.find_spec("onnx") is None:
-        raise FusionError(f"reading {source.name} needs the onnx package, which the extra `onnx` installs")
-    import onnx
-
-    try:
-        imports = onnx.load(source.path, load_external_data=False).opset_import
-    except Exception as error:  # Protobuf's errors share no base class across its implementations.
-        raise FusionError(f"{source.name} is not an ONNX model: {error}") from None
-    outdated = any(each.domain in ("", "ai.onnx") and each.version < _MIN_ONNX_OPSET for each in imports)
-    output = folder / "onnx.mlir"
-    command = [
-        sys.executable,
-        "-m",
-        "iree.compiler.tools.import_onnx",
-        str(source.path.resolve()),
-        "-o",
-        str(output),
-    ]
-    done = subprocess.run(
-        [*command, *([f"--opset-version={_MIN_ONNX_OPSET}"] if outdated else [])],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode != 0:
-        raise FusionError(f"{source.name} cannot be imported: {done.stderr.strip().rpartition(chr(10))[2]}")
-    return Source(output, piped=True, label=source.name)
 
 
 def parts_of(source: Source, folder: Path) -> list[Source]:

@@ -3,6 +3,7 @@
 IREE's wheel carries upstream's bindings, and is the only build that also knows `flow` and `iree_encoding`.
 """
 
+from pathlib import Path
 from typing import TypeAlias
 
 from iree.compiler import ir as mlir
@@ -28,6 +29,7 @@ __all__ = [
     "Type",
     "Value",
     "find_tool",
+    "import_onnx",
     "interpreter",
     "iree_flags",
     "linalg",
@@ -42,3 +44,15 @@ def iree_flags(**keywords: object) -> list[str]:
     """The flags that `iree.compiler.compile_file` would pass for these keywords."""
     with TempFileSaver.implicit() as saver:
         return core.build_compile_command_line("-", saver, core.CompilerOptions(**keywords))[2:]
+
+
+def import_onnx(path: Path, output: Path, *flags: str) -> None:
+    """What `iree-import-onnx` does, but for writing bytecode. Needs the onnx package."""
+    from iree.compiler.tools.import_onnx import __main__ as tool
+
+    model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(tool.parse_arguments([str(path.resolve()), *flags])))
+    module = model.create_module(context=mlir.Context()).operation
+    tool.onnx_importer.NodeImporter.define_function(model.main_graph, module).import_all()
+    module.verify()
+    with output.open("wb") as file:
+        module.write_bytecode(file)
