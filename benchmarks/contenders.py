@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,6 +36,8 @@ class Entrant:
     compile_seconds: float | None = None
     dispatches: int | None = None
     module_bytes: int | None = None
+    rules: Collection[str] = ()
+    """Those of ours that changed the model."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Case:
     model: Path
     inputs: Sequence[np.ndarray]
     expected: np.ndarray
+    function: str | None = None
+    parameters: Sequence[str] = ()
 
     def error_of(self, name: str, result: np.ndarray) -> float:
         [difference] = differences([result], [self.expected], TOLERANCE)
@@ -69,6 +73,8 @@ def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, di
             "--iree-scheduling-dump-statistics-format=json",
             f"--iree-scheduling-dump-statistics-file={statistics}",
         ]
+        if command[0] == sys.executable:
+            counting.append(f"--report={module.with_suffix('.report')}")
         start = time.perf_counter()
         done = subprocess.run([*command, *counting, model, "-o", module], capture_output=True, text=True)
         facts = {
@@ -83,10 +89,14 @@ def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, di
 
 
 def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
-    function = Program(module).function()
+    function = Program(module, parameters=case.parameters).function(case.function)
     bound = function.bind(case.inputs)
     error = case.error_of(name, function(*case.inputs)[0])
-    return Entrant(lambda: function.seconds(bound), error, facts["seconds"], facts["dispatches"], module.stat().st_size)
+    report = module.with_suffix(".report")
+    rules = json.loads(report.read_text())["rewrites_by_rule"] if report.exists() else ()
+    return Entrant(
+        lambda: function.seconds(bound), error, facts["seconds"], facts["dispatches"], module.stat().st_size, rules
+    )
 
 
 def ours(case: Case, *options: str) -> Entrant:

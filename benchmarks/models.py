@@ -37,17 +37,18 @@ BEST_FLAGS = {
 PEERS = ("ONNX Runtime", "OpenVINO")
 
 
-def entrants(model: suite.Model, without: list[str]) -> dict[str, Entrant]:
+def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
     model.export()
-    case = Case(model.mlir, [model.input], np.load(model.expected))
+    parameters = [f"model={model.archive}"] if model.archived else []
+    case = Case(model.mlir, [model.input], np.load(model.expected), suite.ENTRY_POINT, parameters)
     found = {"ours": contenders.ours(case)}
-    for rule in without:
-        found[f"without {rule}"] = contenders.ours(case, "--rules=none" if rule == "all" else f"--disable={rule}")
-    if without:
-        return found
-    if model.name in BEST_FLAGS:
+    if ablate:
+        for rule in sorted(found["ours"].rules):
+            found[f"without {rule}"] = contenders.ours(case, f"--disable={rule}")
+        return found | {"without any": contenders.ours(case, "--rules=none")}
+    if model not in suite.BEYOND:
         found["stock"] = contenders.stock(case)
-        found["best flags"] = contenders.stock(case, *BEST_FLAGS[model.name])
+        found["best flags"] = contenders.stock(case, *BEST_FLAGS[model.name.partition("-")[0]])
     found["ONNX Runtime"] = contenders.onnx_runtime(case, model.onnx)
     if importlib.util.find_spec("openvino") is None:
         print("OpenVINO is left out: pip install --no-deps openvino", file=sys.stderr)
@@ -56,11 +57,9 @@ def entrants(model: suite.Model, without: list[str]) -> dict[str, Entrant]:
     return found
 
 
-def measure(model: suite.Model, without: list[str], seconds: float) -> dict[str, dict]:
-    found = entrants(model, without)
-    timings = timing.interleaved(
-        {name: each.call for name, each in found.items()}, seconds, pause=0 if without else 0.1
-    )
+def measure(model: suite.Model, ablate: bool, seconds: float) -> dict[str, dict]:
+    found = entrants(model, ablate)
+    timings = timing.interleaved({name: each.call for name, each in found.items()}, seconds, pause=0 if ablate else 0.1)
     return {
         name: {
             "ms": timings[name].median * 1e3,
@@ -104,23 +103,33 @@ def show(results: dict[str, dict[str, dict]]) -> None:
     )
 
 
+def show_ablations(results: dict[str, dict[str, dict]]) -> None:
+    """A rule that never fires on a model has no entry."""
+    names = sorted({name for row in results.values() for name in row} - {"ours"})
+    rows = [
+        [name, *(f"{row[name]['ms'] / row['ours']['ms']:.2f}" if name in row else "" for row in results.values())]
+        for name in names
+    ]
+    print_table(["time over ours", *results], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"by default the suite; one of {', '.join(suite.MODELS)}"
     )
     parser.add_argument("--beyond", action="store_true", help="the models outside the suite")
-    parser.add_argument(
-        "--without", nargs="+", default=[], metavar="RULE", help="time ours against itself less each rule, or less all"
-    )
+    parser.add_argument("--forms", action="store_true", help="with dynamic sizes, parameter archives and int8 weights")
+    parser.add_argument("--ablate", action="store_true", help="ours against itself less each rule, and less all")
     parser.add_argument("--seconds", type=float, default=2, help="for each contender on each model")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     devices.use_threads(contenders.THREADS)
-    models = [suite.MODELS[name] for name in arguments.names] or (suite.BEYOND if arguments.beyond else suite.SUITE)
-    results = {model.name: measure(model, arguments.without, arguments.seconds) for model in models}
-    show(results)
+    group = suite.BEYOND if arguments.beyond else suite.FORMS if arguments.forms else suite.SUITE
+    models = [suite.MODELS[name] for name in arguments.names] or group
+    results = {model.name: measure(model, arguments.ablate, arguments.seconds) for model in models}
+    (show_ablations if arguments.ablate else show)(results)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=2))
     if arguments.plot:

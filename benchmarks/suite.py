@@ -12,6 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from iree_fusion_ext.ir import module as modules
+from iree_fusion_ext.ir.bindings import import_onnx, mlir
+
+ENTRY_POINT = "main_graph"
 CACHE = Path(os.environ.get("IREE_FUSION_CACHE", Path.home() / ".cache" / "iree_fusion_ext"))
 
 
@@ -85,11 +89,14 @@ def audio(samples: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((1, samples), dtype=np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     load: Callable[[], Any]
     input: np.ndarray
+    dynamic_axes: tuple[int, ...] = ()
+    archived: bool = False
+    """The weights are in a parameter archive, which two functions share."""
 
     @property
     def onnx(self) -> Path:
@@ -98,6 +105,10 @@ class Model:
     @property
     def mlir(self) -> Path:
         return CACHE / self.name / "model.mlirbc"
+
+    @property
+    def archive(self) -> Path:
+        return CACHE / self.name / "weights.irpa"
 
     @property
     def expected(self) -> Path:
@@ -123,35 +134,38 @@ class Model:
         print(f"exporting {self.name}", file=sys.stderr)
         self.onnx.parent.mkdir(parents=True, exist_ok=True)
         model, x = FirstOutput(self.load()).eval(), torch.from_numpy(self.input)
-        torch.onnx.export(model, (x,), self.onnx, dynamo=True, opset_version=18, verbose=False)
-        text = self.mlir.with_suffix(".mlir")
-        run_tool("import_onnx", self.onnx, "-o", text)
-        run_tool("ir_tool", "copy", text, "--emit-bytecode", "-o", self.mlir)
-        text.unlink()
+        shapes = [dict.fromkeys(self.dynamic_axes, torch.export.Dim.DYNAMIC)] if self.dynamic_axes else None
+        torch.onnx.export(model, (x,), self.onnx, dynamo=True, opset_version=18, dynamic_shapes=shapes, verbose=False)
+        if self.archived:
+            self._import_with_archive()
+        else:
+            import_onnx(self.onnx, self.mlir)
         with torch.no_grad():
             np.save(self.expected, model(x).numpy())
 
-
-def run_tool(name: str, *arguments: str | Path) -> None:
-    subprocess.run([sys.executable, "-m", f"iree.compiler.tools.{name}", *arguments], check=True)
+    def _import_with_archive(self) -> None:
+        tool = [sys.executable, "-m", "iree.compiler.tools.import_onnx", "--externalize-params"]
+        text = subprocess.check_output([*tool, "--save-params-to", self.archive, self.onnx, "-o", "-"], text=True)
+        module = modules.parse(text, modules.new_context())
+        with module.context, mlir.InsertionPoint(module.body):
+            second = mlir.SymbolTable(module.operation)[ENTRY_POINT].clone()
+            mlir.SymbolTable.set_symbol_name(second, "second")
+        modules.write(module, self.mlir, bytecode=True)
 
 
 RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
 
+MINILM = pretrained("sentence-transformers/all-MiniLM-L6-v2")
 SMOLLM2 = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", use_cache=False)
 
 SUITE = [
     Model("resnet18", seeded("ResNet", **RESNET18), image()),
     Model("resnet50", pretrained("microsoft/resnet-50", "AutoModelForImageClassification"), image()),
     Model("mobilenetv2", seeded("MobileNetV2", num_labels=1000), image()),
-    Model("minilm", pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(128)),
+    Model("minilm", MINILM, tokens(128)),
     Model("distilgpt2", pretrained("distilbert/distilgpt2", use_cache=False), tokens(64)),
     Model("dinov2", pretrained("facebook/dinov2-small"), image()),
-    Model(
-        "smollm2",
-        SMOLLM2,
-        tokens(1),
-    ),
+    Model("smollm2", SMOLLM2, tokens(1)),
 ]
 
 # Other families, which show whether the results carry over.
@@ -185,10 +199,17 @@ BEYOND = [
         image(),
     ),
     Model("resnet18-odd-batch", seeded("ResNet", **RESNET18), image(size=161, batch=3)),
-    Model("minilm-long", pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(509)),
+    Model("minilm-long", MINILM, tokens(509)),
     Model("wav2vec2", seeded("Wav2Vec2", "Model", num_hidden_layers=2, attn_implementation="eager"), audio(16000)),
 ]
 
-QUANTIZED = [Model("smollm2-int8", with_int8_weights(SMOLLM2), tokens(1))]
+# Models of the suite in the other forms that people have them in.
+FORMS = [
+    Model("resnet18-dynamic", seeded("ResNet", **RESNET18), image(batch=2), dynamic_axes=(0,)),
+    Model("resnet18-archive", seeded("ResNet", **RESNET18), image(), archived=True),
+    Model("minilm-dynamic", MINILM, tokens(64, batch=2), dynamic_axes=(0, 1)),
+    Model("minilm-archive", MINILM, tokens(128), archived=True),
+    Model("smollm2-int8", with_int8_weights(SMOLLM2), tokens(1)),
+]
 
-MODELS = {model.name: model for model in SUITE + BEYOND + QUANTIZED}
+MODELS = {model.name: model for model in SUITE + BEYOND + FORMS}

@@ -77,8 +77,27 @@ def test_parameters_are_joined_and_packed_at_load(suffix, archive):
     compiled = Compiled(p.text, flags=["--iree-scheduling-initialization-mode=sync"])
     compiled.check(p.inputs, p.expected, parameters=[f"model={archive(p.parameters, suffix)}"])
     assert "merge-siblings" in compiled.applied
-    flow = Compiled(p.text, flags=["--compile-to=flow"]).module.decode()
-    assert flow[flow.index("util.func public @main") :].count("flow.dispatch ") == 1
+    assert _dispatches_in_a_call(p) == 1
+
+
+def test_winograd_transforms_a_parameter_at_load(archive):
+    def layers(weights):
+        p = Program()
+        x = p.input(1, 20, 20, 128)
+        for key in ("first", "second"):
+            x = p.conv("conv_2d_nhwc_hwcf", x, weights(p, key, p.weight(3, 3, 128, 128)))
+        return p.returning(x)
+
+    p = layers(lambda p, key, weight: p.parameter(key, weight.array))
+    compiled = Compiled(p.text)
+    compiled.check(p.inputs, p.expected, tolerance=1e-5, parameters=[f"model={archive(p.parameters, '.irpa')}"])
+    assert compiled.report.rewrites_by_kind["winograd", "winograd"] == 2
+    assert _dispatches_in_a_call(p) == _dispatches_in_a_call(layers(lambda p, key, weight: weight))
+
+
+def _dispatches_in_a_call(program):
+    flow = Compiled(program.text, flags=["--compile-to=flow"]).module.decode()
+    return flow[flow.index("util.func public @main") :].count("flow.dispatch ")
 
 
 @pytest.mark.parametrize("target", ["cpu:x86-64", "cpu:haswell"])

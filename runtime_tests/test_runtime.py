@@ -6,7 +6,7 @@ import pytest
 import iree_fusion_ext as fusion
 from iree_fusion_ext.runtime.signature import DTYPES
 from tests.programs import Program
-from tests.support import EXAMPLE, Compiled, cli
+from tests.support import MLP, Compiled, cli
 
 ELEMENTS = ["f32", "f16", "bf16", "f8E4M3FN", "i1", "i8", "i16", "i32", "i64", "complex<f32>"]
 TWO_FUNCTIONS = """
@@ -66,7 +66,7 @@ def test_a_module_for_another_device_is_named():
 def test_bench_checks_times_and_profiles(backend):
     done = cli(
         "bench",
-        EXAMPLE,
+        MLP,
         f"--device={backend.devices[0]}",
         "--seconds=0.01",
         "--profile",
@@ -78,11 +78,11 @@ def test_bench_checks_times_and_profiles(backend):
     assert [each["name"] for each in benchmark["results"]] == ["ours", "stock", "stock --iree-opt-strip-assertions"]
     ours = benchmark["results"][0]
     assert min(ours["median_ms"], ours["dispatches"], ours["peak_bytes"]) > 0
-    assert ours["profile"][0]["location"].startswith(f"{EXAMPLE}:")
+    assert ours["profile"][0]["location"].startswith(f"{MLP}:")
 
 
 def test_bench_times_nothing_that_is_wrong():
-    done = cli("bench", EXAMPLE, "--expected_output=1x32xf32=0.5")
+    done = cli("bench", MLP, "--expected_output=32x128xf32=0.5")
     assert (done.returncode, done.stdout) == (1, b"")
     assert "is wrong" in done.stderr
 

@@ -20,6 +20,7 @@ from tests.cases import expected
 ROOT = Path(__file__).parent.parent
 CASES = sorted((ROOT / "tests" / "cases").glob("*.mlir"))
 EXAMPLE = ROOT / "examples" / "cnn.mlir"
+MLP = ROOT / "examples" / "mlp.mlir"
 
 
 def case(name):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, cli, optimize
+from tests.support import MLP, ROOT, cli, optimize
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
@@ -22,7 +22,7 @@ def blocks(language):
 
 @pytest.fixture
 def folder(tmp_path):
-    for name in ("examples", "iree_fusion_ext"):
+    for name in ("examples", "iree_fusion_ext", "transforms"):
         (tmp_path / name).symlink_to(ROOT / name)
     return tmp_path
 
@@ -44,21 +44,17 @@ def test_the_api_example(folder):
 def test_the_rule_example(folder):
     (folder / "plugin.py").write_text(*blocks("python")["writing-a-rule"])
     model = (
-        (ROOT / "examples" / "mlp.mlir")
-        .read_text()
+        MLP.read_text()
         .replace("arith.divf %value, %eight", "arith.negf %n")
         .replace("      %quotient =", "%n = arith.negf %value : f32\n%quotient =")
     )
     rewritten = cli(
         "opt", "-", "--plugin=plugin.py", "--rules=cancel-negations", stdin=model.encode(), cwd=folder
     ).stdout
-    assert b"linalg.generic" in rewritten
+    assert b"linalg.yield %in :" in rewritten
     assert b"arith.negf" not in rewritten
 
 
 def test_the_script_example(folder):
     (folder / "script.mlir").write_text(*blocks("mlir")["scripts"])
-    assert (
-        optimize((ROOT / "examples" / "mlp.mlir").read_text(), script=folder / "script.mlir").count("linalg.matmul")
-        == 1
-    )
+    assert optimize(MLP.read_text(), script=folder / "script.mlir").count("linalg.matmul") == 1

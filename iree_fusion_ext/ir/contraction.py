@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from iree_fusion_ext.ir.arrange import is_projection
+from iree_fusion_ext.ir.arrange import behind_views, is_projection
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find, operation_count
-from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import bit_width
+from iree_fusion_ext.ir.structured import Elementwise, Structured
+from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
 _PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
@@ -178,3 +178,8 @@ def is_dequantization(nest: Nest) -> bool:
     whole = [read for read in nest.reads if nest.repeats(read) == 1]
     narrower = all(bit_width(read.type) < bit_width(nest.values[0].type) for read in whole)
     return nest.is_elementwise and bool(whole) and narrower and operation_count(nest.values) <= 12
+
+
+def is_quantized(weights: Read) -> bool:
+    source = Elementwise.of(behind_reshapes(behind_views(weights).source))
+    return source is not None and is_dequantization(source.nest)

@@ -17,8 +17,9 @@ from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.contraction import Convolution
+from iree_fusion_ext.ir.contraction import Convolution, is_quantized
 from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
+from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply, number
 from iree_fusion_ext.ir.tensors import Pad, shape_of
@@ -86,6 +87,7 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         "filter-changes",
         "the filter would have to be transformed on every call",
     )
+    prefer(not is_quantized(conv.filter), "filter-quantized", "the transformed filter would be stored widened")
     prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
     gains = {size: _gain(conv, size) for size in _TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
@@ -200,5 +202,10 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
         taps = array.transpose([given.index.index(loop) for loop in order])
         both = np.kron(matrix, matrix) @ taps.reshape(9, -1)
         return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), given.type)
-    value = _transformed(matrix, lambda r, s: given.at(dict(zip(order, (r, s, channel), strict=False))), a, b)
-    return _stored(value, (a, b, channel, *conv.features)).source
+
+    def transformed(source: Value) -> Value:
+        taps = Read(source, given.index)
+        value = _transformed(matrix, lambda r, s: taps.at(dict(zip(order, (r, s, channel), strict=False))), a, b)
+        return _stored(value, (a, b, channel, *conv.features)).source
+
+    return at_load(given.source, transformed) if constants.is_constant(given.source) else transformed(given.source)

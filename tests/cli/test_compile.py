@@ -171,7 +171,12 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
     output.write_text("earlier")
     command = [sys.executable, "-m", "iree_fusion_ext", "compile", EXAMPLE, "-o", output]
     process = subprocess.Popen(
-        command, cwd=ROOT, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE, start_new_session=True
+        command,
+        cwd=ROOT,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background jobs ignore it.
     )
     while not list(scratch.glob("*/rewritten.mlirbc")) and process.poll() is None:
         time.sleep(0.01)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import EXAMPLE, ROOT, cli
+from tests.support import EXAMPLE, MLP, ROOT, cli
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def test_the_installed_package_runs_the_main_job(installed, tmp_path):
 
 
 def test_a_bundle_runs_where_there_is_no_compiler(installed, tmp_path):
-    assert cli("bench", ROOT / "examples" / "mlp.mlir", "--export", tmp_path / "bundle").returncode == 0
+    assert cli("bench", MLP, "--export", tmp_path / "bundle").returncode == 0
     packages, bare = Path(sysconfig.get_path("purelib")), tmp_path / "bare"
     (bare / "iree").mkdir(parents=True)
     for pattern in ("numpy*", "ml_dtypes*", "iree/runtime", "iree/_runtime*"):
@@ -49,8 +50,9 @@ def test_a_bundle_runs_where_there_is_no_compiler(installed, tmp_path):
     assert [(each["name"], each["median_ms"] > 0) for each in benchmark["results"]] == [("ours", True), ("stock", True)]
 
 
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 def test_cmake_rebuilds_when_an_input_changes(installed, tmp_path):
-    (tmp_path / "a model.mlir").write_text((ROOT / "examples" / "mlp.mlir").read_text())
+    (tmp_path / "a model.mlir").write_text(MLP.read_text())
     (tmp_path / "plugin.py").write_text("")
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.20)\nproject(user NONE)\nfind_package(IreeFusion REQUIRED CONFIG)\n"

@@ -2,10 +2,11 @@ import pytest
 
 from iree_fusion_ext.compiler.targets import TRANSFORMS
 from iree_fusion_ext.errors import FusionError
+from tests import support
 from tests.samples import text_of
 from tests.support import ROOT, case, optimize
 
-MLP = (ROOT / "examples" / "mlp.mlir").read_text()
+MLP = support.MLP.read_text()
 FAMILIES = {
     "elementwise": (case("ew_stacked_diamonds"), "fuse-producers"),
     "layouts": (text_of("residual_block_static"), "make-channels-last"),

@@ -130,6 +130,9 @@ refusal("divides-by-padding", "hoist-encodings")(
 refusal("strided", "winograd")(lambda p: _conv3x3(p, strides=(2, 2)))
 refusal("not-f32", "winograd")(lambda p: _conv3x3(p, np.int32))
 refusal("filter-changes", COMPILE)(lambda p: _conv3x3(p, filter=p.input(3, 3, 3, 4)))
+refusal("filter-quantized", COMPILE)(
+    lambda p: _conv3x3(p, filter=p.convert("arith.sitofp", p.weight(3, 3, 3, 4, dtype=np.int8), "f32"))
+)
 refusal("no-kernels", COMPILE, disable=["form-kernels", "conv-to-gemm"])(_conv3x3)
 refusal("left-to-iree", COMPILE)(lambda p: text_of("convolution_of_bytes"))
 refusal("constant-result", COMPILE)(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))

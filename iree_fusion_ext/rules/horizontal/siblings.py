@@ -11,7 +11,7 @@ from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, Refusal, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import SumOfProducts, is_dequantization
+from iree_fusion_ext.ir.contraction import SumOfProducts, is_quantized
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product, substitute, total
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
@@ -169,9 +169,8 @@ def _plan(group: Sequence[_Member]) -> Plan:
         "weights-change",
         "the weights would have to be joined on every call",
     )
-    sources = [Elementwise.of(behind_reshapes(each.weights.source)) for each in group]
     prefer(
-        not any(each and is_dequantization(each.nest) for each in sources),
+        not any(is_quantized(each.weights) for each in group),
         "weights-quantized",
         "joining the weights would store them widened",
     )
