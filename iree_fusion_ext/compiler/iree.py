@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import PIPE
 
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.errors import FusionError, UsageError
@@ -14,6 +15,7 @@ from iree_fusion_ext.ir.bindings import find_tool
 
 _MAX_MESSAGE_LINES = 12
 _MAX_LINE_LENGTH = 400
+_SIGNS_OF_BAD_FLAGS = ("Unknown command line argument", ": for the -", "Too many positional")
 
 
 class IreeError(FusionError):
@@ -22,33 +24,30 @@ class IreeError(FusionError):
 
 def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout: float | None = None) -> None:
     path = "-" if source.piped else f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
-    with source.path.open("rb") as contents:
+    command = [find_tool("iree-compile"), path, *flags, "-o", str(output)]
+    with (
+        source.path.open("rb") as contents,
+        subprocess.Popen(command, stdin=contents, stdout=PIPE, stderr=PIPE, text=True, errors="replace") as process,
+    ):
         try:
-            done = subprocess.run(
-                [find_tool("iree-compile"), path, *flags, "-o", output],
-                stdin=contents,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=timeout,
-            )
+            printed, diagnostics = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             raise IreeError(f"iree-compile did not finish in {timeout:.0f} s") from None
-    if done.returncode == 0:
-        sys.stderr.write(done.stdout + done.stderr)
+        finally:
+            # `subprocess.run` does not wait after Ctrl-C, so IREE could still write to a folder being removed.
+            process.kill()
+            process.wait()
+    if process.returncode == 0:
+        sys.stderr.write(printed + diagnostics)
         return
-    if (
-        "Unknown command line argument" in done.stderr
-        or ": for the -" in done.stderr
-        or "Too many positional" in done.stderr
-    ):
-        raise UsageError(_shortened(done.stderr))
-    if done.returncode < 0:
-        crash = f"iree-compile crashed ({signal.Signals(-done.returncode).name})"
+    if any(sign in diagnostics for sign in _SIGNS_OF_BAD_FLAGS):
+        raise UsageError(_shortened(diagnostics))
+    if process.returncode < 0:
+        crash = f"iree-compile crashed ({signal.Signals(-process.returncode).name})"
         raise IreeError(
-            "\n".join([crash, *(line for line in _shortened(done.stderr).splitlines() if "error:" in line.lower())])
+            "\n".join([crash, *(line for line in _shortened(diagnostics).splitlines() if "error:" in line.lower())])
         )
-    raise IreeError(_shortened(done.stderr))
+    raise IreeError(_shortened(diagnostics))
 
 
 def _shortened(diagnostics: str) -> str:

@@ -178,7 +178,8 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background jobs ignore it.
     )
-    while not list(scratch.glob("*/rewritten.mlirbc")) and process.poll() is None:
+    # IREE writes its statistics before it generates code, so it is running when the signal comes.
+    while not list(scratch.glob("*/statistics.json")) and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     assert (process.communicate()[1], process.returncode) == (b"iree-fusion: error: interrupted\n", 1)
