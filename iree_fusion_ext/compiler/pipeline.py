@@ -131,6 +131,8 @@ def _rewrite_graph(
     script.apply("schedule", module, driver)
     if machine is not None:
         workarounds.store_convolutions_whole(module)
+    elif options.resolved_target.family == "rocm":
+        workarounds.trim_unread_pixels(module)
     modules.write(module, output, bytecode=True)
 
     if options.rules is not None and script.has("dispatch"):

@@ -3,6 +3,7 @@ import pytest
 import iree_fusion_ext as fusion
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.runtime import architectures
+from tests.programs import Program
 from tests.samples import SAMPLES, text_of
 from tests.support import EXAMPLE, Compiled
 
@@ -21,6 +22,20 @@ FAMILIES = [
 def test_every_family_cross_compiles(name, target):
     rules = SAMPLES[name].rules
     assert {each.rule for each in Compiled(text_of(name), *rules, target=target).report.applied} == set(rules)
+
+
+@pytest.mark.parametrize("target", ["rocm:gfx942", "cuda:sm_80"])
+@pytest.mark.parametrize("name", ["norm_with_unit_axes_many_rows", "norm_with_unit_axes_one_row"])
+def test_a_norm_with_unit_axes_is_one_dispatch(name, target):
+    assert Compiled(text_of(name), target=target).report.dispatch_count == 1
+
+
+@pytest.mark.parametrize(("padding", "dispatches"), [(0, 1), (1, 2)])
+def test_rocm_takes_a_stride_that_leaves_pixels_unread(padding, dispatches):
+    p, border = Program(), [0, padding, padding, 0]
+    image = p.pad(p.input(1, 28, 28, 128), border, border)
+    p.returning(p.relu(p.conv("conv_2d_nhwc_hwcf", image, p.input(3, 3, 128, 256), (2, 2), bias=p.input(256))))
+    assert Compiled(p.text, target="rocm:gfx942").report.dispatch_count <= dispatches
 
 
 @pytest.mark.parametrize("family", architectures.KNOWN)

@@ -56,6 +56,7 @@ refusal("constant-producer")(lambda p: p.map("arith.addf", p.map("math.exp", p.w
 refusal("recomputed")(lambda p: p.map("arith.addf", p.input(300, 400), p.map("math.exp", p.input(400))))
 refusal("other-users")(lambda p: _chain(p, 2, "math.exp"))
 refusal("strided-pointwise")(lambda p: text_of("channels_first_strided_pointwise"))
+refusal("padded-next", target="cuda:sm_80")(lambda p: text_of("residual_block_static"))
 refusal("reshape-mixes-axes")(lambda p: text_of("flattened_features"))
 refusal("mixed-layouts")(lambda p: p.concat(0, p.transpose(p.input(4, 2), 1, 0), p.input(9, 4)))
 refusal("no-features", "conv-to-gemm")(lambda p: text_of("channels_first_depthwise"))
@@ -185,7 +186,7 @@ def test_refusal(code):
     result = (
         Compiled(text, flags=["--compile-to=preprocessing"], **options)
         if rules == (COMPILE,)
-        else optimize(text, *rules)
+        else optimize(text, *rules, **options)
     )
     assert code in result.refused
 

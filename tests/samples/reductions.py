@@ -95,6 +95,19 @@ def softmax_down_columns(p):
     return p.softmax(p.input(3, 11, 21), 1)
 
 
+@sample("fuse-reductions", tolerance=1e-5, many_rows=[257, 384], one_row=[1, 576])
+def norm_with_unit_axes(p, rows, length):
+    """As PyTorch's exporter writes it: a batch of one, and statistics that keep their axis."""
+    x = p.input(1, rows, length)
+
+    def mean(x):
+        return p.map("arith.divf", p.reduce("arith.addf", x, "bij->bi0"), p.splat(length))
+
+    centred = p.map("arith.subf", x, mean(x), spec="bij,bi0->bij")
+    scale = p.map("math.rsqrt", mean(p.map("arith.mulf", centred, centred)))
+    return p.map("arith.mulf", centred, scale, spec="bij,bi0->bij")
+
+
 @sample("fuse-reductions")
 def sum_and_maximum(p):
     x = p.input(5, 7, 19)

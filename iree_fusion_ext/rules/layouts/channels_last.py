@@ -7,13 +7,18 @@ from dataclasses import replace
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import build, build_linalg
+from iree_fusion_ext.ir import build, build_linalg, graph
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.expr import Index, Loop, inverse, loops_in, permuted
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
+from iree_fusion_ext.ir.structured import Elementwise
+from iree_fusion_ext.ir.tensors import Pad
+from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.gemm import Gemm
+
+_EPILOGUE_DEPTH = 8
 
 # Only for spelling the result, as IREE's backends know named ops best. Any other convolution becomes a generic.
 _CHANNELS_LAST_NAMES = {
@@ -79,6 +84,11 @@ def pointwise_to_matmul(conv: Convolution) -> Plan | None:
         "strided-pointwise",
         "the pixels that the stride picks would have to be copied",
     )
+    prefer(
+        cost.current().has_kernels or not _is_padded_next(conv.result),
+        "padded-next",
+        "a reshape would keep the result from being stored straight into its padding",
+    )
 
     def build_matmul() -> list[Value]:
         loops = (*conv.batch, *conv.positions, *conv.channels)
@@ -88,6 +98,14 @@ def pointwise_to_matmul(conv: Convolution) -> Plan | None:
         return [gemm.multiply(gemm.matrix(Read(picked, loops), gemm.patch_loops))]
 
     return Plan([conv.op], build_matmul, "turned a 1x1 convolution into a matmul")
+
+
+def _is_padded_next(value: Value, depth: int = _EPILOGUE_DEPTH) -> bool:
+    if len(users := graph.users(value)) != 1:
+        return False
+    if (epilogue := Elementwise.match(users[0])) is None:
+        return Pad.match(users[0]) is not None
+    return depth > 0 and _is_padded_next(epilogue.result, depth - 1)
 
 
 def _channels_last_orders(conv: Convolution) -> tuple[list[int], list[int]]:

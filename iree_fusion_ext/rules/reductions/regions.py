@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible
-from iree_fusion_ext.ir.expr import Loop, iterations
+from iree_fusion_ext.ir.expr import Index, Loop, iterations
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.structured import Structured
@@ -41,12 +42,7 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
         "there are too few rows to keep the device busy",
     )
     summary = f"put {len(rows.members)} ops with {len(rows.reductions)} reductions in one dispatch"
-    return Plan(
-        [root.op],
-        lambda: build_flow.dispatch_region(list(map(shape_of, root.op.results)), rows.build),
-        summary,
-        members=len(rows.members),
-    )
+    return Plan([root.op], rows.build, summary, members=len(rows.members))
 
 
 @dataclass
@@ -123,29 +119,65 @@ class _Rows:
         self.labels[view.op] = labels
 
     def build(self) -> list[Value]:
+        """IREE folds no unit axes inside a region, and its GPU backends fail on them, so they go before it."""
+        nests = self._stored_nests()
+        operands = [read.source for nest in nests.values() for read in nest.reads]
+        operands += [init for op in nests for init in _inits(self.members[op]) if constants.splat_of(init) is None]
+        squeezed = {
+            value: build.reshape(value, _off_unit_axes(value, shape_of(value)))
+            for value in dict.fromkeys(operands)
+            if not graph.is_made_by(value, *nests)
+        }
+        roots = self.root.op.results
+
+        def body() -> list[Value]:
+            for op, nest in nests.items():
+                squeezed.update(zip(op.results, build_linalg.generic(_squeezed(op, nest, squeezed)), strict=True))
+            return [squeezed[root] for root in roots]
+
+        results = build_flow.dispatch_region([_off_unit_axes(root, shape_of(root)) for root in roots], body)
+        return [build.reshape(result, shape_of(root)) for result, root in zip(results, roots, strict=True)]
+
+    def _stored_nests(self) -> dict[Operation, Nest]:
         """Only reductions are stored. A stored row would sit on the stack, and overrun IREE's limit when long."""
         elements: dict[Value, Nest] = {}
-        stored: dict[Value, Value] = {}
+        stored: dict[Operation, Nest] = {}
 
-        def resolved(node: Scalar) -> Scalar:
+        def inlined(node: Scalar) -> Scalar:
             if isinstance(node, Read) and node.source in elements:
                 return elements[node.source].element(graph.result_number(node.source), node.index)
-            return Read(stored.get(node.source, node.source), node.index) if isinstance(node, Read) else node
+            return node
 
         for op in graph.in_order(self.members):
-            nest = self.members[op].nest.rewritten(resolved)
+            nest = self.members[op].nest.rewritten(inlined)
             if nest.is_elementwise and op != self.root.op:
                 elements |= dict.fromkeys(op.results, nest)
             else:
-                results = build_linalg.generic(Nest(nest.loops, tuple(map(_with_own_fill, nest.outputs))))
-                stored |= zip(op.results, results, strict=True)
-        return [stored[result] for result in self.root.op.results]
+                stored[op] = nest
+        return stored
 
 
 def _inits(view: Structured) -> list[Value]:
     return [output.init for output in view.nest.outputs if output.init is not None]
 
 
-def _with_own_fill(output: Output) -> Output:
-    splat = None if output.init is None else constants.splat_of(output.init)
-    return output if splat is None else Output(output.value, output.index, build.fill(output.shape, splat))
+def _off_unit_axes(value: Value, entries: Index) -> Index:
+    return tuple(entry for entry, size in zip(entries, value.type.shape, strict=True) if size != 1)
+
+
+def _squeezed(op: Operation, nest: Nest, values: Mapping[Value, Value]) -> Nest:
+    """The nest of `op` with no unit loops or axes, on the squeezed `values` and with fills of its own."""
+    units = {loop: 0 for loop in nest.loops if loop.size == 1}
+    nest = nest.with_loops([loop for loop in nest.loops if loop not in units], units)
+    nest = nest.with_reads(
+        {read: Read(values[read.source], _off_unit_axes(read.source, read.index)) for read in nest.reads}
+    )
+
+    def squeezed_output(output: Output, result: Value) -> Output:
+        bare = Output(output.value, _off_unit_axes(result, output.index))
+        if output.init is None:
+            return bare
+        splat = constants.splat_of(output.init)
+        return replace(bare, init=values[output.init] if splat is None else build.fill(bare.shape, splat))
+
+    return Nest(nest.loops, tuple(map(squeezed_output, nest.outputs, op.results)))
