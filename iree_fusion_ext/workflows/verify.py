@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from iree_fusion_ext.compiler import fallback, pipeline
+from iree_fusion_ext.compiler import fallback, flags, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
@@ -25,6 +25,7 @@ from iree_fusion_ext.workflows.reference import stock_function
 _EXCERPT_DEPTHS = (0, 1, 2, 4, 8, 16)
 # IREE's portable interpreter shares no code generation with its other backends, so it can referee.
 _REFEREE_FLAGS = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx")
+_MAX_REFEREED_BYTES = 4 << 20  # It is too slow for larger models, of which it only gets excerpts.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def verify(
         scratch,
         tolerance,
     )
+    if (report.peak_bytes or 0) <= _MAX_REFEREED_BYTES and search.referee_agrees_with(results):
+        return replace(outcome, fault=Fault("IREE", "IREE's interpreter agrees with ours, so stock IREE is wrong"))
     return replace(outcome, fault=search.fault(stock, report.applied))
 
 
@@ -92,6 +95,15 @@ class _Search:
     invocation: Invocation
     scratch: Path
     tolerance: float | None
+
+    def referee_agrees_with(self, results: Sequence[np.ndarray]) -> bool:
+        reading = [flag for flag in self.options.flags if flags.name_of(flag).startswith("iree-input") and "=" in flag]
+        referee = replace(self.options, target=None, flags=[*_REFEREE_FLAGS, *reading])
+        try:
+            interpreted = stock_function(self.source, referee, replace(self.invocation, device=None), self.scratch)
+            return not self._differ(results, interpreted(*self.invocation.inputs))
+        except FusionError:
+            return False  # It lacks some element types and ops.
 
     def fault(self, stock: list[np.ndarray], rewrites: Sequence[Decision]) -> Fault:
         imported = pipeline.import_model(self.source, self.options, self.scratch)

@@ -4,7 +4,7 @@ import pytest
 import iree_fusion_ext as fusion
 from iree_fusion_ext.runtime.compare import differences
 from tests.programs import Program
-from tests.support import cli
+from tests.support import case, cli
 
 PLANTED = """
 from iree_fusion_ext.authoring import *
@@ -49,6 +49,13 @@ def test_a_wrong_expectation_is_not_blamed_on_a_rule():
     assert fusion.verify(p.text, p.inputs, p.expected).ok
     outcome = fusion.verify(p.text, p.inputs, [p.expected[0] + 1])
     assert (outcome.ok, outcome.fault.owner) == (False, "model")
+
+
+def test_a_miscompile_by_stock_iree_is_not_blamed_on_a_rule():
+    flags = ["--iree-opt-data-tiling", "--iree-dispatch-creation-block-matmul-producer-fusion=false"]
+    done = cli("verify", "-", *flags, stdin=case("enc_padding_stops_being_zero").encode())
+    assert done.returncode == 1
+    assert b"stock IREE is wrong" in done.stdout
 
 
 def test_token_ids_stay_in_the_table():
