@@ -16,6 +16,8 @@ module attributes {transform.with_named_sequence} {
   // Linalg in, linalg out. This is all that `opt` runs.
   transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
     transform.apply_patterns to %model {
+      // Asking for a result's size would otherwise count as a use of the result.
+      transform.apply_patterns.memref.resolve_ranked_shaped_type_result_dims
       func.call @fusion.hoist_layouts() : () -> ()
       transform.apply_patterns.canonicalization
     } : !transform.any_op
