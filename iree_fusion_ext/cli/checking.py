@@ -57,9 +57,7 @@ def explain_command(arguments: Namespace) -> None:
             files.deliver_text(page(explanation), html)
     if html == "-":
         return
-    print(
-        f"{explanation.model}: {len(explanation.before.nodes)} ops became {len(explanation.after.nodes)} dispatches\n"
-    )
+    print(f"{explanation.model}: ops {len(explanation.before.nodes)}, dispatches {len(explanation.after.nodes)}\n")
     done: dict[str, list[str]] = {}
     for (rule, code), count in explanation.report.rewrites_by_kind.items():
         done.setdefault(rule, []).append(f"{code} x{count}")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import all_ops, describe
@@ -18,6 +20,8 @@ class Node:
     location: str
     ops: tuple[tuple[str, str], ...] = ()
     """For a dispatch, the name and location of each op in it."""
+    site: str | None = None
+    """For one of our kernels, that of its last op."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,12 @@ def of_ops(module: Module) -> Dataflow:
     return _connect({op: Node(op.name, describe(op.location)) for op in all_ops(module) if _computes(op)})
 
 
-def of_dispatches(module: Module, members_at: Mapping[str, tuple[tuple[str, str], ...]]) -> Dataflow:
-    """`members_at` gives the ops of our kernels, whose executables no longer show them."""
+def of_dispatches(module: Module, rewrites: Sequence[Decision]) -> Dataflow:
+    """`rewrites` tell the ops of our kernels, whose executables no longer show them."""
+    kernels_at: dict[str, list[Decision]] = defaultdict(list)
+    for rewrite in rewrites:
+        if rewrite.ops:
+            kernels_at[rewrite.location].append(rewrite)
     symbols = mlir.SymbolTable(module.operation)
 
     def node(op: Operation) -> Node:
@@ -59,7 +67,15 @@ def of_dispatches(module: Module, members_at: Mapping[str, tuple[tuple[str, str]
             if _computes(each)
         )
         label = re.sub(r".*dispatch_\d+_?|_[0-9a-f]{12}$", "", export) or "dispatch"
-        return Node(label, location, inside or members_at.get(location, ()))
+        if inside or not kernels_at[location]:
+            return Node(label, location, inside)
+        # One op can become several kernels, as in Winograd. A site's last operand tells the type that each makes.
+        made = str(op.results[-1].type).removeprefix("tensor<").removesuffix(">")
+        alike = [each for each in kernels_at[location] if each.site.endswith(f" {made}")] or kernels_at[location]
+        kernel = alike[-1]
+        if len(kernels_at[location]) > 1:
+            kernels_at[location].remove(kernel)
+        return Node(label, location, kernel.ops, kernel.site)
 
     def at_load(op: Operation) -> bool:
         return any(each.name == "util.initializer" for each in graph.ancestors(op))

@@ -15,6 +15,9 @@ from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.workflows import dataflow
 from iree_fusion_ext.workflows.dataflow import Dataflow, Edge, Node
 
+# What is computed ahead of time is in no dispatch, though it may share a location with one.
+_ABOUT_CONSTANTS = ("constant-result", "constant-producer")
+
 
 @dataclass(frozen=True)
 class Boundary:
@@ -48,13 +51,12 @@ def explain(source: Source, options: Options, scratch: Path) -> Explanation:
     report = Report(options.resolved_target.name)
     until_flow = [*flags.without(options.flags, "compile-to"), "--compile-to=flow", "--emit-mlir-bytecode"]
     pipeline.compile_imported(imported, scratch / "flow.mlirbc", replace(options, flags=until_flow), report)
-    members = {decision.location: decision.ops for decision in report.applied if decision.ops}
-    after = dataflow.of_dispatches(modules.parse_file(scratch / "flow.mlirbc", modules.new_context()), members)
+    after = dataflow.of_dispatches(modules.parse_file(scratch / "flow.mlirbc", modules.new_context()), report.applied)
     report.dispatch_count = len(after.nodes)
 
     refusals: dict[str, list[Decision]] = defaultdict(list)
     for decision in report.decisions:
-        if decision.outcome != "applied":
+        if decision.outcome != "applied" and decision.code not in _ABOUT_CONSTANTS:
             refusals[decision.location].append(decision)
     reasons = {
         edge: _boundary(edge, after.nodes[edge.source], after.nodes[edge.target], refusals) for edge in after.edges
@@ -73,7 +75,8 @@ def _boundary(edge: Edge, producer: Node, consumer: Node, refusals: dict[str, li
     places = [
         place for node in (producer, consumer) for place in (node.location, *(at for _, at in reversed(node.ops)))
     ]
-    refusal = next((refusals[place][-1] for place in places if place in refusals), None)
+    candidates = [each for place in places for each in reversed(refusals.get(place, []))]
+    refusal = min(candidates, key=lambda each: each.site != producer.site, default=None)
     if refusal is None:
         why = ("illegal", "no-rule", "no rule joins ops of these kinds", producer.location)
     else:

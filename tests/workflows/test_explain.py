@@ -7,7 +7,7 @@ import pytest
 
 import iree_fusion_ext as fusion
 from tests.programs import Program
-from tests.support import cli
+from tests.support import EXAMPLE, cli
 
 HOSTILE = "<script>document.title='run'</script>&amp;\\N"
 
@@ -26,6 +26,13 @@ def test_repeated_layers_are_one_row_with_a_reason():
     assert boundary.code != "no-rule"
 
 
+def test_the_kernels_of_one_convolution_each_get_their_own_reason():
+    explanation = fusion.explain(EXAMPLE)
+    winograd = [node for node in explanation.after.nodes if node.location.endswith("cnn.mlir:24:12")]
+    assert len({node.site for node in winograd}) == 3
+    assert not {"constant-result", "no-rule"} & {each.code for each in explanation.boundaries}
+
+
 def test_the_page_shows_both_graphs_and_keeps_names_as_text(tmp_path):
     if (browser := shutil.which("chromium")) is None:
         pytest.skip("Chromium is not installed")
@@ -33,7 +40,7 @@ def test_the_page_shows_both_graphs_and_keeps_names_as_text(tmp_path):
     (tmp_path / "model.mlir").write_text(
         re.sub(r"(linalg.matmul .*)", lambda found: f"{found[1]} {location}", layers(3))
     )
-    assert b"3 dispatches" in cli("explain", "--html", tmp_path / "model.mlir").stdout
+    assert b"dispatches 3" in cli("explain", "--html", tmp_path / "model.mlir").stdout
     flags = [
         "--headless",
         "--disable-gpu",
