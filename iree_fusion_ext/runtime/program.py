@@ -197,7 +197,7 @@ class Function:
                 bound.push_ref(argument.view)
                 continue
             array = np.asarray(argument)
-            if kind is not None and kind.shape is None and array.ndim == 0:
+            if kind is not None and kind.shape is None and not kind.is_any_array and array.ndim == 0:
                 (bound.push_int if kind.dtype.kind in "iub" else bound.push_float)(array.astype(kind.dtype).item())
                 continue
             if kind is not None and not kind.accepts(array):
@@ -207,6 +207,8 @@ class Function:
 
 
 def _as_declared(result: Any, kind: ValueType) -> np.ndarray:
+    if kind.is_any_array:
+        return result
     if not isinstance(result, np.ndarray):
         return np.asarray(result).astype(kind.dtype)
     return result.view(kind.dtype) if result.itemsize == kind.dtype.itemsize else result

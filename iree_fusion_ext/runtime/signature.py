@@ -57,12 +57,19 @@ class ValueType:
         return ValueType(tensor[2], tuple(None if size == "?" else int(size) for size in tensor[1].split("x")[:-1]))
 
     @property
+    def is_any_array(self) -> bool:
+        """IREE's Torch importer forgets the type of an input that is never read."""
+        return self.element == "!hal.buffer_view"
+
+    @property
     def dtype(self) -> np.dtype:
         if self.element not in DTYPES:
             raise FusionError(f"NumPy has no type for {self.element}")
         return DTYPES[self.element]
 
     def accepts(self, array: np.ndarray) -> bool:
+        if self.is_any_array:
+            return True
         shape = self.shape or ()
         fits = len(shape) == array.ndim and all(
             want in (None, have) for want, have in zip(shape, array.shape, strict=True)

@@ -96,6 +96,8 @@ def seeded_inputs(
         return remaining.pop(0) if len(remaining) > 1 else remaining[0]
 
     def make(number: int, kind: ValueType) -> np.ndarray:
+        if kind.is_any_array:
+            return np.zeros(1, np.float32)
         shape = [next_size() if size is None else size for size in kind.shape or ()]
         if kind.dtype.kind not in "iub":
             return np.asarray(generator.standard_normal(shape)).astype(kind.dtype)
