@@ -20,10 +20,10 @@ _WINOGRAD_TOLERANCE = 1e-4
 _BATCH = 10
 
 
-def check(batch, *rules, compile_=Compiled):
+def check(batch, *rules, compile_=Compiled, target="cpu"):
     """Compiles the programs as the functions of one module. Counts the programs in which each rule fired."""
     texts = [program.text.replace("@main", f"@program{number}") for number, program in enumerate(batch)]
-    compiled = compile_("".join(texts), *rules)
+    compiled = compile_("".join(texts), *rules, target=target)
     ends = np.cumsum([text.count("\n") for text in texts])
     fired = {
         (each.rule, np.searchsorted(ends, int(each.location.split(":")[1])))
@@ -46,7 +46,8 @@ def _fails(program, *rules, **options):
 
 
 class Hunt:
-    def __init__(self, seed, folder, forced_share):
+    def __init__(self, seed, folder, forced_share, target):
+        self.target = target
         self.seed = seed
         self.forced_share = forced_share
         self.folder = folder
@@ -64,7 +65,9 @@ class Hunt:
 
     def _attempt(self, batch, mode, rules):
         try:
-            self.counts.update({f"{rule}, {mode}": count for rule, count in check(batch, *rules).items()})
+            self.counts.update(
+                {f"{rule}, {mode}": count for rule, count in check(batch, *rules, target=self.target).items()}
+            )
         except (FusionError, AssertionError) as error:
             if len(batch) == 1:
                 return self._record(batch[0], rules, error)
@@ -72,7 +75,7 @@ class Hunt:
                 self._attempt(half, mode, rules)
 
     def _record(self, program, rules, error):
-        kind = "failures that stock IREE shares" if _fails(program, compile_=Stock) else "failures"
+        kind = "failures that stock IREE shares" if _fails(program, compile_=Stock, target=self.target) else "failures"
         self.counts[kind] += 1
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{self.seed}-{self.counts['programs']}-{self.counts[kind]}.mlir"
@@ -90,8 +93,9 @@ def main():
     parser.add_argument(
         "--forced-share", type=float, default=1, help="of the programs, which also get every rule forced"
     )
+    parser.add_argument("--target", default="cpu", help="its device must be present")
     arguments = parser.parse_args()
-    hunt, batch = Hunt(arguments.seed, arguments.failures, arguments.forced_share), []
+    hunt, batch = Hunt(arguments.seed, arguments.failures, arguments.forced_share, arguments.target), []
 
     @seed(arguments.seed)
     @settings(

@@ -56,8 +56,9 @@ class Contraction(_OneOutput):
         factors = factors_of(nest)
         if factors is None or not all(is_projection(read.index) for read in factors):
             return False
-        # A sum of products of two operands of one shape is an ordinary reduction.
-        return set(factors[0].index) != set(factors[1].index)
+        # It is an ordinary reduction if the operands have one shape, or if one of them only scales whole sums.
+        left, right = (set(read.index) for read in factors)
+        return left != right and any(loop in left & right for loop in nest.reduction_loops)
 
     @cached_property
     def lhs(self) -> Read:

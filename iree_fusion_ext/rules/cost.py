@@ -28,6 +28,8 @@ class Costs:
     strided_read_penalty: float = 0.25
     min_rows_to_hide_weights: int = 22
     """A product with fewer rows takes as long as one with this many, waiting for its weights."""
+    max_serial_row: int = 512
+    """The longest row that IREE should unroll on one thread."""
     max_fused_operations: int = 512
     max_repeated_operations: int = 2
     """The most work for each element that is worth doing again to save a read."""

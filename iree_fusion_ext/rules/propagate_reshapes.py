@@ -7,8 +7,6 @@ so reshapes never move back.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from math import gcd
 
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, graph, scalars
@@ -17,7 +15,7 @@ from iree_fusion_ext.ir.contraction import Contraction, is_fusible
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, linearize, loops_in, product
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Position, Read, Scalar
-from iree_fusion_ext.ir.structured import Elementwise, Structured
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes, shape_of
 
 Parts = Mapping[Loop, Sequence[Loop]]
@@ -149,16 +147,6 @@ def _on_split_loops(nest: Nest, leader: Read, reshape: Reshape) -> list[Value]:
         if isinstance(loop, Loop):
             parts[loop] = [Loop(shape[axis], loop.reduction) for axis in group] if len(group) > 1 else [loop]
         wide += parts[loop] if isinstance(loop, Loop) else [0] * len(group)
-    return _in_place_of(nest, _split(nest, parts, {leader: Read(reshape.source, tuple(wide))}))
-
-
-def _in_place_of(old: Nest, new: Nest) -> list[Value]:
-    results = build_linalg.generic(new)
-    return [build.reshape(result, output.shape) for result, output in zip(results, old.outputs, strict=True)]
-
-
-def _split(nest: Nest, parts: Parts, given: Mapping[Scalar, Scalar]) -> Nest:
-    """Builds the reshapes of the operands, but for the reads that are `given`."""
     values = {loop: linearize(loops, [each.size for each in loops]) for loop, loops in parts.items()}
 
     def split_index(index: Index) -> Index:
@@ -171,7 +159,13 @@ def _split(nest: Nest, parts: Parts, given: Mapping[Scalar, Scalar]) -> Nest:
         return Read(arrange.reshape(read.source, [loop.size for [loop] in groups]), tuple(loop for [loop] in groups))
 
     def change(node: Scalar) -> Scalar:
-        return given[node] if node in given else split(node) if isinstance(node, Read) else node.at(values)
+        return (
+            Read(reshape.source, tuple(wide))
+            if node == leader
+            else split(node)
+            if isinstance(node, Read)
+            else node.at(values)
+        )
 
     outputs = []
     for old, value in zip(nest.outputs, nest.rewritten(change).values, strict=True):
@@ -181,53 +175,8 @@ def _split(nest: Nest, parts: Parts, given: Mapping[Scalar, Scalar]) -> Nest:
                 value, index, None if old.init is None else split(Read(old.init, tuple(loops_in(*old.index)))).source
             )
         )
-    return Nest(tuple(part for loop in nest.loops for part in parts[loop]), tuple(outputs))
-
-
-@rule("propagate-reshapes", on=Elementwise)
-def meet_on_a_finer_shape(op: Elementwise) -> Plan | None:
-    """f(expand(collapse(g(x))), y)  ->  collapse(f(g(expand(x)), expand(y))), as in GroupNorm's scale"""
-    if (found := _leading_reshape(op)) is None or (expand := blocked_expand(op)) is None:
-        return None
-    leader, collapse = found[0], Reshape.of(expand.source)
-    if collapse is None or collapse.expands or (source := Elementwise.of(collapse.source)) is None:
-        return None
-    chain = [source.op, collapse.op, expand.op, op.op]
-    if (
-        any(graph.users(*each.results) != [user] or each.block != user.block for each, user in pairwise(chain))
-        or [read for read in op.nest.reads if read.source == leader.source] != [leader]
-        or not all(map(arrange.reads_whole_axes, (*source.nest.reads, *op.nest.reads)))
-        or constants.is_constant(source.result)
-    ):
-        return None
-    number = graph.result_number(collapse.source)
-    if (common := _common_parts(source.nest.outputs[number].index, leader.index)) is None:
-        return None
-    parts = {loop: common.get(loop, []) for loop in (*source.nest.loops, *op.nest.loops)}
-
-    def build_op() -> list[Value]:
-        element = _split(source.nest, parts, {}).values[number]
-        return _in_place_of(op.nest, _split(op.nest, parts, {leader: element}))
-
-    return Plan([op.op], build_op, "fused two ops across a reshape, on a shape that splits the axes of both")
-
-
-def _common_parts(left: Index, right: Index) -> Parts | None:
-    """Loops of which each loop on either side is a run, for two row-major indices into the same elements."""
-    sides = [[(loop, loop.size) for loop in loops_in(*index) if loop.size != 1] for index in (left, right)]
-    parts: dict[Loop, list[Loop]] = {loop: [] for side in sides for loop, _ in side}
-    while all(sides):
-        (_, a), (_, b) = ends = [side.pop() for side in sides]
-        if a == b:
-            part = Loop(a)
-        elif isinstance(a, int) and isinstance(b, int) and 0 < gcd(a, b) == min(a, b):
-            part = Loop(min(a, b))
-            sides[a < b].append((ends[a < b][0], max(a, b) // min(a, b)))
-        else:
-            return None
-        for loop, _ in ends:
-            parts[loop].insert(0, part)
-    return None if any(sides) else parts
+    results = build_linalg.generic(Nest(tuple(part for loop in nest.loops for part in parts[loop]), tuple(outputs)))
+    return [build.reshape(result, old.shape) for result, old in zip(results, nest.outputs, strict=True)]
 
 
 @rule("propagate-reshapes", on=Structured)

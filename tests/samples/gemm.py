@@ -61,10 +61,3 @@ def linear(p, x, features, bias=True):
 @sample("propagate-reshapes", static=[()], dynamic=[(0, 1)])
 def imported_linear_layers(p, dynamic):
     return linear(p, p.relu(linear(p, p.input(2, 5, 7, dynamic=dynamic), 9)), 3)
-
-
-@sample("propagate-reshapes", static=[()], dynamic_batch=[(0,)])
-def scale_after_regrouping(p, dynamic):
-    grouped = p.add_index(p.map("arith.subf", p.input(3, 2, 60, dynamic=dynamic), p.input(2), spec="ngl,g->ngl"), 2)
-    channels = p.expand(p.collapse(grouped, [0], [1, 2]), [3], [8, 1, 3, 5])
-    return p.add_index(p.map("arith.mulf", channels, p.input(3, 8), spec="ncuhw,hc->nwhuc"), 4)

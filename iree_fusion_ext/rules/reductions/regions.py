@@ -10,7 +10,7 @@ from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible
-from iree_fusion_ext.ir.expr import Index, Loop, iterations
+from iree_fusion_ext.ir.expr import Index, Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.structured import Structured
@@ -20,6 +20,7 @@ from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.form_kernels import kernel_ending_in
 
 _MAX_MEMBERS = 24
+_SUBGROUP = 64  # The widest of any GPU.
 
 
 @rule("fuse-reductions", on=Structured)
@@ -35,7 +36,13 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
         return None
     if cost.current().machine is not None and support.obstacle(root.nest) is None:
         return kernel_ending_in(root)
-    length = max(iterations(view.nest.reduction_loops) for view in rows.reductions)
+    require(rows.line_up, "different-axes", "the ops do not run over the same rows and columns, in the same order")
+    length = iterations(rows.reductions[0].nest.reduction_loops)
+    prefer(
+        length <= cost.current().max_serial_row or length % _SUBGROUP == 0,
+        "ragged-rows",
+        "threads cannot share rows of this length, and IREE would unroll each on one thread",
+    )
     prefer(
         root.nest.iterations // length >= cost.current().min_fused_rows or root.nest.iterations <= 4096,
         "too-few-rows",
@@ -78,6 +85,23 @@ class _Rows:
     @property
     def reductions(self) -> list[Structured]:
         return [view for view in self.members.values() if not view.nest.is_elementwise]
+
+    @property
+    def line_up(self) -> bool:
+        """IREE tiles the ops of a dispatch alike, loop by loop. Where they differ, Vulkan gives wrong numbers."""
+        rows, columns = self._rows_and_columns(self.root)
+        widths = {tuple(loop.size for loop in self._rows_and_columns(view)[1]) for view in self.reductions}
+        return len(widths | ({tuple(loop.size for loop in columns)} - {()})) == 1 and all(
+            [self.labels[view.op][loop] for loop in loops_in(*output.index) if loop.size != 1] == rows
+            for view in self.reductions
+            for output in view.nest.outputs
+        )
+
+    def _rows_and_columns(self, view: Structured) -> tuple[list[Loop], list[Loop]]:
+        """The loops of a stored op, but for those of size one, with the rows in the root's order."""
+        own = {label: loop for loop, label in self.labels[view.op].items()}
+        rows = [own[label] for label in self.root.nest.loops if label in (self.row_loops or ())]
+        return rows, [loop for loop in view.nest.loops if loop not in rows and loop.size != 1]
 
     def _add(self, view: Structured) -> None:
         if not all(
@@ -153,7 +177,8 @@ class _Rows:
             if nest.is_elementwise and op != self.root.op:
                 elements |= dict.fromkeys(op.results, nest)
             else:
-                stored[op] = nest
+                rows, columns = self._rows_and_columns(self.members[op])
+                stored[op] = nest.with_loops([*rows, *columns], {loop: 0 for loop in nest.loops if loop.size == 1})
         return stored
 
 
@@ -166,9 +191,7 @@ def _off_unit_axes(value: Value, entries: Index) -> Index:
 
 
 def _squeezed(op: Operation, nest: Nest, values: Mapping[Value, Value]) -> Nest:
-    """The nest of `op` with no unit loops or axes, on the squeezed `values` and with fills of its own."""
-    units = {loop: 0 for loop in nest.loops if loop.size == 1}
-    nest = nest.with_loops([loop for loop in nest.loops if loop not in units], units)
+    """The nest of `op` with no unit axes, on the squeezed `values` and with fills of its own."""
     nest = nest.with_reads(
         {read: Read(values[read.source], _off_unit_axes(read.source, read.index)) for read in nest.reads}
     )
