@@ -78,7 +78,7 @@ class Hunt:
         kind = "failures that stock IREE shares" if _fails(program, compile_=Stock, target=self.target) else "failures"
         self.counts[kind] += 1
         self.folder.mkdir(parents=True, exist_ok=True)
-        path = self.folder / f"{self.seed}-{self.counts['programs']}-{self.counts[kind]}.mlir"
+        path = self.folder / f"{self.seed}-{len(list(self.folder.glob(f'{self.seed}-*.mlir')))}.mlir"
         notes = [kind, f"--rules={','.join(rules)}" if rules else "default", *str(error).splitlines()]
         path.write_text(program.text + "".join(f"// {line}\n" for line in notes))
         np.savez(path.with_suffix(".npz"), *program.inputs)

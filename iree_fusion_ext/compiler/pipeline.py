@@ -129,10 +129,11 @@ def _rewrite_graph(
     workarounds.drop_assertions_in_bodies(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
+    workarounds.trim_unread_pixels(module)
     if machine is not None:
         workarounds.store_convolutions_whole(module)
-    elif options.resolved_target.family == "rocm":
-        workarounds.trim_unread_pixels(module)
+    elif options.resolved_target.family == "vulkan":
+        workarounds.dispatch_scrambled_broadcasts_alone(module)
     modules.write(module, output, bytecode=True)
 
     if options.rules is not None and script.has("dispatch"):

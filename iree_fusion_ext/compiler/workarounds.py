@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.ir import build, scalars
+from iree_fusion_ext.ir import build, build_flow, constants, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
+from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
-from iree_fusion_ext.ir.expr import bounds, total
+from iree_fusion_ext.ir.expr import bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, ops_named
-from iree_fusion_ext.ir.structured import Elementwise
+from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, shape_of
 
 _EPILOGUE_DEPTH = 4
@@ -27,24 +28,43 @@ def store_convolutions_whole(module: Module) -> None:
     for op in [*ops_named(module, "tensor.concat"), *ops_named(module, "tensor.insert_slice")]:
         with op.context, op.location, mlir.InsertionPoint(op):
             for position, part in enumerate(op.operands if op.name == "tensor.concat" else op.operands[:1]):
-                if (
-                    part.type.has_static_shape
-                    and part.type.shape[:1] == [1]
-                    and _ends_convolution(part, _EPILOGUE_DEPTH)
-                ):
+                if part.type.has_static_shape and part.type.shape[:1] == [1] and _ends(Convolution, part):
                     op.operands[position] = build.create("util.optimization_barrier", [part], [part.type]).result
 
 
-def _ends_convolution(value: Value, depth: int) -> bool:
+def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) -> bool:
+    """Whether `value` comes from such an op that is not elementwise, through a few that are."""
     if (epilogue := Elementwise.of(value)) is None:
-        return Convolution.of(value) is not None
-    return depth > 0 and any(_ends_convolution(read.source, depth - 1) for read in epilogue.nest.reads)
+        return kind.of(value) is not None
+    return depth > 0 and any(_ends(kind, read.source, depth - 1) for read in epilogue.nest.reads)
+
+
+def dispatch_scrambled_broadcasts_alone(module: Module) -> None:
+    """IREE's Vulkan backend gives wrong numbers if it fuses a reduction with a broadcast of it along leading loops."""
+    for op in all_ops(module):
+        view = Elementwise.match(op)
+        if view is None or op.parent.name == "flow.dispatch.region" or constants.is_constant(view.result):
+            continue
+        loops = [loop for loop in loops_in(*view.nest.outputs[0].index) if loop.size != 1]
+        for read in view.nest.reads:
+            used = [loop for loop in loops_in(*read.index) if loop.size != 1]
+            if len(used) < len(loops) and used != loops[: len(used)] and _ends(Structured, read.source):
+                with op.context, op.location, mlir.InsertionPoint(op):
+                    _dispatch_alone(view)
+                break
+
+
+def _dispatch_alone(view: Elementwise) -> None:
+    results = build_flow.dispatch_region(list(map(shape_of, view.op.results)), lambda: generic(view.nest))
+    for old, new in zip(view.op.results, results, strict=True):
+        old.replace_all_uses_with(build.cast(new, old.type))
+    view.op.erase()
 
 
 def trim_unread_pixels(module: Module) -> None:
-    """IREE's ROCm backend fails on a strided convolution whose window stops short of the image's end."""
-    for op in list(all_ops(module)):
-        if (conv := Convolution.match(op)) is None or not conv.is_sum_of_products:
+    """Where a strided window stops short of the image's end, IREE fails on ROCm, and can pool too many pixels."""
+    for op in all_ops(module):
+        if (conv := Convolution.match(op)) is None:
             continue
         image = conv.image.source
         unread = [

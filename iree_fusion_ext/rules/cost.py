@@ -25,11 +25,10 @@ class Costs:
     implicit_gemm_slowdown: float
     has_kernels: bool
     """Whether `form-kernels` follows the graph rules."""
+    is_gpu: bool = False
     strided_read_penalty: float = 0.25
     min_rows_to_hide_weights: int = 22
     """A product with fewer rows takes as long as one with this many, waiting for its weights."""
-    max_serial_row: int = 512
-    """The longest row that IREE should unroll on one thread."""
     max_fused_operations: int = 512
     max_repeated_operations: int = 2
     """The most work for each element that is worth doing again to save a read."""
@@ -67,6 +66,7 @@ GPU = Costs(
     direct_convolution_slowdown=1,
     implicit_gemm_slowdown=2,
     has_kernels=False,
+    is_gpu=True,
 )
 
 

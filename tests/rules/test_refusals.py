@@ -84,7 +84,7 @@ refusal("used-outside", "fuse-reductions")(
     ]
 )
 refusal("too-few-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 2, 9024))
-refusal("ragged-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 32, 9001))
+refusal("irregular-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 32, 9001))
 refusal("dependent", "fuse-horizontal")(lambda p: case("hz_third_needs_second"))
 refusal("group-full", "fuse-horizontal")(lambda p: _siblings(p, *(p.input(5, 2) for _ in range(9))))
 refusal("different-access", "fuse-horizontal")(

@@ -78,3 +78,14 @@ def squeeze_and_excite(p):
 @sample("hoist-layouts")
 def flattened_features(p):
     return p.collapse(_conv(p, p.input(2, 3, 5, 7), 4), [0], [1, 2, 3])
+
+
+@sample("hoist-layouts")
+def convolution_broadcast_in_the_middle(p):
+    conv = p.conv("conv_2d_nchw_fchw", p.input(2, 3, 19, 6), p.input(12, 3, 3, 3))
+    return p.map("arith.addf", conv, p.input(2, 12, 5, 17, 4), spec="nchw,ncdhw->ncdhw")
+
+
+@sample("hoist-layouts")
+def one_window_leaves_a_row_unread(p):
+    return p.pool("sum", p.input(5, 6, 3, 5), (2, 3), (2, 2))

@@ -85,7 +85,7 @@ def pointwise_to_matmul(conv: Convolution) -> Plan | None:
         "the pixels that the stride picks would have to be copied",
     )
     prefer(
-        cost.current().has_kernels or not _is_padded_next(conv.result),
+        not (cost.current().is_gpu and _is_padded_next(conv.result)),
         "padded-next",
         "a reshape would keep the result from being stored straight into its padding",
     )

@@ -17,6 +17,7 @@ from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Softmax, behind_reshapes, shape_of
 from iree_fusion_ext.rules import cost, propagate_reshapes
 from iree_fusion_ext.rules.producers import inline_producers
+from iree_fusion_ext.rules.reductions.regions import prefer_regular_rows
 
 _MAX_JOINED_OUTPUTS = 4
 _MAX_SIBLINGS_SEARCHED = 16
@@ -25,6 +26,7 @@ _MAX_SIBLINGS_SEARCHED = 16
 @rule("fuse-reductions", on=Softmax)
 def open_softmax(softmax: Softmax) -> Plan:
     """softmax(x)  ->  exp(x - max(x)) / sum(exp(x - max(x))), whose parts can fuse"""
+    prefer_regular_rows(shape_of(softmax.source)[softmax.axis])
     element = softmax.result.type.element_type
     across = tuple(Loop(size) for size in shape_of(softmax.source))
     rows = tuple(loop for axis, loop in enumerate(across) if axis != softmax.axis)

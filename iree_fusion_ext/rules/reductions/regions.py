@@ -10,7 +10,7 @@ from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible
-from iree_fusion_ext.ir.expr import Index, Loop, iterations, loops_in
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.structured import Structured
@@ -21,6 +21,8 @@ from iree_fusion_ext.rules.form_kernels import kernel_ending_in
 
 _MAX_MEMBERS = 24
 _SUBGROUP = 64  # The widest of any GPU.
+_MAX_SERIAL_ROW = 512
+_MAX_ROW = 16384
 
 
 @rule("fuse-reductions", on=Structured)
@@ -37,12 +39,9 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
     if cost.current().machine is not None and support.obstacle(root.nest) is None:
         return kernel_ending_in(root)
     require(rows.line_up, "different-axes", "the ops do not run over the same rows and columns, in the same order")
-    length = iterations(rows.reductions[0].nest.reduction_loops)
-    prefer(
-        length <= cost.current().max_serial_row or length % _SUBGROUP == 0,
-        "ragged-rows",
-        "threads cannot share rows of this length, and IREE would unroll each on one thread",
-    )
+    columns = rows.reductions[0].nest.reduction_loops
+    prefer_regular_rows(product(loop.size for loop in columns))
+    length = iterations(columns)
     prefer(
         root.nest.iterations // length >= cost.current().min_fused_rows or root.nest.iterations <= 4096,
         "too-few-rows",
@@ -50,6 +49,16 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
     )
     summary = f"put {len(rows.members)} ops with {len(rows.reductions)} reductions in one dispatch"
     return Plan([root.op], rows.build, summary, members=len(rows.members))
+
+
+def prefer_regular_rows(length: Expr) -> None:
+    """IREE's GPU backends unroll any other row on one thread, or fail on it."""
+    regular = isinstance(length, int) and length <= (_MAX_SERIAL_ROW if length % _SUBGROUP else _MAX_ROW)
+    prefer(
+        regular or not cost.current().is_gpu,
+        "irregular-rows",
+        "the threads of a GPU cannot share rows of this length",
+    )
 
 
 @dataclass
