@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import partial
 
 import iree.runtime
 import pytest
@@ -24,12 +25,15 @@ BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": 
 
 
 @pytest.fixture(params=BACKENDS)
-def backend(request):
+def backend(request, monkeypatch):
     drivers = BACKENDS[request.param]
     if not devices.devices_of(drivers[0]):
         reason = f"no {drivers[0]} device: {devices.DRIVERS[drivers[0]]}"
         required = request.config.getoption("--require-device")
         (pytest.fail if request.param in required or drivers[0] in required else pytest.skip)(reason)
+    if request.param == "vulkan":
+        # On lavapipe two of IREE's threads spin for as long as the device is open, and would slow every later test.
+        monkeypatch.setattr(iree.runtime, "get_device", partial(iree.runtime.get_device, cache=False))
     return Backend(request.param, drivers)
 
 
