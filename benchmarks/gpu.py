@@ -12,6 +12,8 @@ from benchmarks import kernels, suite
 from benchmarks.table import print_table
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+TOO_LARGE = ("50000", "group_norm")
+STOCK_FAILS = ("sum_of_normalized",)
 
 
 def bundle(folder: Path, target: str) -> None:
@@ -19,7 +21,7 @@ def bundle(folder: Path, target: str) -> None:
     layers = [
         each
         for each in (*kernels.reductions(), *kernels.horizontal())
-        if "50000" not in each[0] and "group_norm" not in each[0]
+        if not any(word in each[0] for word in (*TOO_LARGE, *STOCK_FAILS))
     ]
     for model in [
         *(kernels.case_of(name, write).model for name, write in layers),

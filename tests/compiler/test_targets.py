@@ -5,6 +5,7 @@ from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.runtime import architectures
 from tests.programs import Program
 from tests.samples import SAMPLES, text_of
+from tests.samples.reductions import norm
 from tests.support import EXAMPLE, Compiled
 
 FAMILIES = [
@@ -28,6 +29,13 @@ def test_every_family_cross_compiles(name, target):
 @pytest.mark.parametrize("name", ["norm_with_unit_axes_many_rows", "norm_with_unit_axes_one_row"])
 def test_a_norm_with_unit_axes_is_one_dispatch(name, target):
     assert Compiled(text_of(name), target=target).report.dispatch_count == 1
+
+
+@pytest.mark.parametrize("target", ["rocm:gfx942", "cuda:sm_80"])
+def test_a_sum_scaled_by_another_sum_is_one_dispatch(target):
+    p = Program()
+    p.returning(norm(p, "sum_of_normalized", 512, 768))
+    assert Compiled(p.text, target=target).report.dispatch_count == 1
 
 
 @pytest.mark.parametrize(("padding", "dispatches"), [(0, 1), (1, 2)])

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import is_fusible
+from iree_fusion_ext.ir.contraction import is_fusible, split_step
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Read, Scalar
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, find, number
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernels import support
@@ -187,12 +188,28 @@ class _Rows:
                 elements |= dict.fromkeys(op.results, nest)
             else:
                 rows, columns = self._rows_and_columns(self.members[op])
+                if cost.current().is_gpu:
+                    nest = nest.rewritten(partial(_unlike_a_dot_product, columns=columns))
                 stored[op] = nest.with_loops([*rows, *columns], {loop: 0 for loop in nest.loops if loop.size == 1})
         return stored
 
 
 def _inits(view: Structured) -> list[Value]:
     return [output.init for output in view.nest.outputs if output.init is not None]
+
+
+def _unlike_a_dot_product(node: Scalar, columns: list[Loop]) -> Scalar:
+    """sum(x * r) as sum(x * r + 0), where r is the same for a whole row.
+
+    IREE's GPU backends take the first for a contraction, and fail to distribute r over its threads.
+    """
+    combiner, term = split_step(node) or (None, None)
+    if combiner != "arith.addf" or not isinstance(term, Apply) or term.name != "arith.mulf":
+        return node
+    if all(any(set(columns) & set(loops_in(*read.index)) for read in find(Read, [each])) for each in term.arguments):
+        return node
+    padded = apply("arith.addf", term, number(0, term.type))
+    return node.with_operands(tuple(padded if each is term else each for each in node.operands))
 
 
 def _off_unit_axes(value: Value, entries: Index) -> Index:
