@@ -18,6 +18,7 @@ WORKGROUP = Register("%workgroup")
 _MAX_WORKGROUPS = 512
 _MIN_WORKGROUPS_IF_DYNAMIC = 16
 _CACHE_LINE_BYTES = 64
+_MIN_ROWS_TO_WAIT = 64
 
 
 def write_kernel(memory: Memory, kernel: Kernel, schedules: Sequence[Schedule], machine: Machine) -> int:
@@ -92,8 +93,13 @@ def _loop_order(stage: Stage, schedule: Schedule, machine: Machine) -> tuple[lis
     columns = [loop for loop in order if loop is schedule.vector or any(loop in load.loops for load in reused)]
     rows = [loop for loop in order if loop not in columns]
     depth = sum(iterations(fold.loops) for fold in stage.folds)
-    if not rows or schedule.vector is None or 4 * depth * estimate(schedule.vector.size) <= machine.cache_bytes // 2:
-        return ([*columns[:-1], *rows, columns[-1]] if rows else order), []
+    if not rows or schedule.vector is None:
+        return order, []
+    fits = 4 * depth * estimate(schedule.vector.size) <= machine.cache_bytes // 2
+    # Of many matrices that each fit, few rows would spend their time waiting for the next.
+    waits = iterations(rows) < _MIN_ROWS_TO_WAIT and 4 * depth * iterations(columns) > machine.cache_bytes
+    if fits and not (waits and any(load.source.is_constant for load in reused)):
+        return [*columns[:-1], *rows, columns[-1]], []
     return [*columns, *rows], [load for load in reused if schedule.panel in load.loops]
 
 

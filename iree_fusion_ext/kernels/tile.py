@@ -16,6 +16,8 @@ from iree_fusion_ext.kernels.schedule import REDUCTION_KINDS, Schedule, along
 
 _FULLY_UNROLLED_STEPS = 9
 _UNROLL = 4
+# More steps than this in one loop body cost compile time and gain nothing.
+_MAX_STEPS_IN_BODY = 48
 _PARTIAL_SUMS = 4
 
 
@@ -184,12 +186,13 @@ class _Tile:
                 return self.code.carrying(
                     0, loop.size, 1, held, kind, lambda at, held: nest(inner, place | {loop: at}, held)
                 )
+            most = max(1, min(_UNROLL, _MAX_STEPS_IN_BODY // len(points)))
             unroll = (
                 1
                 if not sizes
                 else sizes[0]
                 if sizes[0] <= _FULLY_UNROLLED_STEPS
-                else max(n for n in range(1, _UNROLL + 1) if sizes[0] % n == 0)
+                else max(n for n in range(1, most + 1) if sizes[0] % n == 0)
             )
             return self.code.carrying(
                 0,
