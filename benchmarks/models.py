@@ -47,8 +47,11 @@ def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
             found[f"without {rule}"] = contenders.ours(case, f"--disable={rule}")
         return found | {"without any": contenders.ours(case, "--rules=none")}
     if model not in suite.BEYOND:
-        found["stock"] = contenders.stock(case)
-        found["best flags"] = contenders.stock(case, *BEST_FLAGS[model.name.partition("-")[0]])
+        for name, flags in {"stock": [], "best flags": BEST_FLAGS[model.name.partition("-")[0]]}.items():
+            try:
+                found[name] = contenders.stock(case, *flags)
+            except contenders.DoesNotCompile as error:
+                print(f"{name} is left out, as it does not compile {model.name}: {error}", file=sys.stderr)
     found["ONNX Runtime"] = contenders.onnx_runtime(case, model.onnx)
     if importlib.util.find_spec("openvino") is None:
         print("OpenVINO is left out: pip install --no-deps openvino", file=sys.stderr)

@@ -167,6 +167,7 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
     options.load_script(context, staged=True).apply("dispatch", module, driver)
+    workarounds.repack_in_a_dispatch_of_its_own(module)
     modules.write(module, path, bytecode=True)
 
 

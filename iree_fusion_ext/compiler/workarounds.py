@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.ir import build, build_flow, constants, scalars
+from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
+from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.structured import Elementwise, Structured
-from iree_fusion_ext.ir.tensors import Pad, shape_of
+from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
 
 _EPILOGUE_DEPTH = 4
 
@@ -84,3 +85,21 @@ def _shortened(image: Value, by: Sequence[int]) -> Value:
         return build.pad(pad.source, pad.low, high, scalars.from_outside(pad.fill))
     sizes = [total([size, -n]) for size, n in zip(shape_of(image), by, strict=True)]
     return build.extract_slice(image, [0] * len(by), sizes)
+
+
+def repack_in_a_dispatch_of_its_own(module: Module) -> None:
+    """For unpack, epilogue and pack in one dispatch, IREE squares its tile sizes, and then fails on AVX-512."""
+    for op in all_ops(module):
+        encoding = SetEncoding.match(op)
+        if encoding is None or DispatchRegion.around(op) is not None:
+            continue
+        region = graph.producer(behind_reshapes(encoding.source), *DispatchRegion.ROOTS)
+        if region is not None and any(each.name == "iree_encoding.unset_encoding" for each in graph.nested(region)):
+            with op.context, op.location, mlir.InsertionPoint(op):
+                _encode_alone(encoding)
+
+
+def _encode_alone(view: SetEncoding) -> None:
+    [result] = build_flow.dispatch_region([shape_of(view.source)], lambda: graph.clone(view.op, {}).results)
+    view.result.replace_all_uses_with(result)
+    view.op.erase()

@@ -76,3 +76,14 @@ def test_rocm_resources_are_reported_without_a_device():
     assert ours.resources["kernels"] > 0
     assert ours.resources["registers"] > 0
     assert ours.resources["spills"] <= stock.resources["spills"]
+
+
+@pytest.mark.parametrize("dynamic", [[], [0]])
+def test_tiled_matmuls_with_an_epilogue_between_compile_for_avx512(dynamic):
+    p = Program()
+    product = p.matmul(p.input(128, 64, dynamic=dynamic), p.input(64, 1536))
+    hidden = p.map("math.tanh", p.map("arith.addf", product, p.input(1536), spec="mn,n->mn"))
+    p.returning(p.matmul(hidden, p.input(1536, 64)))
+    avx512 = ["--iree-llvmcpu-target-triple=x86_64-linux-gnu", "--iree-llvmcpu-target-cpu=skylake-avx512"]
+    assert Compiled(p.text, disable=["form-kernels"], flags=avx512).report.data_tiling
+    Compiled(p.text, disable=["form-kernels"]).check(p.inputs, p.expected, tolerance=1e-5)
