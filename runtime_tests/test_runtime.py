@@ -84,7 +84,7 @@ def test_bench_checks_times_and_profiles(backend):
 def test_bench_times_nothing_that_is_wrong():
     done = cli("bench", MLP, "--expected_output=32x128xf32=0.5")
     assert (done.returncode, done.stdout) == (1, b"")
-    assert "is wrong" in done.stderr
+    assert "nothing was timed" in done.stderr
 
 
 def test_devices_lists_each_driver(backend):

@@ -148,11 +148,9 @@ def _rewrite_graph(
     steered = any(
         flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags
     )
-    return (
-        "by script"
-        if script.has("dispatch") and not steered and "hoist-encodings" not in options.disable
-        else "by IREE"
-    )
+    # Encodings that nothing hoists stay in their contraction's dispatch, which IREE may not compile.
+    hoists = "hoist-encodings" not in options.disable and driver.rewrites != options.max_rewrites
+    return "by script" if script.has("dispatch") and hoists and not steered else "by IREE"
 
 
 def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:

@@ -80,7 +80,10 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     for name, function in functions.items():
         wrong = [each for each in differences(function(*inputs), expected) if not each.ok] if expected else []
         if wrong:
-            raise FusionError(f"{case.name}: '{name}' is wrong, so nothing was timed: {wrong[0]}")
+            raise FusionError(
+                f"{case.name}: nothing was timed, since '{name}' differs from --expected_output, or without that "
+                f"from stock IREE: {wrong[0]}"
+            )
     timings = timing.interleaved(
         {name: partial(each.seconds, each.bind(inputs)) for name, each in functions.items()}, settings.seconds
     )

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from iree_fusion_ext.compiler import fallback, flags, pipeline
+from iree_fusion_ext.compiler.iree import IreeError
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
@@ -110,9 +111,13 @@ class _Search:
 
         def is_wrong(count: int) -> bool:
             self.options.progress(f"bisecting: trying the first {count} of {len(rewrites)} rewrites")
-            pipeline.compile_imported(
-                imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count), Report("")
-            )
+            try:
+                pipeline.compile_imported(
+                    imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count), Report("")
+                )
+            except IreeError:
+                # Half a job can be more than IREE takes. All the rewrites together do compile, and are wrong.
+                return count + 1 == len(rewrites) or is_wrong(count + 1)
             return self._differ(self.invocation.load(self.scratch / "try.vmfb")(*self.invocation.inputs), stock)
 
         count = bisect_left(range(len(rewrites)), True, key=is_wrong)

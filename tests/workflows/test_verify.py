@@ -81,3 +81,13 @@ def test_token_ids_stay_in_the_table():
 )
 def test_tolerances_follow_the_element_type(actual, expected, ok):
     assert differences([actual], [np.array(expected, actual.dtype)])[0].ok == ok
+
+
+def test_a_difference_from_data_tiling_alone_is_not_blamed_on_a_rule():
+    p, random = Program(), np.random.default_rng(0)
+    x, w = (
+        p.input(*shape, array=random.standard_normal(shape).astype(np.float16)) for shape in [(128, 1536), (1536, 1536)]
+    )
+    p.returning(p.matmul(x, w))
+    fault = fusion.verify(p.text, p.inputs).fault
+    assert (fault.owner, fault.rewrite) == ("IREE", None)
