@@ -11,6 +11,7 @@ from iree_fusion_ext.ir import build
 from iree_fusion_ext.ir.bindings import Attribute, Block, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index, Loop, loops_in
 from iree_fusion_ext.ir.maps import read_map, write_map
+from iree_fusion_ext.ir.scalars import attributes_of
 from iree_fusion_ext.ir.tensors import View
 
 _MAP = r"affine_map<[^>]*->[^>]*>"
@@ -50,6 +51,26 @@ class SetEncoding(_AnyTypes):
     def dims(self) -> list[Value]:
         """The run-time sizes of the contraction."""
         return list(self.op.operands)[1:]
+
+
+class UnsetEncoding(_AnyTypes):
+    ROOTS = ("iree_encoding.unset_encoding",)
+
+    @property
+    def source(self) -> Value:
+        return self.op.operands[0]
+
+    @property
+    def dims(self) -> list[Value]:
+        """The run-time sizes of the contraction."""
+        result_sizes = sum(size < 0 for size in self.result.type.shape)
+        return list(self.op.operands)[1 + result_sizes :]
+
+    def build_like(self, encoded: Value) -> Value:
+        """The same op on another tensor of this shape."""
+        plain = mlir.RankedTensorType.get(encoded.type.shape, encoded.type.element_type)
+        operands = [encoded, *list(self.op.operands)[1:]]
+        return build.create(self.op.name, operands, [plain], **dict(attributes_of(self.op))).result
 
 
 @dataclass(frozen=True)

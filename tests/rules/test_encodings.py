@@ -7,7 +7,8 @@ from iree_fusion_ext.ir import graph, module
 from iree_fusion_ext.rules import regions
 from tests.encoded import BUBBLING, encoded_matmul, widened
 from tests.programs import Program
-from tests.support import Stock, case, case_data, optimize
+from tests.samples import text_of
+from tests.support import Compiled, Stock, case, case_data, optimize
 
 
 def _encodings(text):
@@ -90,3 +91,13 @@ def test_sinking_carries_dynamic_sizes_and_keeps_the_count_region(sink_last):
 def test_dead_results_are_dropped():
     text = case("enc_hoist_below_several_operands").replace("return %d#0, %d#1", "return %d#1, %d#1")
     assert ":2 = flow" not in optimize(text, "hoist-encodings").text
+
+
+def test_an_epilogue_runs_on_the_encoded_result():
+    assert "encode-epilogue" in Compiled(text_of("epilogue_of_an_encoded_matmul_dynamic"), "hoist-encodings").applied
+
+
+def test_an_epilogue_that_padding_or_order_would_upset_stays_plain():
+    result = Compiled(text_of("division_and_position_after_encoded_matmuls"), "hoist-encodings")
+    assert "encode-epilogue" not in result.applied
+    assert {"divides-by-padding", "uses-position"} <= set(result.refused)

@@ -1,5 +1,5 @@
 """`hoist-encodings`: encodings move up to the narrowest data, and then out of their dispatch."""
 
-from iree_fusion_ext.rules.encodings import bubble, hoist
+from iree_fusion_ext.rules.encodings import bubble, hoist, sink
 
-__all__ = ["bubble", "hoist"]
+__all__ = ["bubble", "hoist", "sink"]

@@ -1,0 +1,42 @@
+"""A contraction's result stays encoded through its epilogue, which IREE then runs on tiles still in registers."""
+
+from __future__ import annotations
+
+from iree_fusion_ext.engine.rule import Plan, require, rule
+from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir.bindings import Value, mlir
+from iree_fusion_ext.ir.encoding import DispatchRegion, MatmulEncoding, UnsetEncoding
+from iree_fusion_ext.ir.structured import Elementwise
+from iree_fusion_ext.rules.encodings import encoded_ops
+
+
+@rule("hoist-encodings", on=Elementwise, stage="dispatch")
+def encode_epilogue(epilogue: Elementwise) -> Plan | None:
+    """add(unset_encoding(y), bias)  ->  unset_encoding(add(y, set_encoding(bias)))"""
+    region = DispatchRegion.around(epilogue.op)
+    op = next(filter(None, map(UnsetEncoding.of, epilogue.op.operands)), None)
+    if region is None or op is None or op.op.block != epilogue.op.block or not MatmulEncoding.of(op.source.type):
+        return None
+    nest = epilogue.nest
+    alone = graph.users(op.result) == [epilogue.op] and len(nest.outputs) == 1
+    require(alone, "other-users", "the plain result is needed too")
+    loops = encoded_ops.require_any_layout(nest)
+    require(
+        {read.index for read in nest.reads if read.source == op.result} == {loops}
+        and epilogue.result.type.shape == op.result.type.shape,
+        "not-a-broadcast",
+        "the epilogue transposes or broadcasts the contraction's result",
+    )
+    others = [read.source for read in nest.reads if read.index and read.source != op.result]
+    require(
+        not any(graph.defined_inside(each, region.op) for each in others),
+        "needed-inside",
+        "an operand of the epilogue is made in the dispatch, so its encoding could not leave",
+    )
+
+    def build_both() -> list[Value]:
+        plain = epilogue.result.type
+        encoded = mlir.RankedTensorType.get(plain.shape, plain.element_type, op.source.type.encoding)
+        return [op.build_like(encoded_ops.build_encoded(nest, encoded, op.dims, {op.result: op.source}))]
+
+    return Plan([epilogue.op], build_both, f"kept a result encoded through {epilogue.op.name}")
