@@ -45,7 +45,8 @@ def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
     if ablate:
         for rule in sorted(found["ours"].rules):
             found[f"without {rule}"] = contenders.ours(case, f"--disable={rule}")
-        return found | {"without any": contenders.ours(case, "--rules=none")}
+        # A second load of the same module shows how much of a ratio is noise.
+        return found | {"ours again": contenders.ours(case), "without any": contenders.ours(case, "--rules=none")}
     if model not in suite.BEYOND:
         for name, flags in {"stock": [], "best flags": BEST_FLAGS[model.name.partition("-")[0]]}.items():
             try:
@@ -76,7 +77,7 @@ def measure(model: suite.Model, ablate: bool, seconds: float) -> dict[str, dict]
 
 
 def show(results: dict[str, dict[str, dict]]) -> None:
-    columns = list(dict.fromkeys(name for row in results.values() for name in row))
+    columns = list(dict.fromkeys(name for row in sorted(results.values(), key=len, reverse=True) for name in row))
     times = {model: {name: each["ms"] for name, each in row.items()} for model, row in results.items()}
     rows = [[model, *(f"{row[name]:.1f}" if name in row else "" for name in columns)] for model, row in times.items()]
     ratios = [geometric_mean(row[name] / row["ours"] for row in times.values() if name in row) for name in columns]
