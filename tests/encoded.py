@@ -7,8 +7,8 @@ from tests.programs import Program
 MAPS = "[affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>, affine_map<(m, n, k) -> (m, n)>]"
 
 
-def encoded_matmul(weights, rows=9, depth=5, width=7, dynamic=False):
-    """`weights(p)` writes, inside the region, the ops that make the right operand."""
+def encoded_matmul(weights, rows=9, depth=5, width=7, dynamic=False, epilogue=lambda p, y: y):
+    """`weights(p)` writes, inside the region, the ops that make the right operand. `epilogue` keeps the shape."""
     p = Program()
     x = p.input(rows, depth, dynamic=[0] * dynamic)
     dims = [p.size(x, 0)] * dynamic
@@ -30,8 +30,9 @@ def encoded_matmul(weights, rows=9, depth=5, width=7, dynamic=False):
     zeros = p.emit(f"linalg.fill ins({p.scalar(0, 'f32')} : f32) outs({empty} : {out}) -> {out}")
     product = p.emit(f"linalg.matmul ins({a}, {b} : {lhs}, {rhs}) outs({zeros} : {out}) -> {out}")
     result = p.emit(f"iree_encoding.unset_encoding {product} {extra} : {out} -> {plain}{sized}")
-    p.lines.append(f"flow.return {result} : {plain}\n}}")
-    return p.returning(type(x)(region, x.array @ w.array, x.dynamic))
+    result = epilogue(p, type(x)(result, x.array @ w.array, x.dynamic))
+    p.lines.append(f"flow.return {result.name} : {plain}\n}}")
+    return p.returning(type(x)(region, result.array, x.dynamic))
 
 
 def widened(p):

@@ -78,12 +78,13 @@ def test_rocm_resources_are_reported_without_a_device():
     assert ours.resources["spills"] <= stock.resources["spills"]
 
 
+@pytest.mark.parametrize("stays_plain", [False, True])
 @pytest.mark.parametrize("dynamic", [[], [0]])
-def test_tiled_matmuls_with_an_epilogue_between_compile_for_avx512(dynamic):
+def test_tiled_matmuls_with_an_epilogue_between_compile_for_avx512(dynamic, stays_plain):
     p = Program()
     product = p.matmul(p.input(128, 64, dynamic=dynamic), p.input(64, 1536))
     hidden = p.map("math.tanh", p.map("arith.addf", product, p.input(1536), spec="mn,n->mn"))
-    p.returning(p.matmul(hidden, p.input(1536, 64)))
+    p.returning(p.matmul(p.add_index(hidden, 0) if stays_plain else hidden, p.input(1536, 64)))
     avx512 = ["--iree-llvmcpu-target-triple=x86_64-linux-gnu", "--iree-llvmcpu-target-cpu=skylake-avx512"]
     assert Compiled(p.text, disable=["form-kernels"], flags=avx512).report.data_tiling
     Compiled(p.text, disable=["form-kernels"]).check(p.inputs, p.expected, tolerance=1e-5)

@@ -101,3 +101,19 @@ def test_an_epilogue_that_padding_or_order_would_upset_stays_plain():
     result = Compiled(text_of("division_and_position_after_encoded_matmuls"), "hoist-encodings")
     assert "encode-epilogue" not in result.applied
     assert {"divides-by-padding", "uses-position"} <= set(result.refused)
+
+
+PLAIN_EPILOGUES = {
+    "other-users": lambda p, y: p.map("arith.addf", p.map("arith.negf", y), y),
+    "not-a-broadcast": lambda p, y: p.transpose(y, 1, 0),
+    "needed-inside": lambda p, y: p.map("arith.addf", y, p.map("arith.negf", p.input(7, 7))),
+}
+
+
+@pytest.mark.parametrize("code", PLAIN_EPILOGUES)
+def test_an_epilogue_that_cannot_be_encoded_says_why(code):
+    program = encoded_matmul(widened, rows=7, epilogue=PLAIN_EPILOGUES[code])
+    result = optimize(program.text, "hoist-encodings")
+    assert code in result.refused
+    assert "encode-epilogue" not in result.applied
+    Stock(result.text).check(program.inputs, program.expected)
