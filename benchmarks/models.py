@@ -52,6 +52,8 @@ def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
             try:
                 found[name] = contenders.stock(case, *flags)
             except contenders.DoesNotCompile as error:
+                if model not in suite.FORMS:
+                    raise
                 print(f"{name} is left out, as it does not compile {model.name}: {error}", file=sys.stderr)
     found["ONNX Runtime"] = contenders.onnx_runtime(case, model.onnx)
     if importlib.util.find_spec("openvino") is None:
