@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Module, Value, mlir
+from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
@@ -50,16 +51,17 @@ def dispatch_scrambled_broadcasts_alone(module: Module) -> None:
         for read in view.nest.reads:
             used = [loop for loop in loops_in(*read.index) if loop.size != 1]
             if len(used) < len(loops) and used != loops[: len(used)] and _ends(Structured, read.source):
-                with op.context, op.location, mlir.InsertionPoint(op):
-                    _dispatch_alone(view)
+                _dispatch_alone(op, op.results, partial(generic, view.nest))
                 break
 
 
-def _dispatch_alone(view: Elementwise) -> None:
-    results = build_flow.dispatch_region(list(map(shape_of, view.op.results)), lambda: generic(view.nest))
-    for old, new in zip(view.op.results, results, strict=True):
-        old.replace_all_uses_with(build.cast(new, old.type))
-    view.op.erase()
+def _dispatch_alone(op: Operation, shaped_like: Sequence[Value], body: Callable[[], Sequence[Value]]) -> None:
+    """Replaces `op` with a dispatch of what `body` builds."""
+    with op.context, op.location, mlir.InsertionPoint(op):
+        results = build_flow.dispatch_region(list(map(shape_of, shaped_like)), body)
+        for old, new in zip(op.results, results, strict=True):
+            old.replace_all_uses_with(build.cast(new, old.type))
+    op.erase()
 
 
 def trim_unread_pixels(module: Module) -> None:
@@ -95,11 +97,8 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> None:
             continue
         region = graph.producer(behind_reshapes(encoding.source), *DispatchRegion.ROOTS)
         if region is not None and any(each.name == "iree_encoding.unset_encoding" for each in graph.nested(region)):
-            with op.context, op.location, mlir.InsertionPoint(op):
-                _encode_alone(encoding)
+            _dispatch_alone(op, [encoding.source], partial(_copy_of, op))
 
 
-def _encode_alone(view: SetEncoding) -> None:
-    [result] = build_flow.dispatch_region([shape_of(view.source)], lambda: graph.clone(view.op, {}).results)
-    view.result.replace_all_uses_with(result)
-    view.op.erase()
+def _copy_of(op: Operation) -> Sequence[Value]:
+    return graph.clone(op, {}).results

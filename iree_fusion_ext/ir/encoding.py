@@ -12,7 +12,7 @@ from iree_fusion_ext.ir.bindings import Attribute, Block, Operation, Type, Value
 from iree_fusion_ext.ir.expr import Index, Loop, loops_in
 from iree_fusion_ext.ir.maps import read_map, write_map
 from iree_fusion_ext.ir.scalars import attributes_of
-from iree_fusion_ext.ir.tensors import View
+from iree_fusion_ext.ir.tensors import OneSource, View
 
 _MAP = r"affine_map<[^>]*->[^>]*>"
 _ENTRY = rf"{_MAP}|\[(?:{_MAP}(?:, )?)+\]"
@@ -40,12 +40,8 @@ class DispatchRegion(_AnyTypes):
         return list(self.block.operations)[-1].operation
 
 
-class SetEncoding(_AnyTypes):
+class SetEncoding(_AnyTypes, OneSource):
     ROOTS = ("iree_encoding.set_encoding",)
-
-    @property
-    def source(self) -> Value:
-        return self.op.operands[0]
 
     @property
     def dims(self) -> list[Value]:
@@ -53,12 +49,8 @@ class SetEncoding(_AnyTypes):
         return list(self.op.operands)[1:]
 
 
-class UnsetEncoding(_AnyTypes):
+class UnsetEncoding(_AnyTypes, OneSource):
     ROOTS = ("iree_encoding.unset_encoding",)
-
-    @property
-    def source(self) -> Value:
-        return self.op.operands[0]
 
     @property
     def dims(self) -> list[Value]:

@@ -111,13 +111,13 @@ class View:
         return self.op.results[0]
 
 
-class _OneSource(View):
+class OneSource(View):
     @property
     def source(self) -> Value:
         return self.op.operands[0]
 
 
-class Reshape(_OneSource):
+class Reshape(OneSource):
     """An expand or a collapse. `groups` lists, for each axis of the narrow side, its axes on the wide side."""
 
     ROOTS = ("tensor.expand_shape", "tensor.collapse_shape")
@@ -141,7 +141,7 @@ def behind_reshapes(value: Value) -> Value:
     return value
 
 
-class Softmax(_OneSource):
+class Softmax(OneSource):
     ROOTS = ("linalg.softmax",)
 
     @classmethod
@@ -153,7 +153,7 @@ class Softmax(_OneSource):
         return self.op.attributes["dimension"].value
 
 
-class _Window(_OneSource):
+class _Window(OneSource):
     @property
     def offsets(self) -> Index:
         return _mixed(self.op.attributes["static_offsets"], self.op.opview.offsets)
@@ -195,7 +195,7 @@ class Concat(View):
         return self.op.attributes["dim"].value
 
 
-class Pad(_OneSource):
+class Pad(OneSource):
     """A pad with one value everywhere."""
 
     ROOTS = ("tensor.pad",)

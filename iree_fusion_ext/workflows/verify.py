@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -109,6 +110,7 @@ class _Search:
     def fault(self, stock: list[np.ndarray], rewrites: Sequence[Decision]) -> Fault:
         imported = pipeline.import_model(self.source, self.options, self.scratch)
 
+        @cache
         def is_wrong(count: int) -> bool:
             self.options.progress(f"bisecting: trying the first {count} of {len(rewrites)} rewrites")
             try:
