@@ -24,6 +24,7 @@ SCALAR_OPS = {
     "math.absf": np.abs,
     "math.exp": np.exp,
     "math.log": np.log,
+    "math.roundeven": np.rint,
     "math.tanh": np.tanh,
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
 }
