@@ -348,6 +348,15 @@ class Program:
             [1] * len(window),
         )
 
+    def repeat(self, times, x, body, array):
+        """A loop that carries `x` through `body`, and ends with `array`."""
+        start, step, end = (self.scalar(n, "index") for n in (0, 1, times))
+        counter, held = f"%v{next(self._names)}", replace(x, name=f"%v{next(self._names)}")
+        op = f"scf.for {counter} = {start} to {end} step {step} iter_args({held.name} = {x.name}) -> ({x.type}) {{"
+        result = self._define(op, array, x.dynamic)
+        self.lines.append(f"scf.yield {body(held).name} : {x.type}\n}}")
+        return result
+
     def relu(self, x):
         return self.map("arith.maximumf", x, self.splat(0.0))
 

@@ -57,6 +57,8 @@ def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
     assert machine is not None
     machine = replace(machine, **{name: value for name, value in tuning.items() if value})
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
+    # With kernels in it, IREE moves such a loop into an initializer, and can then fail to schedule that.
+    require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
     group = group_behind(root.op, machine)
     for op, refusal in group.left_out:
         with considering(op):

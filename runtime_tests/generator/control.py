@@ -11,17 +11,10 @@ def side_effect(w, x):
 
 
 def loop(w, x):
-    """Adds a captured tensor twice."""
     if x.dynamic:
         return None
-    p, step = w.p, w.like(x.shape)
-    zero, one, two = (p.scalar(n, "index") for n in range(3))
-    held = Tensor(f"%held{len(p.lines)}", x.array)
-    name = p.emit(
-        f"scf.for %i{len(p.lines)}_ = {zero} to {two} step {one} iter_args({held.name} = {x.name}) -> ({x.type}) {{"
-    )
-    p.lines.append(f"scf.yield {p.map('arith.addf', held, step).name} : {x.type}\n}}")
-    return Tensor(name, x.array + 2 * step.array)
+    captured = w.like(x.shape)
+    return w.p.repeat(2, x, lambda held: w.p.map("arith.addf", held, captured), x.array + 2 * captured.array)
 
 
 def branch(w, x):
