@@ -20,9 +20,13 @@ _WINOGRAD_TOLERANCE = 1e-4
 _BATCH = 10
 
 
+def _functions(batch):
+    return [program.text.replace("@main", f"@program{number}") for number, program in enumerate(batch)]
+
+
 def check(batch, *rules, compile_=Compiled, target="cpu"):
     """Compiles the programs as the functions of one module. Counts the programs in which each rule fired."""
-    texts = [program.text.replace("@main", f"@program{number}") for number, program in enumerate(batch)]
+    texts = _functions(batch)
     compiled = compile_("".join(texts), *rules, target=target)
     ends = np.cumsum([text.count("\n") for text in texts])
     fired = {
@@ -37,12 +41,12 @@ def check(batch, *rules, compile_=Compiled, target="cpu"):
     return Counter(rule for rule, _ in fired)
 
 
-def _fails(program, *rules, **options):
+def _stock_fails(batch, target):
     try:
-        check([program], *rules, **options)
-    except (FusionError, AssertionError) as error:
-        return str(error).strip() or "wrong"
-    return None
+        check(batch, compile_=Stock, target=target)
+    except (FusionError, AssertionError):
+        return True
+    return False
 
 
 class Hunt:
@@ -56,32 +60,34 @@ class Hunt:
 
     def run(self, batch):
         """By default, and with every rule forced in an order drawn anew."""
-        self._attempt(batch, "default", [])
+        self._passes(batch, "default", [])
         if self.random.random() < self.forced_share:
             forced = self.random.sample(sorted(set(REGISTRY) - {"form-kernels"}), len(REGISTRY) - 1)
-            self._attempt(batch, "forced", [*forced, "form-kernels"])
+            self._passes(batch, "forced", [*forced, "form-kernels"])
             self.counts["programs, forced"] += len(batch)
         self.counts["programs"] += len(batch)
 
-    def _attempt(self, batch, mode, rules):
+    def _passes(self, batch, mode, rules):
         try:
-            self.counts.update(
-                {f"{rule}, {mode}": count for rule, count in check(batch, *rules, target=self.target).items()}
-            )
+            fired = check(batch, *rules, target=self.target)
         except (FusionError, AssertionError) as error:
-            if len(batch) == 1:
-                return self._record(batch[0], rules, error)
-            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-                self._attempt(half, mode, rules)
+            halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]] if len(batch) > 1 else []
+            # Programs can fail only together, since a module shares its initializer and its data tiling.
+            if False not in [self._passes(half, mode, rules) for half in halves]:
+                self._record(batch, rules, error)
+            return False
+        self.counts.update({f"{rule}, {mode}": count for rule, count in fired.items()})
+        return True
 
-    def _record(self, program, rules, error):
-        kind = "failures that stock IREE shares" if _fails(program, compile_=Stock, target=self.target) else "failures"
+    def _record(self, batch, rules, error):
+        kind = "failures that stock IREE shares" if _stock_fails(batch, self.target) else "failures"
         self.counts[kind] += 1
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{self.seed}-{len(list(self.folder.glob(f'{self.seed}-*.mlir')))}.mlir"
         notes = [kind, f"--rules={','.join(rules)}" if rules else "default", *str(error).splitlines()]
-        path.write_text(program.text + "".join(f"// {line}\n" for line in notes))
-        np.savez(path.with_suffix(".npz"), *program.inputs)
+        path.write_text("".join([*_functions(batch), *(f"// {line}\n" for line in notes)]))
+        inputs = {f"program{n}_in{k}": x for n, program in enumerate(batch) for k, x in enumerate(program.inputs)}
+        np.savez(path.with_suffix(".npz"), **inputs)
         print(f"{path} ({kind}): {' '.join(str(error).split())[:200]}", file=sys.stderr)
 
 
