@@ -15,6 +15,7 @@ from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
 from iree_fusion_ext.compiler.source import Source, with_advice
+from iree_fusion_ext.compiler.steady_terms import hide_steady_terms
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
@@ -129,6 +130,7 @@ def _rewrite_graph(
     workarounds.drop_assertions_in_bodies(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
+    hide_steady_terms(module)
     workarounds.trim_unread_pixels(module)
     if machine is not None:
         workarounds.store_convolutions_whole(module)
@@ -215,4 +217,5 @@ def optimize_module(module: Module, options: Options) -> Report:
     """Runs the graph stage in place."""
     driver = options.driver(options.resolved_target.costs)
     options.load_script(module.context, staged=False).apply("graph", module, driver)
+    hide_steady_terms(module)
     return Report(options.resolved_target.name, driver.log.decisions)
