@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -111,33 +112,35 @@ class _Search:
         imported = pipeline.import_model(self.source, self.options, self.scratch)
 
         @cache
-        def is_wrong(count: int) -> bool:
+        def is_wrong(count: int) -> bool | None:
+            """None where half a job is more than IREE takes. All the rewrites together do compile, and are wrong."""
+            if count == len(rewrites):
+                return True
             self.options.progress(f"bisecting: trying the first {count} of {len(rewrites)} rewrites")
             try:
                 pipeline.compile_imported(
                     imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count), Report("")
                 )
             except IreeError:
-                # Half a job can be more than IREE takes. All the rewrites together do compile, and are wrong.
-                return count + 1 == len(rewrites) or is_wrong(count + 1)
+                return None
             return self._differ(self.invocation.load(self.scratch / "try.vmfb")(*self.invocation.inputs), stock)
 
-        count = bisect_left(range(len(rewrites)), True, key=is_wrong)
-        if count == 0:
+        def next_to_compile(count: int) -> int:
+            return next(each for each in range(count, len(rewrites) + 1) if is_wrong(each) is not None)
+
+        first = bisect_left(range(len(rewrites)), True, key=lambda count: bool(is_wrong(next_to_compile(count))))
+        if next_to_compile(first) == 0:
             return Fault("IREE", "the results differ without any rewrite, from the flags or data tiling alone")
-        rewrite = rewrites[count - 1]
-        blame = f"rewrite {count}, by rule '{rewrite.rule}' at {rewrite.location}, changes the result"
-        excerpts = self._excerpts(imported, count)
-        for text in excerpts:
-            if (owner := self._owner(text, rewrite.rule)) == "IREE":
-                return Fault(
-                    "IREE",
-                    f"{blame}, but the rewritten IR is right: IREE miscompiles it, or the original",
-                    rewrite,
-                    text,
-                )
-            if owner == "rule":
-                return Fault("rule", blame, rewrite, text)
+        for count in range(max(first, 1), next_to_compile(first) + 1):
+            rewrite = rewrites[count - 1]
+            blame = f"rewrite {count}, by rule '{rewrite.rule}' at {rewrite.location}, changes the result"
+            excerpts = self._excerpts(imported, count)
+            for text in excerpts:
+                if (owner := self._owner(text, rewrite.rule)) == "IREE":
+                    right = "but the rewritten IR is right: IREE miscompiles it, or the original"
+                    return Fault("IREE", f"{blame}, {right}", rewrite, text)
+                if owner == "rule":
+                    return Fault("rule", blame, rewrite, text)
         return Fault("rule", f"{blame}; the ops around it do not show it on their own", rewrite, excerpts[-1])
 
     def _differ(self, results: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> bool:
@@ -150,9 +153,9 @@ class _Search:
             if number == count:
                 texts.extend(dict.fromkeys(excerpt(plan.replaces, depth) for depth in _EXCERPT_DEPTHS))
 
-        pipeline.compile_imported(
-            imported, self.scratch / "try.vmfb", replace(self.options, max_rewrites=count, on_plan=observe), Report("")
-        )
+        observed = replace(self.options, max_rewrites=count, on_plan=observe)
+        with suppress(IreeError):
+            pipeline.compile_imported(imported, self.scratch / "try.vmfb", observed, Report(""))
         return texts
 
     def _owner(self, text: str, rule: str) -> Literal["rule", "IREE"] | None:

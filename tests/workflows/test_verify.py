@@ -43,6 +43,37 @@ def test_a_planted_fault_is_caught_named_and_reproduced(kind, tmp_path):
     assert cli("verify", tmp_path / "model.reproducer.mlir", plugin, "--rules=planted").returncode == 1
 
 
+HALF_A_JOB = """
+from iree_fusion_ext.ir import build
+from iree_fusion_ext.ir.tensors import OneSource
+
+class Placeholder(OneSource):
+    ROOTS = ("builtin.unrealized_conversion_cast",)
+
+@rule("begin", on=Elementwise)
+def begin(op):
+    if getattr(op.nest.values[0], "name", "") == "arith.negf":
+        operands = lambda: [op.nest.reads[0].source, build.index_value(0)]
+        return Plan([op.op], lambda: build.create(*Placeholder.ROOTS, operands(), [op.result.type]).results)
+
+@rule("finish", on=Placeholder)
+def finish(op):
+    negated = Nest.elementwise(op.result.type.shape, lambda index: apply("arith.negf", Read(op.source, index)))
+    return Plan([op.op], lambda: generic(negated))
+"""
+
+
+@pytest.mark.parametrize("rules", ["begin,finish,planted", "begin,planted,finish", "planted,begin,finish"])
+def test_bisection_steps_past_rewrites_that_iree_cannot_compile(rules, tmp_path):
+    p = Program()
+    p.returning(p.map("arith.negf", p.input(5, 9)), p.map("arith.subf", p.input(5, 9), p.input(5, 9)))
+    (tmp_path / "model.mlir").write_text(p.text)
+    (tmp_path / "planted.py").write_text(PLANTED.replace("{WRONG}", WRONG["swapped"]) + HALF_A_JOB)
+    done = cli("verify", tmp_path / "model.mlir", f"--plugin={tmp_path / 'planted.py'}", f"--rules={rules}")
+    assert done.returncode == 1
+    assert "by rule 'planted' at" in done.stdout.decode()
+
+
 def test_a_wrong_expectation_is_not_blamed_on_a_rule():
     p = Program()
     p.returning(p.relu(p.input(4, 5)))
