@@ -25,6 +25,10 @@ def nothing(w, x):
     return x
 
 
+def uniform(w, x):
+    return w.uniform(x.shape)
+
+
 def live_init(w, x):
     return w.p.map("arith.subf", x, into=w.like(x.shape, x.dynamic))
 
@@ -59,4 +63,4 @@ def look_up(w, x):
     return w.p.generic(f"{loops}->{loops}", [rows], init, body, table.array[rows.array])
 
 
-STEPS = {binary: 10, broadcast: 4, unary: 2, live_init: 2, index: 2, integer_arithmetic: 1, look_up: 1}
+STEPS = {binary: 10, broadcast: 4, unary: 2, uniform: 1, live_init: 2, index: 2, integer_arithmetic: 1, look_up: 1}

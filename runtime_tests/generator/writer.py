@@ -42,7 +42,13 @@ class Writer:
     def fresh(self, shape, dynamic=(), dtype=np.float32):
         if dynamic or self.chance(1 / 3):
             return self.p.input(array=self.data(shape, dtype), dynamic=dynamic)
+        if dtype == np.float32 and self.chance(0.12):
+            return self.uniform(shape)
         return self.p.weight(array=self.data(shape, dtype))
+
+    def uniform(self, shape):
+        value = self.one_of(-2.0, 0.0, 1.0, 1.0, 2.0)
+        return self.p.splat(value, *shape) if self.chance(0.5) else self.p.fill(value, shape)
 
     def like(self, shape, dynamic=()):
         """Often a value that exists, which makes diamonds."""
