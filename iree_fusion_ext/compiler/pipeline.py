@@ -78,6 +78,7 @@ def compile_stock(source: Source, output: Path, options: Options) -> Report:
 def compile_declared(source: Source, output: Path, options: Options) -> None:
     """As stock, but with the declarations that seeded inputs need."""
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
+    workarounds.convert_doubles_at_the_boundary(module)
     declare_signatures(module)
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
@@ -126,6 +127,7 @@ def _rewrite_graph(
         machine=machine,
         has_kernels=machine is not None and "form-kernels" not in options.disable,
     )
+    workarounds.convert_doubles_at_the_boundary(module)
     declare_signatures(module)
     workarounds.drop_assertions_in_bodies(module)
     script.apply("graph", module, driver)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Module, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, ops_named
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Apply, Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
 
@@ -23,6 +25,35 @@ def drop_assertions_in_bodies(module: Module) -> None:
     for op in ops_named(module, "cf.assert"):
         if op.parent.name.startswith("linalg."):
             op.erase()
+
+
+def convert_doubles_at_the_boundary(module: Module) -> None:
+    """IREE demotes an ONNX or Torch model to f32, but still asks its caller for f64, whose bytes it reads as f32."""
+    for op in ops_named(module, "hal.tensor.import"):
+        if _is_demoted(op.result, declared := op.attributes["target_encoding"].value):
+            uses = [(use.owner, use.operand_number) for use in op.result.uses]
+            with op.context, op.location, mlir.InsertionPoint.after(op):
+                op.result.set_type(declared)
+                narrow = _converted(op.result, "arith.truncf", mlir.F32Type.get())
+            for user, position in uses:
+                user.operands[position] = narrow
+    for op in ops_named(module, "hal.tensor.export"):
+        if _is_demoted(result := op.operands[0], op.attributes["source_encoding"].value):
+            # The caller's fence is signalled at the barrier, so the conversion has to come first.
+            barrier = graph.producer(result, "hal.tensor.barrier")
+            user, position = (op, 0) if barrier is None else (barrier, graph.result_number(result))
+            with op.context, op.location, mlir.InsertionPoint(user):
+                user.operands[position] = wide = _converted(user.operands[position], "arith.extf", mlir.F64Type.get())
+            op.operands[0].set_type(wide.type)
+
+
+def _is_demoted(value: Value, declared: Type) -> bool:
+    elements = str(value.type.element_type), str(declared.element_type)
+    return elements == ("f32", "f64") and value.type.shape == declared.shape
+
+
+def _converted(value: Value, name: str, element: Type) -> Value:
+    return generic(Nest.elementwise(shape_of(value), lambda index: Apply(name, (Read(value, index),), element)))[0]
 
 
 def store_convolutions_whole(module: Module) -> None:

@@ -46,6 +46,7 @@ def capabilities(device_name: str) -> Capabilities:
     return Capabilities(
         spirv_version="1.6" if properties.properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else "1.5",
         compute=present(
+            fp64=core.shaderFloat64,
             fp32=True,
             fp16=since_1_2.shaderFloat16,
             int64=core.shaderInt64,
