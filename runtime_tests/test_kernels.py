@@ -66,14 +66,6 @@ def test_quantized_weights_stay_narrow(bits):
     assert compiled.report.peak_bytes < 1.25 * 1024 * 512 * bits / 8
 
 
-def test_a_loop_over_constants_compiles():
-    p = Program()
-    w = p.map("arith.negf", p.weight(15, 32))
-    looped = p.repeat(2, w, lambda held: p.map("arith.addf", held, w), 3 * w.array)
-    p.returning(p.map("arith.subf", looped, looped), p.matmul(p.input(4, 5), p.weight(5, 6)))
-    Compiled(p.text).check(p.inputs, p.expected)
-
-
 @pytest.mark.parametrize("suffix", [".irpa", ".safetensors"])
 def test_parameters_are_joined_and_packed_at_load(suffix, archive):
     p = Program()

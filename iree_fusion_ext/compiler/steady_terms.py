@@ -47,7 +47,7 @@ def _with_hidden_term(output: Output, term: Scalar | None) -> Output:
     if term is None:
         return output
     [held] = generic(Nest.elementwise((), lambda _: term))
-    hidden = Read(build.create("util.optimization_barrier", [held], [held.type]).result, ())
+    hidden = Read(build.barrier(held), ())
     operands = tuple(each if isinstance(each, Accumulator) else hidden for each in output.value.operands)
     return replace(output, value=output.value.with_operands(operands))
 

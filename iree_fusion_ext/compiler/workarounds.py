@@ -15,7 +15,7 @@ from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
-from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
+from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, is_tensor, shape_of
 
 _EPILOGUE_DEPTH = 4
 
@@ -56,13 +56,28 @@ def _converted(value: Value, name: str, element: Type) -> Value:
     return generic(Nest.elementwise(shape_of(value), lambda index: Apply(name, (Read(value, index),), element)))[0]
 
 
+def pin_loops(module: Module) -> None:
+    """IREE can put a dispatch before a loop and one after it into one submission, and then fails on the cycle.
+
+    It moves nothing across a side effect. A barrier on a scalar is one, and waits for no tensor. It also keeps a loop
+    with our kernels out of an initializer, where IREE cannot schedule it.
+    """
+    for loop in [op for op in all_ops(module) if op.name in graph.LOOPS]:
+        scalar = next((n for n, operand in enumerate(loop.operands) if not is_tensor(operand)), None)
+        on_host = all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(loop))
+        if scalar is not None and on_host and any(map(is_tensor, loop.results)):
+            with loop.context, loop.location, mlir.InsertionPoint(loop):
+                if not constants.is_constant_loop(loop):
+                    loop.operands[scalar] = build.barrier(loop.operands[scalar])
+
+
 def store_convolutions_whole(module: Module) -> None:
     """IREE's CPU backend fails on a convolution of batch 1 that stores straight into a slice."""
     for op in [*ops_named(module, "tensor.concat"), *ops_named(module, "tensor.insert_slice")]:
         with op.context, op.location, mlir.InsertionPoint(op):
             for position, part in enumerate(op.operands if op.name == "tensor.concat" else op.operands[:1]):
                 if part.type.has_static_shape and part.type.shape[:1] == [1] and _ends(Convolution, part):
-                    op.operands[position] = build.create("util.optimization_barrier", [part], [part.type]).result
+                    op.operands[position] = build.barrier(part)
 
 
 def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) -> bool:

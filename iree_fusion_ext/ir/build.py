@@ -97,6 +97,11 @@ def yield_first_argument(op: Operation, element: Type) -> None:
         create("linalg.yield", [block.arguments[0]], [])
 
 
+def barrier(value: Value) -> Value:
+    """`value`, about which IREE may assume nothing."""
+    return create("util.optimization_barrier", [value], [value.type]).result
+
+
 def cast(value: Value, to: Type) -> Value:
     """`value` with a type that knows more, or less, of the same shape."""
     return value if value.type == to else create("tensor.cast", [value], [to]).result

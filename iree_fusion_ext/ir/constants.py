@@ -9,7 +9,7 @@ import numpy as np
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.graph import ancestors, is_pure, needs, producer
+from iree_fusion_ext.ir.graph import LOOPS, ancestors, is_pure, needs, producer
 from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
@@ -101,9 +101,12 @@ def is_constant(value: Value) -> bool:
     return ops is not None and all(op.name == "flow.tensor.constant" or is_pure(op) for op in ops)
 
 
+def is_constant_loop(op: Operation) -> bool:
+    return op.name in LOOPS and all(map(is_constant, op.operands)) and all(map(is_constant, needs(op)))
+
+
 def in_constant_loop(op: Operation) -> bool:
-    loops = (each for each in ancestors(op) if each.name in ("scf.for", "scf.while"))
-    return any(all(map(is_constant, loop.operands)) and all(map(is_constant, needs(loop))) for loop in loops)
+    return any(map(is_constant_loop, ancestors(op)))
 
 
 def _ops_behind(value: Value, inputs_of: Callable[[Operation], Iterable[Value]]) -> list[Operation] | None:

@@ -9,6 +9,7 @@ from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 
 # Dialects whose ops, on values, do nothing but compute their results.
 PURE_DIALECTS = ("arith.", "math.", "complex.", "index.", "tensor.", "linalg.", "iree_encoding.", "affine.apply")
+LOOPS = ("scf.for", "scf.while")
 
 
 def producer(value: Value, *names: str) -> Operation | None:
