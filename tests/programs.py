@@ -357,6 +357,17 @@ class Program:
         self.lines.append(f"scf.yield {body(held).name} : {x.type}\n}}")
         return result
 
+    def branch(self, flag, like, then, otherwise):
+        """What `then` builds if the integer in `flag` is positive, or else what `otherwise` builds."""
+        value = self.emit(f"tensor.extract {flag.name}[] : {flag.type}")
+        positive = self.emit(f"arith.cmpi sgt, {value}, {self.scalar(0, 'i32')} : i32")
+        name = self.emit(f"scf.if {positive} -> ({like.type}) {{")
+        first = then()
+        self.lines.append(f"scf.yield {first.name} : {like.type}\n}} else {{")
+        second = otherwise()
+        self.lines.append(f"scf.yield {second.name} : {like.type}\n}}")
+        return Tensor(name, (first if flag.array > 0 else second).array, like.dynamic)
+
     def relu(self, x):
         return self.map("arith.maximumf", x, self.splat(0.0))
 

@@ -133,7 +133,7 @@ def _rewrite_graph(
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
     hide_steady_terms(module)
-    workarounds.pin_loops(module)
+    workarounds.pin_control_flow(module)
     workarounds.trim_unread_pixels(module)
     if machine is not None:
         workarounds.store_convolutions_whole(module)

@@ -18,6 +18,7 @@ from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, is_tensor, shape_of
 
 _EPILOGUE_DEPTH = 4
+_BRANCHES = ("scf.if", "scf.index_switch")
 
 
 def drop_assertions_in_bodies(module: Module) -> None:
@@ -56,19 +57,23 @@ def _converted(value: Value, name: str, element: Type) -> Value:
     return generic(Nest.elementwise(shape_of(value), lambda index: Apply(name, (Read(value, index),), element)))[0]
 
 
-def pin_loops(module: Module) -> None:
-    """IREE can put a dispatch before a loop and one after it into one submission, and then fails on the cycle.
+def pin_control_flow(module: Module) -> None:
+    """IREE can put dispatches from before and after a loop or branch into one submission, and then fails on the cycle.
 
     It moves nothing across a side effect. A barrier on a scalar is one, and waits for no tensor. It also keeps a loop
     with our kernels out of an initializer, where IREE cannot schedule it.
     """
-    for loop in [op for op in all_ops(module) if op.name in graph.LOOPS]:
-        scalar = next((n for n, operand in enumerate(loop.operands) if not is_tensor(operand)), None)
-        on_host = all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(loop))
-        if scalar is not None and on_host and any(map(is_tensor, loop.results)):
-            with loop.context, loop.location, mlir.InsertionPoint(loop):
-                if not constants.is_constant_loop(loop):
-                    loop.operands[scalar] = build.barrier(loop.operands[scalar])
+    for op in [op for op in all_ops(module) if op.name in graph.LOOPS or op.name in _BRANCHES]:
+        scalar = next((n for n, operand in enumerate(op.operands) if not is_tensor(operand)), None)
+        on_host = all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(op))
+        if scalar is not None and on_host and any(map(is_tensor, op.results)):
+            with op.context, op.location, mlir.InsertionPoint(op):
+                if not _folds_away(op):
+                    op.operands[scalar] = build.barrier(op.operands[scalar])
+
+
+def _folds_away(op: Operation) -> bool:
+    return constants.is_constant(op.operands[0]) if op.name in _BRANCHES else constants.is_constant_loop(op)
 
 
 def store_convolutions_whole(module: Module) -> None:

@@ -18,15 +18,8 @@ def loop(w, x):
 
 
 def branch(w, x):
-    p, flag = w.p, w.p.input(array=w.data([], np.int32))
-    value = p.emit(f"tensor.extract {flag.name}[] : {flag.type}")
-    positive = p.emit(f"arith.cmpi sgt, {value}, {p.scalar(0, 'i32')} : i32")
-    name = p.emit(f"scf.if {positive} -> ({x.type}) {{")
-    then = unary(w, x)
-    p.lines.append(f"scf.yield {then.name} : {x.type}\n}} else {{")
-    otherwise = p.map("arith.subf", x, w.like(x.shape, x.dynamic))
-    p.lines.append(f"scf.yield {otherwise.name} : {x.type}\n}}")
-    return Tensor(name, (then if flag.array > 0 else otherwise).array, x.dynamic)
+    flag = w.p.input(array=w.data([], np.int32))
+    return w.p.branch(flag, x, lambda: unary(w, x), lambda: w.p.map("arith.subf", x, w.like(x.shape, x.dynamic)))
 
 
 STEPS = {side_effect: 2, loop: 1.5, branch: 1}

@@ -1,5 +1,6 @@
-"""Loops over tensors, around which IREE's scheduler is fragile."""
+"""Loops and branches over tensors, around which IREE's scheduler is fragile."""
 
+import numpy as np
 import pytest
 
 from tests.programs import Program
@@ -7,6 +8,10 @@ from tests.programs import Program
 
 def twice_added(p, x, step):
     return p.repeat(2, x, lambda held: p.map("arith.addf", held, step), x.array + 2 * step.array)
+
+
+def negated_or_doubled(p, x, flag):
+    return p.branch(flag, x, lambda: p.map("arith.negf", x), lambda: p.map("arith.addf", x, x))
 
 
 @pytest.mark.parametrize("rules", [(), ("form-kernels",)])
@@ -24,4 +29,14 @@ def test_a_value_that_enters_a_loop_and_passes_it_by(backend, dynamic):
     x = p.relu(p.matmul(p.input(4, 5, dynamic=dynamic), p.weight(5, 6)))
     looped = twice_added(p, x, p.weight(6))
     p.returning(p.matmul(p.map("arith.addf", looped, x), p.weight(6, 3)))
+    backend.check(p.text, p.inputs, p.expected)
+
+
+@pytest.mark.parametrize("flags", [(1, 0), (0, 1)])
+def test_a_value_that_enters_two_branches_and_passes_them_by(backend, flags):
+    p = Program()
+    x = chosen = p.relu(p.matmul(p.input(4, 5), p.weight(5, 6)))
+    for flag in flags:
+        chosen = negated_or_doubled(p, chosen, p.input(array=np.int32(flag)))
+    p.returning(p.pad(chosen, [1, 1], [1, 1], 3.0), p.map("arith.negf", p.broadcast(x, (3, 4, 6), [0])))
     backend.check(p.text, p.inputs, p.expected)
