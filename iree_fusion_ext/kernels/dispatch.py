@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 from iree_fusion_ext.ir import build, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Index, estimate
 from iree_fusion_ext.ir.tensors import DYNAMIC, is_tensor, shape_of
-from iree_fusion_ext.kernels import functions
+from iree_fusion_ext.kernels import functions, host_scalars
 from iree_fusion_ext.kernels import schedule as schedules
 from iree_fusion_ext.kernels.code import Code
 from iree_fusion_ext.kernels.flatten import flatten
@@ -42,7 +41,7 @@ stream.executable private @{name} {{
 
 def dispatch(kernel: Kernel, root: Operation, machine: Machine) -> list[Value]:
     """Builds the call, and any packing before it, at the insertion point. Returns what stands for `root`'s results."""
-    kernel = flatten(kernel)
+    kernel = flatten(kernel.rewritten(host_scalars.inlined))
     block_start = kernel.shared[-1] if kernel.block > 1 else None
     chosen = [schedules.choose(stage, machine) for stage in kernel.stages]
     packed = [
@@ -71,7 +70,7 @@ def _call(
     root: Operation,
     machine: Machine,
 ) -> list[Value]:
-    kernel = replace(kernel, stages=tuple(stage.rewritten(functions.expanded) for stage in kernel.stages))
+    kernel = kernel.rewritten(functions.expanded)
     memory = Memory(Code())
     workgroups = write_kernel(memory, kernel, chosen, machine)
     outputs: list[Buffer] = [store.target.source for store in kernel.stages[-1].stores]

@@ -217,3 +217,6 @@ class Kernel:
     shared: tuple[Loop, ...] = ()
     block: int = 1
     """How many iterations of the last shared loop the stages take at a time."""
+
+    def rewritten(self, change: Callable[[Scalar], Scalar]) -> Kernel:
+        return replace(self, stages=tuple(stage.rewritten(change) for stage in self.stages))
