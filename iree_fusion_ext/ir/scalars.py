@@ -206,6 +206,10 @@ def can_trap(node: Scalar) -> bool:
     return isinstance(node, Apply) and node.name.startswith(_DIVISIONS) and not node.name.endswith("f")
 
 
+def is_look_up(node: Scalar) -> bool:
+    return isinstance(node, Apply) and node.name == "tensor.extract"
+
+
 def operation_count(roots: Iterable[Scalar]) -> int:
     """The work in a body, in units of one addition."""
     names = [node.name for node in find(Apply, roots)]

@@ -11,7 +11,7 @@ from iree_fusion_ext.ir.bindings import Type, Value
 from iree_fusion_ext.ir.encoding import MatmulEncoding, set_encoding
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Apply, Position, Read, Scalar
+from iree_fusion_ext.ir.scalars import Position, Read, Scalar
 
 
 def require_any_layout(nest: Nest) -> tuple[Loop, ...]:
@@ -26,9 +26,7 @@ def require_any_layout(nest: Nest) -> tuple[Loop, ...]:
         "an operand is not indexed by plain loops",
     )
     nodes = scalars.walk(nest.values)
-    looks_up = any(
-        isinstance(node, Position) or (isinstance(node, Apply) and node.name == "tensor.extract") for node in nodes
-    )
+    looks_up = any(isinstance(node, Position) or scalars.is_look_up(node) for node in nodes)
     require(not looks_up, "uses-position", "the op depends on where an element is, which the encoding changes")
     require(
         not any(_divides_by_data(node) for node in nodes),

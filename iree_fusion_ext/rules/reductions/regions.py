@@ -13,7 +13,7 @@ from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible, split_step
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, find, number
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, find, is_look_up, number, walk
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernels import support
@@ -40,6 +40,11 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
     if cost.current().machine is not None and support.obstacle(root.nest) is None:
         return kernel_ending_in(root)
     require(rows.line_up, "different-axes", "the ops do not run over the same rows and columns, in the same order")
+    require(
+        root.nest.iterations != 1 or not rows.look_up,
+        "left-to-iree",
+        "IREE cannot vectorize a look-up of one element that follows a reduction",
+    )
     columns = rows.reductions[0].nest.reduction_loops
     prefer_regular_rows(product(loop.size for loop in columns))
     length = iterations(columns)
@@ -95,6 +100,10 @@ class _Rows:
     @property
     def reductions(self) -> list[Structured]:
         return [view for view in self.members.values() if not view.nest.is_elementwise]
+
+    @property
+    def look_up(self) -> bool:
+        return any(is_look_up(node) for view in self.members.values() for node in walk(view.nest.values))
 
     @property
     def line_up(self) -> bool:
