@@ -1,3 +1,13 @@
+import itertools
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _same_data_in_any_order(monkeypatch):
+    monkeypatch.setattr("tests.support._seeds", itertools.count())
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--require-device",
