@@ -95,6 +95,16 @@ def test_winograd_transforms_a_parameter_at_load(archive):
     assert _dispatches_in_a_call(p) == _dispatches_in_a_call(layers(lambda p, key, weight: weight))
 
 
+def test_winograd_rounds_little_over_several_layers():
+    p = Program()
+    x = p.input(1, 20, 20, 128)
+    for _ in range(3):
+        x = p.conv("conv_2d_nhwc_hwcf", x, p.weight(3, 3, 128, 128))
+    p = p.returning(x)
+    compiled = Compiled(p.text).check(p.inputs, p.expected, tolerance=5e-6)
+    assert compiled.report.rewrites_by_kind["winograd", "winograd"] == 3
+
+
 def _dispatches_in_a_call(program):
     flow = Compiled(program.text, flags=["--compile-to=flow"]).module.decode()
     return flow[flow.index("util.func public @main") :].count("flow.dispatch ")

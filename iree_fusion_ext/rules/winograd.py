@@ -12,6 +12,7 @@ from functools import reduce
 from math import ceil
 
 import numpy as np
+from numpy.polynomial.polynomial import polyfromroots, polyvander
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
@@ -35,33 +36,23 @@ class _Transforms:
     result: Matrix
 
 
-# From interpolation at 0, 1, -1 and infinity, and for the larger tile at 2 and -2 as well.
-_TRANSFORMS = {
-    2: _Transforms(
-        image=[[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
-        filter=[[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
-        result=[[1, 1, 1, 0], [0, 1, -1, -1]],
-    ),
-    4: _Transforms(
-        image=[
-            [4, 0, -5, 0, 1, 0],
-            [0, -4, -4, 1, 1, 0],
-            [0, 4, -4, -1, 1, 0],
-            [0, -2, -1, 2, 1, 0],
-            [0, 2, -1, -2, 1, 0],
-            [0, 4, 0, -5, 0, 1],
-        ],
-        filter=[
-            [1 / 4, 0, 0],
-            [-1 / 6, -1 / 6, -1 / 6],
-            [-1 / 6, 1 / 6, -1 / 6],
-            [1 / 24, 1 / 12, 1 / 6],
-            [1 / 24, -1 / 12, 1 / 6],
-            [0, 0, 1],
-        ],
-        result=[[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
-    ),
-}
+def _interpolating(*points: float) -> _Transforms:
+    """Toom and Cook's product of polynomials, from their values at `points` and at infinity."""
+    others = [np.delete(points, each) for each in range(len(points))]
+    scales = np.prod(np.array(points)[:, None] - others, axis=1, keepdims=True)
+
+    def powers(count: int, divisor: np.ndarray | int = 1) -> np.ndarray:
+        return np.vstack([polyvander(points, count - 1) / divisor, np.eye(count)[-1]])
+
+    return _Transforms(
+        image=[*([*polyfromroots(roots).tolist(), 0] for roots in others), polyfromroots(points).tolist()],
+        filter=powers(3, scales).tolist(),
+        result=powers(len(points) - 1).T.tolist(),
+    )
+
+
+# Opposite points keep the matrices sparse. The usual 1 and 2 for the larger tile give four times the worst error.
+_TRANSFORMS = {2: _interpolating(0, 1, -1), 4: _interpolating(0, 0.75, -0.75, 1.5, -1.5)}
 
 
 @rule("winograd", on=Convolution)
