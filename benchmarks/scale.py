@@ -63,7 +63,8 @@ def main() -> None:
         print_table(["CPU seconds in `opt`", "1,000 ops", "10,000 ops", "ratio"], rows)
 
         model = suite.MODELS["smollm2"]
-        model.export()
+        # A child's peak memory starts at its parent's, so the export must not run in this process.
+        usage(sys.executable, "-c", f"from benchmarks import suite; suite.MODELS[{model.name!r}].export()")
         ours, stock = (
             usage(*command, model.mlir, "-o", folder / "out.vmfb").ru_maxrss / 1024
             for command in ([*OURS, "compile"], [find_tool("iree-compile"), *targets.resolve("cpu").flags])
