@@ -160,10 +160,16 @@ TYPICAL_DYNAMIC_SIZE = 64
 
 
 def estimate(expr: Expr) -> int:
-    """A size as a number, for weighing costs only."""
+    """A size as a number, for weighing costs only. It must never decide what is legal."""
     if isinstance(expr, int):
         return expr
     return max(1, sum(c * TYPICAL_DYNAMIC_SIZE ** len(factors) for factors, c in terms(expr)))
+
+
+def static(expr: Expr) -> int:
+    """A size that the caller knows to be a number."""
+    assert isinstance(expr, int)
+    return expr
 
 
 def iterations(loops: Iterable[Loop]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cmp_to_key
 
@@ -112,19 +113,24 @@ def available_before(value: Value, op: Operation) -> bool:
 
 def defined_after(values: Iterable[Value], op: Operation) -> list[Operation]:
     """The ops, from `op` on in its block, that `values` depend on, in order."""
-    found: dict[Operation, None] = {}
-    pending = list(values)
+    return in_order(late_definitions(values, op))
+
+
+def late_definitions(values: Iterable[Value], op: Operation) -> Iterator[Operation]:
+    """The same, nearest to `values` first, for a search that may stop early."""
+    found: set[Operation] = set()
+    pending = deque(values)
     while pending:
-        source = producer(pending.pop())
+        source = producer(pending.popleft())
         if (
             source is not None
             and source not in found
             and source.block == op.block
             and not source.is_before_in_block(op)
         ):
-            found[source] = None
+            found.add(source)
+            yield source
             pending += needs(source)
-    return in_order(found)
 
 
 def can_hoist(values: Iterable[Value], above: Operation, without: Sequence[Operation] = ()) -> bool:

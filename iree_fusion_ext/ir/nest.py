@@ -81,7 +81,9 @@ class Nest:
         return scalars.evaluated_at(self.outputs[output].value, self.loops_for(output, index))
 
     def rewritten(self, change: Callable[[Scalar], Scalar]) -> Nest:
-        values = scalars.rewrite(self.values, change)
+        return self.with_values(scalars.rewrite(self.values, change))
+
+    def with_values(self, values: Sequence[Scalar]) -> Nest:
         return Nest(self.loops, tuple(replace(o, value=v) for o, v in zip(self.outputs, values, strict=True)))
 
     def with_reads(self, replacements: Mapping[Read, Scalar]) -> Nest:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from iree_fusion_ext.ir import build, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Expr, Index, estimate
+from iree_fusion_ext.ir.expr import Expr, Index
 from iree_fusion_ext.ir.tensors import DYNAMIC, is_tensor, shape_of
 from iree_fusion_ext.kernels import functions, host_scalars
 from iree_fusion_ext.kernels import schedule as schedules
@@ -144,7 +144,7 @@ def _label(kernel: Kernel) -> str:
     )
     loops = [*kernel.shared, *stage.loops, *(stage.folds[0].loops if stage.folds else ())]
     return "_".join(
-        [kind, "x".join(str(estimate(loop.size)) if isinstance(loop.size, int) else "D" for loop in loops) or "1"]
+        [kind, "x".join(str(loop.size) if isinstance(loop.size, int) else "D" for loop in loops) or "1"]
     )
 
 

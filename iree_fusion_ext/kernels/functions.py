@@ -35,7 +35,8 @@ def expanded(node: Scalar) -> Scalar:
 
 def _fma(a: Scalar, b: Scalar | float, c: Scalar | float) -> Scalar:
     b, c = (each if isinstance(each, Scalar) else number(each, a.type) for each in (b, c))
-    return apply("arith.addf", apply("arith.mulf", a, b), c)
+    # Fused on a CPU that can, and then everywhere, so that each copy of a value rounds alike.
+    return apply("vector.fma", a, b, c)
 
 
 def _polynomial(coefficients: Sequence[float], x: Scalar) -> Scalar:
@@ -58,9 +59,9 @@ def _clamped(x: Scalar, low: float, high: float) -> Scalar:
 
 
 def _erf(x: Scalar) -> Scalar:
-    near = _clamped(x, -_ERF_LIMIT, _ERF_LIMIT)
-    square = apply("arith.mulf", near, near)
-    ratio = apply("arith.divf", apply("arith.mulf", near, _polynomial(_ERF_P, square)), _polynomial(_ERF_Q, square))
+    square = apply("arith.mulf", x, x)
+    ratio = apply("arith.divf", apply("arith.mulf", x, _polynomial(_ERF_P, square)), _polynomial(_ERF_Q, square))
+    ratio = _clamped(ratio, -1, 1)
     return _where(x, _GREATER_OR_EQUAL, _ERF_LIMIT, 1, _where(x, _LESS_OR_EQUAL, -_ERF_LIMIT, -1, ratio))
 
 

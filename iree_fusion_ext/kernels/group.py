@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from iree_fusion_ext.ir import constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
-from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, stride
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Loop, iterations, loops_in, stride, variables
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, behind_reshapes, element_count, shape_of
-from iree_fusion_ext.kernels import access, blocking, nibbles, support
+from iree_fusion_ext.kernels import access, blocking, host_scalars, nibbles, support
 from iree_fusion_ext.kernels.kernel import Boundary, Kernel, Load, Stage, Store, expect, loops_at
 from iree_fusion_ext.kernels.machine import Machine
 
@@ -25,6 +25,8 @@ _MAX_CONCAT_PARTS = 3
 _MAX_STAGES = 12
 _MAX_NODES = 600
 _MAX_TENSORS = 24
+# Past this a module compiles, and cannot be loaded.
+_MAX_PUSH_CONSTANTS = 64
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class _Grower:
         self.left_out: list[tuple[Operation, Boundary]] = []
         stage = _root_stage(root)
         self.kernel = Kernel((stage,), stage.loops)
+        expect(_push_constants(self.kernel) <= _MAX_PUSH_CONSTANTS, "too-large", "the op has too many inputs and sizes")
         self._settled: set[Operation] = set()
 
     def grow(self) -> None:
@@ -222,10 +225,26 @@ class _Grower:
             len(kernel.stages) <= _MAX_STAGES
             and len(tensors) <= _MAX_TENSORS
             and sum(len(stage.nodes) for stage in kernel.stages) <= _MAX_NODES
+            and _push_constants(kernel) <= _MAX_PUSH_CONSTANTS
         )
         expect(small, "too-large", "the kernel would have more stages, inputs or code than compiles well")
         blocking.blocked(kernel, self.machine)
         self.kernel = kernel
+
+
+def _push_constants(kernel: Kernel) -> int:
+    """At most: two for each scalar, each run-time size and the offset of each buffer, packed copies included."""
+    stages = kernel.rewritten(host_scalars.inlined).stages
+    tensors = {access.source for stage in stages for access in stage.accesses}
+    sizes = [
+        *(size for tensor in tensors for size in shape_of(tensor)),
+        *(expr for stage in stages for expr in stage.expressions()),
+        *(size for stage in stages for _, size in stage.guards),
+        *(loop.size for stage in stages for part in [stage, *stage.folds] for loop in part.loops),
+    ]
+    outer = {node for stage in stages for node in stage.nodes if isinstance(node, scalars.Outer)}
+    packed = sum(len(fold.loads) for stage in stages for fold in stage.folds if fold.factors)
+    return 2 * (len(tensors) + len(outer) + packed + sum(isinstance(each, Dynamic) for each in variables(*sizes)))
 
 
 def _in_fold(uses: Uses) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from math import ceil, prod
 
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, linearize, product, stride, substitute
+from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, linearize, product, static, stride, substitute
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernels.code import Code, Register
 from iree_fusion_ext.kernels.kernel import Buffer, Fold, Kernel, Load, Stage
@@ -118,7 +118,7 @@ def _prefetch_next_panel(
     if not all(isinstance(loop.size, int) for loop in [*rows, *fold.loops]):
         return
     assert isinstance(load.source, Buffer)
-    counts = [ceil(estimate(loop.size) / schedule.step(loop)) for loop in rows]
+    counts = [ceil(static(loop.size) / schedule.step(loop)) for loop in rows]
     share = ceil(schedule.width / prod(counts))
     done = linearize(
         [*(numbers[loop] for loop in rows), *(at[loop] for loop in fold.loops)],
@@ -146,10 +146,10 @@ def _write_grid(
         return 1
     counts = [code.ceiling(loop.size, step) for loop, step in axes]
     typical = [ceil(estimate(loop.size) / step) for loop, step in axes]
-    static = all(isinstance(count, int) for count in counts)
+    known = all(isinstance(count, int) for count in counts)
     # The innermost axis is cut into chunks only when the others give too few workgroups.
     chunks = (
-        min(ceil(wanted / prod(typical[:-1])), typical[-1]) if static else wanted if len(axes) == 1 else min(wanted, 4)
+        min(ceil(wanted / prod(typical[:-1])), typical[-1]) if known else wanted if len(axes) == 1 else min(wanted, 4)
     )
     units = product(counts[:-1]) * chunks
     workgroups = min(wanted, units) if isinstance(units, int) else wanted

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+# Half of a worker thread's stack, which does not grow with the limit that IREE is given.
+_MAX_STACK_BYTES = 64 * 1024
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -23,6 +26,7 @@ class Machine:
     @staticmethod
     def of(triple: str, features: Collection[str], vector_bytes: int, stack_bytes: int) -> Machine | None:
         """None for an architecture that these schedules are not meant for."""
+        stack_bytes = min(stack_bytes, _MAX_STACK_BYTES)
         if triple.startswith("x86_64"):
             return Machine(vector_bytes // 4, 32 if "+avx512f" in features else 16, stack_bytes)
         if triple.startswith(("aarch64", "arm64")):

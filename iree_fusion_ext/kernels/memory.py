@@ -106,11 +106,21 @@ class Memory:
         if not guard:
             return self.code.let(f"memref.load {self._at(buffer, address)} : {memref_type(buffer)}")
         inside = self.code.all_of([self.code.compare("ult", position, size) for position, size in guard])
+        if not isinstance(buffer.size, int):
+            return self._masked_element(buffer, address, inside)
         safe = self.code.let(f"arith.select {inside}, {self.code.index(address)}, {self.code.index(0)} : index")
         value = self.code.let(f"memref.load {self._at(buffer, safe)} : {memref_type(buffer)}")
         return self.code.let(
             f"arith.select {inside}, {value}, {self._zero(stored_type(buffer))} : {stored_type(buffer)}"
         )
+
+    def _masked_element(self, buffer: Buffer, address: Expr, inside: str) -> str:
+        """For a buffer that may be empty, and then has no first element to read instead."""
+        element = stored_type(buffer)
+        kind, zero = f"vector<1x{element}>", self.spread(self._zero(element), element, 1)
+        operands = f"{self._at(buffer, address)}, {self.spread(inside, 'i1', 1)}, {zero}"
+        one = self.code.let(f"vector.maskedload {operands} : {memref_type(buffer)}, vector<1xi1>, {kind} into {kind}")
+        return self.code.let(f"vector.extract {one}[0] : {element} from {kind}")
 
     def store(self, value: str, buffer: Buffer, address: Expr, step: Expr, lanes: int) -> None:
         element = stored_type(buffer)

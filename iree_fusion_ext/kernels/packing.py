@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.expr import Expr, Loop, bounds, estimate, iterations, linearize, offset, product, stride
+from iree_fusion_ext.ir.expr import Expr, Loop, bounds, iterations, linearize, offset, product, static, stride
 from iree_fusion_ext.kernels import nibbles
 from iree_fusion_ext.kernels.kernel import Buffer, Load, Stage, Store
 from iree_fusion_ext.kernels.machine import Machine
@@ -35,8 +35,8 @@ class Packing:
         array = constants.array_of(source.value, nibbles=True) if bounds(self.original.address) else None
         if array is None:
             return None
-        steps = [estimate(stride(self.original.address, loop)) * array.itemsize for loop in loops]
-        sizes = [estimate(loop.size) for loop in loops]
+        steps = [static(stride(self.original.address, loop)) * array.itemsize for loop in loops]
+        sizes = [static(loop.size) for loop in loops]
         used = as_strided(array.ravel()[offset(self.original.address) :], sizes, steps, writeable=False)
         width = self.schedule.width
         starts = [min(start, sizes[-1] - width) for start in range(0, sizes[-1], width)]

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product as combinations
 
-from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir import rounding, scalars
+from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.contraction import split_step
-from iree_fusion_ext.ir.expr import Expr, Loop, bounds, estimate, iterations, loops_in, stride, substitute, total
+from iree_fusion_ext.ir.expr import Expr, Loop, bounds, iterations, loops_in, product, static, stride, substitute, total
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernels.kernel import Buffer, Fold, Guard, Inside, Load, Stage
 from iree_fusion_ext.kernels.memory import LaneGuard, Memory
@@ -19,6 +20,10 @@ _UNROLL = 4
 # More steps than this in one loop body cost compile time and gain nothing.
 _MAX_STEPS_IN_BODY = 48
 _PARTIAL_SUMS = 4
+# A sum's error grows with its length, so a long one is a sum of blocks. A product's tile has no registers to spare.
+_TERMS_IN_A_BLOCK = 256
+_PRODUCTS_IN_A_BLOCK = 2048
+_BLOCKS_LEFT_WHOLE = 4
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class _Tile:
         }
 
     def write(self, schedule: Schedule, corner: Mapping[Loop, Expr]) -> None:
-        choices = combinations(*(range(estimate(loop.size)) for loop in self.stage.unrolled))
+        choices = combinations(*(range(static(loop.size)) for loop in self.stage.unrolled))
         points = [
             point
             for at in choices
@@ -155,9 +160,42 @@ class _Tile:
             case Position():
                 return memory.positions(point.first(node.expr), point.step(node.expr), lanes, "index")
         assert isinstance(node, Apply)
-        attributes = ", ".join(f"{name} = {attribute}" for name, attribute in node.attributes)
+        if node.name in rounding.SUMS and not any(isinstance(each, Accumulator) for each in node.arguments):
+            operands = [self._rounded(each, name, point) for each, name in zip(node.arguments, operands, strict=True)]
+        attributes = mlir.DictAttr.get(dict(node.attributes))
         signature = f"({', '.join(map(point.type_of, node.arguments))}) -> {point.type_of(node)}"
-        return self.code.let(f'"{node.name}"({", ".join(operands)}) {{{attributes}}} : {signature}')
+        return self.code.let(f'"{node.name}"({", ".join(operands)}) {attributes} : {signature}')
+
+    def _rounded(self, term: Scalar, name: str, point: _Point) -> str:
+        """Keeps LLVM from fusing the term's last product into a sum, as it could in one copy and not in another."""
+        if not isinstance(term, Apply) or term.name in rounding.SUMS or rounding.may_fuse(term):
+            return name
+        kind = point.type_of(term)
+        return self.code.let(f'llvm.call_intrinsic "llvm.arithmetic.fence"({name}) : ({kind}) -> {kind}')
+
+    def _accumulate(
+        self,
+        fold: Fold,
+        span: tuple[Expr, Expr, int],
+        terms: Expr,
+        held: list[str],
+        kind: str,
+        body: Callable[[Expr, list[str]], list[str]],
+    ) -> list[str]:
+        """One loop of a fold, from start to stop in steps. Each iteration adds `terms` terms to an accumulator."""
+
+        def blocks(start: Expr, stop: Expr, sizes: Sequence[int], held: list[str]) -> list[str]:
+            if not sizes:
+                return self.code.carrying(start, stop, span[2], held, kind, body)
+
+            def block(at: Expr, held: list[str]) -> list[str]:
+                zeros = [self.code.let(f"arith.constant dense<-0.0> : {kind}")] * len(held)
+                sums = blocks(at, self.code.minimum(at + sizes[0], stop), sizes[1:], zeros)
+                return [self.code.let(f"arith.addf {a}, {b} : {kind}") for a, b in zip(held, sums, strict=True)]
+
+            return self.code.carrying(start, stop, sizes[0], held, kind, block)
+
+        return blocks(span[0], span[1], _block_sizes(fold, span[1] - span[0], span[2], terms), held)
 
     def _guard(self, guard: Guard, point: _Point) -> LaneGuard:
         return [(point.first(position), point.step(position), size) for position, size in guard] if self.guarded else []
@@ -183,8 +221,9 @@ class _Tile:
                 )
             loop, *inner = loops
             if inner:
-                return self.code.carrying(
-                    0, loop.size, 1, held, kind, lambda at, held: nest(inner, place | {loop: at}, held)
+                terms = product(each.size for each in inner)
+                return self._accumulate(
+                    fold, (0, loop.size, 1), terms, held, kind, lambda at, held: nest(inner, place | {loop: at}, held)
                 )
             most = max(1, min(_UNROLL, _MAX_STEPS_IN_BODY // len(points)))
             unroll = (
@@ -194,9 +233,9 @@ class _Tile:
                 if sizes[0] <= _FULLY_UNROLLED_STEPS
                 else max(n for n in range(1, most + 1) if sizes[0] % n == 0)
             )
-            return self.code.carrying(
-                0,
-                loop.size,
+            return self._accumulate(
+                fold,
+                (0, loop.size, unroll),
                 unroll,
                 held,
                 kind,
@@ -221,10 +260,10 @@ class _Tile:
         ) -> list[str]:
             if not outer:
                 return body(place, held)
-            return self.code.carrying(
-                0,
-                outer[0].size,
-                1,
+            return self._accumulate(
+                fold,
+                (0, outer[0].size, 1),
+                product(each.size for each in [*outer[1:], loop]),
                 held,
                 kind,
                 lambda at, held: over(outer[1:], place | {outer[0]: at}, held, kind, body),
@@ -238,7 +277,10 @@ class _Tile:
                         for n, each in enumerate(held)
                     ]
 
-                return self.code.carrying(start, stop, of.lanes * len(held), held, of.type_of(fold), steps)
+                span = start, stop, of.lanes * len(held)
+                if len(held) == 1:  # What is left over is short.
+                    return self.code.carrying(*span, held, of.type_of(fold), steps)
+                return self._accumulate(fold, span, 1, held, of.type_of(fold), steps)
 
             return (
                 over([each for each in fold.loops if each is not loop], {}, held, of.type_of(fold), body)
@@ -261,6 +303,23 @@ class _Tile:
         reduced = self.code.let(f"vector.reduction <{REDUCTION_KINDS[name]}>, {vector} : {kind} into {element}")
         combined = self.memory.spread(self.code.let(f"{name} {first}, {reduced} : {element}"), element, 1)
         return run(whole, loop.size, point, [combined])[0]
+
+
+def _block_sizes(fold: Fold, length: Expr, step: int, terms: Expr) -> list[int]:
+    """The lengths of the nested blocks that a loop is summed in, outermost first."""
+    name, _ = split_step(fold.step) or ("", None)
+    if name != "arith.addf":
+        return []
+    most = _PRODUCTS_IN_A_BLOCK if fold.factors else _TERMS_IN_A_BLOCK
+    size = step * max(1, most // terms) if isinstance(terms, int) else step
+    if not isinstance(length, int):
+        return [size] if fold.factors else [size * _TERMS_IN_A_BLOCK, size]
+    if length <= step or (isinstance(terms, int) and length // step * terms <= _BLOCKS_LEFT_WHOLE * most):
+        return []
+    sizes = [size]
+    while length > sizes[0] * _TERMS_IN_A_BLOCK * _BLOCKS_LEFT_WHOLE:
+        sizes.insert(0, sizes[0] * _TERMS_IN_A_BLOCK)
+    return sizes
 
 
 def _points(schedule: Schedule, corner: Mapping[Loop, Expr]) -> list[_Point]:

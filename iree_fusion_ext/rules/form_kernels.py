@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.tensors import Pad, Reshape, Slice, View, element_count
 from iree_fusion_ext.kernels import support
 from iree_fusion_ext.kernels.dispatch import dispatch
 from iree_fusion_ext.kernels.group import group_behind
+from iree_fusion_ext.kernels.kernel import Boundary
 from iree_fusion_ext.rules import cost
 
 
@@ -59,7 +60,10 @@ def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     # With kernels in it, IREE moves such a loop into an initializer, and can then fail to schedule that.
     require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
-    group = group_behind(root.op, machine)
+    try:
+        group = group_behind(root.op, machine)
+    except Boundary as boundary:
+        raise Refusal(boundary.code, boundary.reason) from None
     for op, refusal in group.left_out:
         with considering(op):
             raise Refusal(refusal.code, refusal.reason, legal=True)

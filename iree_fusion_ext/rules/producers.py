@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from iree_fusion_ext.engine.driver import considering, prefer, prefer_gain
 from iree_fusion_ext.engine.rule import Gain, Plan, Refusal, require
-from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir import build_linalg, constants, graph, rounding, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible
 from iree_fusion_ext.ir.nest import Nest
@@ -81,6 +81,11 @@ class _Fusion:
             not others or len(self.copied) < _MAX_COPIED_PRODUCERS,
             "too-many-copies",
             "too many producers would be computed twice",
+        )
+        require(
+            not (others or len({read.index for read in reads}) > 1) or not rounding.exposed_products(nest.values),
+            "rounds-twice",
+            "a product would be computed twice, and could be rounded in one place and not in the other",
         )
         elements = _elements(nest, reads)
         new_inputs = scalars.find(Read, elements.values())

@@ -16,10 +16,10 @@ from numpy.polynomial.polynomial import polyfromroots, polyvander
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir import arrange, build, build_linalg, constants, rounding, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution, is_quantized
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
+from iree_fusion_ext.ir.expr import Loop, iterations, loops_in, static
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply, number
@@ -89,7 +89,7 @@ def _gain(conv: Convolution, tile: int) -> Gain:
     costs = cost.current()
     channels, features = iterations(conv.channels), iterations(conv.features)
     points = (tile + 2) ** 2
-    tiles = iterations(conv.batch) * np.prod([ceil(estimate(loop.size) / tile) for loop in conv.positions]).item()
+    tiles = iterations(conv.batch) * np.prod([ceil(static(loop.size) / tile) for loop in conv.positions]).item()
     # With few tiles the products wait for the transformed filter, which is larger than the original.
     products = points * channels * features * max(tiles, costs.min_rows_to_hide_weights)
     return Gain(
@@ -109,7 +109,7 @@ def _combination(coefficients: Sequence[float], values: Sequence[Scalar]) -> Sca
         )
 
     def scaled(coefficient: float, value: Scalar) -> Scalar:
-        return value if coefficient == 1 else apply("arith.mulf", number(coefficient, value.type), value)
+        return value if coefficient == 1 else rounding.fusible_product(number(coefficient, value.type), value)
 
     first, *rest = sorted(
         ((c, v) for c, v in zip(coefficients, values, strict=True) if c), key=lambda term: term[0] != 1
@@ -135,10 +135,10 @@ def _build(conv: Convolution, tile: int) -> Value:
     transforms = _TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
-    down, across = tiles = [Loop(ceil(estimate(loop.size) / tile)) for loop in conv.positions]
+    down, across = tiles = [Loop(ceil(static(loop.size) / tile)) for loop in conv.positions]
     a, b, i, j = Loop(tile + 2), Loop(tile + 2), Loop(tile), Loop(tile)
 
-    image = _padded(conv, [loop.size * tile + 2 for loop in tiles])
+    image = _padded(conv, tile)
     corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
     patches = _stored(
         _transformed(transforms.image, lambda r, s: image.at(corner | dict(zip(conv.taps, (r, s), strict=True))), a, b),
@@ -163,20 +163,21 @@ def _build(conv: Convolution, tile: int) -> Value:
     return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
 
 
-def _padded(conv: Convolution, spans: Sequence[Expr]) -> Read:
+def _padded(conv: Convolution, tile: int) -> Read:
     """The image, long enough for whole tiles. Padding that is already there grows, so there is still only one."""
     shape = shape_of(conv.image.source)
-    needed = dict(zip(conv.windows, spans, strict=True))
-    extra = [
-        max(0, estimate(needed[axis]) - estimate(size)) if axis in needed else 0 for axis, size in enumerate(shape)
-    ]
-    pad = Pad.of(conv.image.source)
+    results = {axis: static(position.size) for axis, (position, _) in conv.windows.items()}
+    # A pixel that the convolution never reads could still spoil a tile.
+    read = [results[axis] + 2 if axis in results else size for axis, size in enumerate(shape)]
+    image = build.extract_slice(conv.image.source, [0] * len(shape), read)
+    extra = [-results.get(axis, 0) % tile for axis in range(len(shape))]
+    pad = Pad.of(image)
     if pad is not None and scalars.is_zero(filler := scalars.from_outside(pad.fill)):
         grown = build.pad(
             pad.source, pad.low, [high + more for high, more in zip(pad.high, extra, strict=True)], filler
         )
     else:
-        grown = build.pad(conv.image.source, [0] * len(shape), extra, number(0, conv.image.type))
+        grown = build.pad(image, [0] * len(shape), extra, number(0, conv.image.type))
     return Read(grown, conv.image.index)
 
 

@@ -23,6 +23,7 @@ from iree_fusion_ext.rules.horizontal import stacking
 MEMBERS = "fusion.members"
 """On a fused op, how many it stands for, so that fusing again respects the limit."""
 _SEARCH_FACTOR = 4
+_MAX_MOVED_OPS = 96
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,16 @@ def _group(matched: _Member, limit: int) -> list[_Member]:
         for each in _readers(origin)
         if each != op and each.block == op.block and _count(each) + matched.count <= limit
     )
-    group = [matched]
+    group, refused = [matched], 0
     for reader in graph.in_order(dict.fromkeys(islice(readers, _SEARCH_FACTOR * limit))):
         view = SumOfProducts.match(reader)
         if view is None or origin not in (behind_reshapes(read.source) for read in view.nest.reads):
             continue
+        # Asked early, since every step of an unrolled loop shares its weights with every other.
+        _prefer_constant_weights([matched])
+        if refused == limit:
+            break
+        refused += 1
         with considering(reader):
             sibling = _aligned(view, matched)
             require(
@@ -101,18 +107,22 @@ def _group(matched: _Member, limit: int) -> list[_Member]:
                 f"a group takes at most {limit} members",
             )
             _check_alike(matched, sibling)
-            ops = graph.in_order([reader, *(each.view.op for each in group)])
-            needed = [value for each in ops for value in graph.needs(each)]
-            late = graph.defined_after(needed, ops[0])
-            require(not set(late) & set(ops), "dependent", "one member needs the result of another")
-            require(
-                all(map(graph.is_pure, late)),
-                "no-common-spot",
-                "an operand is made between the members by an op that cannot move",
-            )
+            _check_independent(graph.in_order([reader, *(each.view.op for each in group)]))
             group.append(sibling)
+            refused -= 1
     order = graph.in_order(each.view.op for each in group)
     return sorted(group, key=lambda each: order.index(each.view.op))
+
+
+def _check_independent(ops: Sequence[Operation]) -> None:
+    late = []
+    for op in graph.late_definitions((value for each in ops for value in graph.needs(each)), ops[0]):
+        require(op not in ops, "dependent", "one member needs the result of another")
+        late.append(op)
+        require(len(late) <= _MAX_MOVED_OPS, "no-common-spot", "the members are too far apart")
+    require(
+        all(map(graph.is_pure, late)), "no-common-spot", "an operand is made between the members by an op that cannot move"
+    )
 
 
 def _aligned(view: SumOfProducts, first: _Member) -> _Member:
@@ -163,12 +173,16 @@ def _check_alike(first: _Member, other: _Member) -> None:
     require(same_arithmetic, "different-arithmetic", "the members differ in element types or in how they widen them")
 
 
-def _plan(group: Sequence[_Member]) -> Plan:
+def _prefer_constant_weights(group: Sequence[_Member]) -> None:
     prefer(
         all(constants.is_constant(each.weights.source) for each in group),
         "weights-change",
         "the weights would have to be joined on every call",
     )
+
+
+def _plan(group: Sequence[_Member]) -> Plan:
+    _prefer_constant_weights(group)
     prefer(
         not any(is_quantized(each.weights) for each in group),
         "weights-quantized",

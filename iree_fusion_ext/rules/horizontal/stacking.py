@@ -8,7 +8,7 @@ import numpy as np
 
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, product
+from iree_fusion_ext.ir.expr import Expr, Loop, product, static
 from iree_fusion_ext.ir.scalars import Constant, Read, Scalar
 from iree_fusion_ext.ir.tensors import shape_of
 
@@ -36,7 +36,7 @@ def stacked(parts: Sequence[Scalar], widths: Sequence[Sequence[Loop]], loops: Se
             and constants.has_dtype(part.type)
             and all(isinstance(size, int) for size in shape)
         ):
-            return build.from_array(np.full(list(map(estimate, shape)), part.attribute.value), part.type)
+            return build.from_array(np.full(list(map(static, shape)), part.attribute.value), part.type)
         return build.fill(shape, part)
 
     return Read(build.concat([tensor(*each) for each in zip(parts, widths, strict=True)], index.index(wide)), index)

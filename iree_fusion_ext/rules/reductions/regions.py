@@ -8,7 +8,7 @@ from functools import partial
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
-from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph
+from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph, rounding
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible, split_step
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, product
@@ -41,7 +41,7 @@ def share_a_dispatch(root: Structured, *, regions: bool = True) -> Plan | None:
         return kernel_ending_in(root)
     require(rows.line_up, "different-axes", "the ops do not run over the same rows and columns, in the same order")
     require(
-        root.nest.iterations != 1 or not rows.look_up,
+        any(loop.size != 1 for loop in root.nest.loops) or not rows.look_up,
         "left-to-iree",
         "IREE cannot vectorize a look-up of one element that follows a reduction",
     )
@@ -191,8 +191,12 @@ class _Rows:
                 return elements[node.source].element(graph.result_number(node.source), node.index)
             return node
 
+        repeated = self._repeated()
         for op in graph.in_order(self.members):
-            nest = self.members[op].nest.rewritten(inlined)
+            nest = self.members[op].nest
+            if op in repeated:
+                nest = nest.with_values(rounding.with_rounded_products(nest.values, op))
+            nest = nest.rewritten(inlined)
             if nest.is_elementwise and op != self.root.op:
                 elements |= dict.fromkeys(op.results, nest)
             else:
@@ -201,6 +205,15 @@ class _Rows:
                     nest = nest.rewritten(partial(_unlike_a_dot_product, columns=columns))
                 stored[op] = nest.with_loops([*rows, *columns], {loop: 0 for loop in nest.loops if loop.size == 1})
         return stored
+
+    def _repeated(self) -> set[Operation]:
+        """The members that more than one stored op computes."""
+        computed_in: dict[Operation, set[Operation]] = {}
+        for op in reversed(graph.in_order(self.members)):
+            is_stored = op == self.root.op or not self.members[op].nest.is_elementwise
+            users = graph.users(*op.results)
+            computed_in[op] = {op} if is_stored else {each for user in users for each in computed_in[user]}
+        return {op for op, stored in computed_in.items() if len(stored) > 1}
 
 
 def _inits(view: Structured) -> list[Value]:

@@ -1,0 +1,65 @@
+"""Keeps a value to one rounding, however often it is computed.
+
+Every back end may fuse a product into the sum that uses it, which skips the product's rounding. Where one copy of a
+value is fused and another is not, `x * c - max(x * c)` is no longer zero at the maximum, and its `exp` can overflow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from iree_fusion_ext.ir import build, graph, scalars
+from iree_fusion_ext.ir.bindings import Operation, mlir
+from iree_fusion_ext.ir.scalars import Apply, Outer, Scalar
+
+SUMS = ("arith.addf", "arith.subf")
+# LLVM finds a product behind these.
+_TRANSPARENT = ("arith.negf", "arith.extf", "arith.select")
+_ONE = "__opaque_one"
+
+
+def fusible_product(a: Scalar, b: Scalar) -> Scalar:
+    """A product whose rounding nothing depends on."""
+    return Apply("arith.mulf", (a, b), b.type, (("fastmath", mlir.Attribute.parse("#arith.fastmath<contract>")),))
+
+
+def may_fuse(node: Apply) -> bool:
+    """Whether the program allows it."""
+    flags = str(dict(node.attributes).get("fastmath", "")).partition("<")[2]
+    return "contract" in flags or "fast" in flags
+
+
+def exposed_products(roots: Sequence[Scalar]) -> set[Scalar]:
+    """The products that a sum uses, or that a sum after `roots` could."""
+    sums = [node for node in scalars.find(Apply, roots) if node.name in SUMS]
+    pending, seen = [*roots, *(operand for node in sums for operand in node.operands)], set[Apply]()
+    while pending:
+        if isinstance(node := pending.pop(), Apply) and node not in seen:
+            seen.add(node)
+            pending += node.operands if node.name in _TRANSPARENT else ()
+    return {node for node in seen if node.name == "arith.mulf" and not may_fuse(node)}
+
+
+def with_rounded_products(roots: Sequence[Scalar], user: Operation) -> list[Scalar]:
+    """For code that IREE generates. Each exposed product is multiplied by a one that no compiler can see."""
+    exposed = exposed_products(roots)
+    one = _opaque_one(user) if exposed else None
+    new: dict[Scalar, Scalar] = {}
+    for node in scalars.walk(roots):
+        new[node] = node.with_operands(tuple(new[operand] for operand in node.operands))
+        if one is not None and node in exposed:
+            new[node] = fusible_product(new[node], _converted(one, node.type))
+    return [new[root] for root in roots]
+
+
+def _opaque_one(user: Operation) -> Scalar:
+    module = graph.module_of(user)
+    if _ONE not in mlir.SymbolTable(module):
+        text = f"util.global private @{_ONE} {{inlining_policy = #util.inline.never}} = 1.0 : f32"
+        mlir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]).insert(mlir.Operation.parse(text))
+    name = {"global": mlir.FlatSymbolRefAttr.get(_ONE)}
+    return Outer(build.create("util.global.load", [], [mlir.F32Type.get()], 0, **name).result)
+
+
+def _converted(one: Scalar, to: mlir.Type) -> Scalar:
+    return one if one.type == to else Apply("arith.extf" if to.width > 32 else "arith.truncf", (one,), to)
