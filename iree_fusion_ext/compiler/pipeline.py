@@ -20,6 +20,9 @@ from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
+from iree_fusion_ext.rules.legalize.in_place import separate_results
+from iree_fusion_ext.rules.legalize.look_ups import guard_look_ups
+from iree_fusion_ext.rules.legalize.sizes import check_sizes
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _OUTPUT_FLAGS = ("compile-to", "output-format")
@@ -130,8 +133,11 @@ def _rewrite_graph(
     workarounds.convert_doubles_at_the_boundary(module)
     declare_signatures(module)
     workarounds.drop_assertions_in_bodies(module)
+    guard_look_ups(module)
+    check_sizes(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
+    separate_results(module)
     hide_steady_terms(module)
     workarounds.pin_control_flow(module)
     workarounds.trim_unread_pixels(module)

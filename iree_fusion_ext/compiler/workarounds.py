@@ -18,7 +18,6 @@ from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, is_tensor, shape_of
 
 _EPILOGUE_DEPTH = 4
-_BRANCHES = ("scf.if", "scf.index_switch")
 
 
 def drop_assertions_in_bodies(module: Module) -> None:
@@ -63,7 +62,7 @@ def pin_control_flow(module: Module) -> None:
     It moves nothing across a side effect. A barrier on a scalar is one, and waits for no tensor. It also keeps a loop
     with our kernels out of an initializer, where IREE cannot schedule it.
     """
-    for op in [op for op in all_ops(module) if op.name in graph.LOOPS or op.name in _BRANCHES]:
+    for op in [op for op in all_ops(module) if op.name in graph.CONTROL_FLOW]:
         scalar = next((n for n, operand in enumerate(op.operands) if not is_tensor(operand)), None)
         on_host = all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(op))
         if scalar is not None and on_host and any(map(is_tensor, op.results)):
@@ -73,7 +72,7 @@ def pin_control_flow(module: Module) -> None:
 
 
 def _folds_away(op: Operation) -> bool:
-    return constants.is_constant(op.operands[0]) if op.name in _BRANCHES else constants.is_constant_loop(op)
+    return constants.is_constant(op.operands[0]) if op.name in graph.BRANCHES else constants.is_constant_loop(op)
 
 
 def store_convolutions_whole(module: Module) -> None:

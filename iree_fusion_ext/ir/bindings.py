@@ -21,7 +21,11 @@ Operation: TypeAlias = mlir.Operation
 Type: TypeAlias = mlir.Type
 Value: TypeAlias = mlir.Value
 
+INPUT_NAMES = "iree_fusion.input_names"
+"""The module's attribute that keeps an ONNX model's names, which IREE's importer drops."""
+
 __all__ = [
+    "INPUT_NAMES",
     "Attribute",
     "Block",
     "Module",
@@ -53,6 +57,8 @@ def import_onnx(path: Path, output: Path, *flags: str) -> None:
     model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(tool.parse_arguments([str(path.resolve()), *flags])))
     module = model.create_module(context=mlir.Context()).operation
     tool.onnx_importer.NodeImporter.define_function(model.main_graph, module).import_all()
+    names = [mlir.StringAttr.get(name, module.context) for name in model.main_graph.input_map]
+    module.attributes[INPUT_NAMES] = mlir.ArrayAttr.get(names, module.context)
     module.verify()
     with output.open("wb") as file:
         module.write_bytecode(file)

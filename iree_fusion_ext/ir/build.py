@@ -10,7 +10,7 @@ import numpy as np
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, product, terms, total
-from iree_fusion_ext.ir.scalars import Constant, Outer, Scalar
+from iree_fusion_ext.ir.scalars import PREDICATES, Constant, Outer, Scalar
 from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, shape_of
 
 
@@ -65,7 +65,7 @@ def index_value(expr: Expr, known: Mapping[Variable, Value] | None = None) -> Va
         if not isinstance(each, Dynamic):
             return (known or {})[each]
         if each.axis is None:
-            return each.value
+            return each.value if each.value.type == index else create("arith.index_cast", [each.value], [index]).result
         return create("tensor.dim", [each.value, index_value(each.axis)], [index]).result
 
     def combine(name: str, values: list[Value]) -> Value:
@@ -78,6 +78,11 @@ def index_value(expr: Expr, known: Mapping[Variable, Value] | None = None) -> Va
         for factors, c in terms(expr)
     ]
     return combine("arith.addi", summands)
+
+
+def compare(predicate: str, a: Value, b: Value) -> Value:
+    truth = mlir.IntegerType.get_signless(1)
+    return create("arith.cmpi", [a, b], [truth], predicate=integer(PREDICATES.index(predicate))).result
 
 
 def empty(shape: Sequence[Expr], element: Type) -> Value:

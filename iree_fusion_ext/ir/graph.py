@@ -11,6 +11,8 @@ from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 # Dialects whose ops, on values, do nothing but compute their results.
 PURE_DIALECTS = ("arith.", "math.", "complex.", "index.", "tensor.", "linalg.", "iree_encoding.", "affine.apply")
 LOOPS = ("scf.for", "scf.while")
+BRANCHES = ("scf.if", "scf.index_switch")
+CONTROL_FLOW = (*LOOPS, *BRANCHES)
 
 
 def producer(value: Value, *names: str) -> Operation | None:

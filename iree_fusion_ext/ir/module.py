@@ -83,3 +83,9 @@ def all_ops(module: Module) -> list[Operation]:
 
 def ops_named(module: Module, name: str) -> list[Operation]:
     return [op for op in all_ops(module) if op.name == name]
+
+
+def functions_of(module: Module) -> list[Operation]:
+    """Those with a body, as IREE's input conversion leaves them."""
+    ops = (op.operation for op in module.body.operations)
+    return [op for op in ops if op.name == "util.func" and len(op.regions[0].blocks)]

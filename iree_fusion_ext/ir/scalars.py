@@ -118,6 +118,15 @@ def apply(name: str, *arguments: Scalar) -> Apply:
     return Apply(name, arguments, arguments[-1].type)
 
 
+PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+
+
+def compare(predicate: str, a: Scalar, b: Scalar) -> Apply:
+    """Of integers."""
+    code = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), PREDICATES.index(predicate))
+    return Apply("arith.cmpi", (a, b), mlir.IntegerType.get_signless(1), (("predicate", code),))
+
+
 def number(value: float, element: Type) -> Constant:
     if isinstance(element, mlir.FloatType):
         return Constant(mlir.FloatAttr.get(element, value))
@@ -243,15 +252,9 @@ def computed_position(expr: Expr, coordinates: Mapping[Loop, Scalar]) -> Scalar:
 
 def chosen_by(loop: Loop, options: Sequence[Scalar]) -> Scalar:
     """`options[loop]`, as a chain of selects."""
-    equal = (("predicate", mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), 0)),)
     result = options[-1]
     for position, option in reversed(list(enumerate(options[:-1]))):
-        test = Apply(
-            "arith.cmpi",
-            (Position(loop), number(position, mlir.IndexType.get())),
-            mlir.IntegerType.get_signless(1),
-            equal,
-        )
+        test = compare("eq", Position(loop), number(position, mlir.IndexType.get()))
         result = apply("arith.select", test, option, result)
     return result
 

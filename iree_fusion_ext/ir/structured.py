@@ -133,7 +133,7 @@ def _read_nest(op: Operation) -> Nest:
     if any(name in op.attributes for name in _TUNING_ATTRIBUTES):
         raise OpaqueError("it carries the user's own tuning")
     input_count = len(operands) - len(op.results)
-    loops, indices = _read_loops(op, operands, input_count)
+    loops, indices = read_indexing(op)
 
     reduces = any(loop.reduction for loop in loops)
     arguments: list[Scalar] = [
@@ -153,8 +153,12 @@ def _read_nest(op: Operation) -> Nest:
     return Nest(loops, outputs)
 
 
-def _read_loops(op: Operation, operands: list[Value], input_count: int) -> tuple[tuple[Loop, ...], list[Index]]:
-    maps = [attribute.value for attribute in linalg.get_indexing_maps(op)]
+def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
+    """The loops, and the index of each operand. It also takes the ops of other dialects that have indexing maps."""
+    operands = list(op.operands)
+    maps = [attribute.value for attribute in linalg.get_indexing_maps(op) or op.attributes["indexing_maps"]]
+    if len(maps) != len(operands) or not op.results or any(each.n_symbols for each in maps):
+        raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
     unsized = [Loop(0) for _ in range(maps[0].n_dims)]
     try:
         indices = [read_map(each, unsized) for each in maps]
@@ -169,9 +173,9 @@ def _read_loops(op: Operation, operands: list[Value], input_count: int) -> tuple
     if op.name == "linalg.generic":
         reduces = ["reduction" in str(kind) for kind in op.attributes["iterator_types"]]
     else:
-        written = loops_in(*indices[input_count])
+        written = loops_in(*indices[-len(op.results)])
         reduces = [loop not in written for loop in unsized]
-    sized = {loop: Loop(sizes[loop], reduction) for loop, reduction in zip(unsized, reduces, strict=True)}
+    sized = {loop: Loop(sizes.get(loop, 1), reduction) for loop, reduction in zip(unsized, reduces, strict=True)}
     return tuple(sized.values()), [tuple(substitute(expr, sized) for expr in index) for index in indices]
 
 

@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from operator import add, mul, sub
+from typing import ClassVar, Protocol, Self
 
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, product, total
 from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
 
 DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
+ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {"arith.addi": add, "arith.subi": sub, "arith.muli": mul}
+_MAX_ARITHMETIC_DEPTH = 12
+# Each has the shape of its first operand, as far as its type does not say.
+_SHAPE_PRESERVING = ("iree_encoding.", "iree_tensor_ext.compute_barrier", "tensor.cast", "util.optimization_barrier")
+
+
+class Typed(Protocol):
+    @property
+    def type(self) -> Type: ...
 
 
 def is_tensor(value: Value) -> bool:
     return isinstance(value.type, mlir.RankedTensorType)
+
+
+def is_size(value: Typed) -> bool:
+    """Whether the type is one that sizes are computed in."""
+    return str(value.type) in ("index", "i64")
 
 
 def is_plain(value: Value) -> bool:
@@ -40,43 +55,55 @@ def byte_count(value: Value) -> int:
 
 
 def shape_of(value: Value) -> Index:
-    return tuple(size if size != DYNAMIC else _dynamic_size(value, axis) for axis, size in enumerate(value.type.shape))
+    return tuple(size if size != DYNAMIC else _size(value, axis) for axis, size in enumerate(value.type.shape))
 
 
-def _dynamic_size(value: Value, axis: int) -> Expr:
+def _size(value: Value, axis: int) -> Expr:
     """Traces a size to where it comes from, so that equal sizes compare equal and ask for no dead op."""
     while (op := producer(value)) is not None:
-        if op.name == "tensor.empty":
-            return size_from(op.operands[value.type.shape[:axis].count(DYNAMIC)])
+        if value.type.shape[axis] != DYNAMIC:
+            return value.type.shape[axis]
+        if op.name in ("tensor.empty", "tensor.generate", "tensor.splat", "hal.tensor.import"):
+            first = op.name in ("tensor.splat", "hal.tensor.import")
+            return size_from(op.operands[first + value.type.shape[:axis].count(DYNAMIC)])
+        if op.name == "tensor.reshape" and (sizes := producer(op.operands[1], "tensor.from_elements")) is not None:
+            return size_from(sizes.operands[axis])
         if op.name == "tensor.expand_shape":
             return _mixed(op.attributes["static_output_shape"], op.operands[1:])[axis]
         if op.name == "tensor.collapse_shape":
-            shape = shape_of(op.operands[0])
-            return product(shape[each] for each in _groups(op)[axis])
+            return product(_size(op.operands[0], each) for each in _groups(op)[axis])
         if (pad := Pad.match(op)) is not None:
-            return shape_of(pad.source)[axis] + pad.low[axis] + pad.high[axis]
+            return _size(pad.source, axis) + pad.low[axis] + pad.high[axis]
         if (part := Slice.match(op)) is not None:
             return part.sizes[part.axes_kept_in(value)[axis]]
         if (concat := Concat.match(op)) is not None:
-            sizes = [shape_of(each)[axis] for each in op.operands]
-            return total(sizes) if axis == concat.axis else sizes[0]
-        if op.name.startswith(("iree_encoding.", "iree_tensor_ext.compute_barrier")):
-            value = op.operands[0]
-            continue
-        if not op.name.startswith("linalg.") or op.name in ("linalg.pack", "linalg.unpack"):
+            parts = op.operands if axis == concat.axis else op.operands[:1]
+            return total(_size(each, axis) for each in parts)
+        if op.name.startswith(_SHAPE_PRESERVING) and is_tensor(op.operands[result_number(value)]):
+            value = op.operands[result_number(value)]
+        elif op.name in ("tensor.insert_slice", "tensor.insert"):
+            value = op.operands[1]
+        elif op.name.startswith(("linalg.", "iree_linalg_ext.")) and not op.name.endswith(("pack", "custom_op")):
+            value = op.operands[len(op.operands) - len(op.results) + result_number(value)]
+        else:
             break
-        value = op.operands[len(op.operands) - len(op.results) + result_number(value)]
-    return Dynamic(value, axis)
+    return Dynamic(value, axis) if value.type.shape[axis] == DYNAMIC else value.type.shape[axis]
 
 
-def size_from(value: Value) -> Expr:
+def size_from(value: Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> Expr:
     """An index value as an expression."""
-    if (constant := producer(value, "arith.constant")) is not None:
-        return constant.attributes["value"].value
-    if (dim := producer(value, "tensor.dim")) is not None and is_tensor(dim.operands[0]):
-        axis = size_from(dim.operands[1])
-        if isinstance(axis, int) and isinstance(size := shape_of(dim.operands[0])[axis], Dynamic | int):
+    if (op := producer(value)) is None:
+        return Dynamic(value)
+    if (name := op.name) == "arith.constant":
+        return op.attributes["value"].value
+    if name == "tensor.dim" and is_tensor(op.operands[0]):
+        axis = size_from(op.operands[1])
+        if isinstance(axis, int) and isinstance(size := _size(op.operands[0], axis), Dynamic | int):
             return size
+    elif name == "arith.index_cast" and is_size(value) and is_size(op.operands[0]):
+        return size_from(op.operands[0], depth)
+    elif name in ARITHMETIC and depth and is_size(value):
+        return ARITHMETIC[name](*(size_from(each, depth - 1) for each in op.operands))
     return Dynamic(value)
 
 

@@ -143,9 +143,7 @@ def _label(kernel: Kernel) -> str:
         else "map"
     )
     loops = [*kernel.shared, *stage.loops, *(stage.folds[0].loops if stage.folds else ())]
-    return "_".join(
-        [kind, "x".join(str(loop.size) if isinstance(loop.size, int) else "D" for loop in loops) or "1"]
-    )
+    return "_".join([kind, "x".join(str(loop.size) if isinstance(loop.size, int) else "D" for loop in loops) or "1"])
 
 
 def _declare(name: str, text: str, user: Operation) -> None:

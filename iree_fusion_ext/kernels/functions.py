@@ -61,8 +61,8 @@ def _clamped(x: Scalar, low: float, high: float) -> Scalar:
 def _erf(x: Scalar) -> Scalar:
     square = apply("arith.mulf", x, x)
     ratio = apply("arith.divf", apply("arith.mulf", x, _polynomial(_ERF_P, square)), _polynomial(_ERF_Q, square))
-    ratio = _clamped(ratio, -1, 1)
-    return _where(x, _GREATER_OR_EQUAL, _ERF_LIMIT, 1, _where(x, _LESS_OR_EQUAL, -_ERF_LIMIT, -1, ratio))
+    near = _clamped(ratio, -1, 1)
+    return _where(x, _GREATER_OR_EQUAL, _ERF_LIMIT, 1, _where(x, _LESS_OR_EQUAL, -_ERF_LIMIT, -1, near))
 
 
 def _exp(x: Scalar) -> Scalar:

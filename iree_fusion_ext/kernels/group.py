@@ -240,7 +240,8 @@ def _push_constants(kernel: Kernel) -> int:
         *(size for tensor in tensors for size in shape_of(tensor)),
         *(expr for stage in stages for expr in stage.expressions()),
         *(size for stage in stages for _, size in stage.guards),
-        *(loop.size for stage in stages for part in [stage, *stage.folds] for loop in part.loops),
+        *(loop.size for stage in stages for loop in stage.loops),
+        *(loop.size for stage in stages for fold in stage.folds for loop in fold.loops),
     ]
     outer = {node for stage in stages for node in stage.nodes if isinstance(node, scalars.Outer)}
     packed = sum(len(fold.loads) for stage in stages for fold in stage.folds if fold.factors)

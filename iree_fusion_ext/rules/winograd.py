@@ -135,7 +135,7 @@ def _build(conv: Convolution, tile: int) -> Value:
     transforms = _TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
-    down, across = tiles = [Loop(ceil(static(loop.size) / tile)) for loop in conv.positions]
+    down, across = (Loop(ceil(static(loop.size) / tile)) for loop in conv.positions)
     a, b, i, j = Loop(tile + 2), Loop(tile + 2), Loop(tile), Loop(tile)
 
     image = _padded(conv, tile)

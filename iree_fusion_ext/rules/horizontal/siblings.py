@@ -121,7 +121,9 @@ def _check_independent(ops: Sequence[Operation]) -> None:
         late.append(op)
         require(len(late) <= _MAX_MOVED_OPS, "no-common-spot", "the members are too far apart")
     require(
-        all(map(graph.is_pure, late)), "no-common-spot", "an operand is made between the members by an op that cannot move"
+        all(map(graph.is_pure, late)),
+        "no-common-spot",
+        "an operand is made between the members by an op that cannot move",
     )
 
 

@@ -1,0 +1,1 @@
+"""Changes that correctness needs. No script or flag turns them off."""

@@ -1,0 +1,81 @@
+"""Which of a function's inputs a value comes from, so that a failed check can name them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from iree_fusion_ext.ir import build, graph
+from iree_fusion_ext.ir.bindings import INPUT_NAMES, Operation, Value, mlir
+from iree_fusion_ext.ir.scalars import number
+
+_INVALID_ARGUMENT = 3
+
+
+@dataclass(frozen=True, order=True)
+class Origin:
+    input: int
+    """-1 for anything else that changes from call to call, such as a global."""
+    axis: int = -1
+    """The axis whose size matters, or -1 if the contents do."""
+
+
+class Origins:
+    def __init__(self, function: Operation) -> None:
+        self._function = function
+        self._entry = function.regions[0].blocks[0]
+        self._known: dict[Value, frozenset[Origin]] = {}
+
+    def of(self, values: Iterable[Value]) -> frozenset[Origin]:
+        roots = list(values)
+        pending = list(roots)
+        while pending:
+            value = pending.pop()
+            if value in self._known:
+                continue
+            own, sources = self._step(value)
+            if missing := [each for each in sources if each not in self._known]:
+                pending += [value, *missing]
+            else:
+                self._known[value] = frozenset(own).union(*(self._known[each] for each in sources))
+        return frozenset[Origin]().union(*(self._known[each] for each in roots))
+
+    def _step(self, value: Value) -> tuple[list[Origin], list[Value]]:
+        op = graph.producer(value)
+        if op is None and value.owner == self._entry:
+            return [Origin(mlir.BlockArgument(value).arg_number if self._is_public else -1)], []
+        if op is None:
+            owner = value.owner.owner.operation
+            return [Origin(-1)], [each for each in graph.needs(owner) if owner != self._function]
+        if op.name == "hal.buffer_view.dim":
+            return [Origin(each.input, op.attributes["index"].value) for each in self.of(op.operands)], []
+        if op.name == "tensor.dim":
+            return [Origin(each.input, max(0, each.axis)) for each in self.of(op.operands)], []
+        if op.name == "hal.tensor.import":
+            return [], [op.operands[0]]
+        changes = op.name in ("util.global.load", "util.call") and not graph.is_pure(op)
+        return [Origin(-1)] if changes else [], graph.needs(op)
+
+    @property
+    def _is_public(self) -> bool:
+        return "iree.abi.stub" in self._function.attributes
+
+    def named(self, origins: Iterable[Origin]) -> str:
+        numbers = sorted({each.input for each in origins} - {-1})
+        return " or ".join(map(self._name, numbers)) or "an input"
+
+    def _name(self, number: int) -> str:
+        module = graph.module_of(self._function)
+        names = list(module.attributes[INPUT_NAMES])[number : number + 1] if INPUT_NAMES in module.attributes else []
+        imports = graph.users(self._entry.arguments[number])
+        names += [op.attributes["name"] for op in imports if op.name == "hal.tensor.import" and "name" in op.attributes]
+        name = names[0].value_bytes.decode(errors="replace") if names else f"input{number}"
+        return f"input {number}" if name == f"input{number}" else f"input {number} ({name})"
+
+
+def fail_unless(condition: Value, message: str) -> None:
+    """As `cf.assert`, which IREE's optimization levels would strip."""
+    word = mlir.IntegerType.get_signless(32)
+    codes = [build.scalar(number(code, word)) for code in (0, _INVALID_ARGUMENT)]
+    status = build.create("arith.select", [condition, *codes], [word]).result
+    build.create("util.status.check_ok", [status], [], message=mlir.StringAttr.get(message))

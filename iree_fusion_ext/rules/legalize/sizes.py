@@ -1,0 +1,95 @@
+"""Checks on the host that run-time sizes and offsets fit the ops that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from iree_fusion_ext.ir import build, graph
+from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value
+from iree_fusion_ext.ir.expr import Dynamic, Expr, variables
+from iree_fusion_ext.ir.module import describe, functions_of, run_passes
+from iree_fusion_ext.rules.legalize.demands import Equal, Natural, demands_of
+from iree_fusion_ext.rules.legalize.host_sizes import HostSizes, is_host_arithmetic
+from iree_fusion_ext.rules.legalize.origins import Origins, fail_unless
+
+
+def check_sizes(module: Module) -> None:
+    with module.context, module.operation.location:
+        run_passes(module, "util.func(lower-affine)")
+        for function in functions_of(module):
+            origins = Origins(function)
+            for block in function.regions[0].blocks:
+                _Checker(block, origins).run()
+    run_passes(module, "util.func(canonicalize,cse)")
+
+
+class _Checker:
+    def __init__(self, block: Block, origins: Origins, outer: HostSizes | None = None) -> None:
+        self.sizes = HostSizes(block, outer)
+        self.facts = self.sizes.facts
+        self.origins = origins
+        self._made: set[Natural] = set()
+
+    def run(self) -> None:
+        others = []
+        for op in self.sizes.ops:
+            with op.location:
+                if op.name == "tensor.dim" or is_host_arithmetic(op):
+                    self.sizes.simplify(op)
+                elif op.name == "cf.assert":
+                    self._keep(op)
+                else:
+                    others.append(op)
+                    for demand in demands_of(op):
+                        self._equal(demand, op) if isinstance(demand, Equal) else self._natural(demand, op)
+        for op in others:
+            on_host = op.name in graph.CONTROL_FLOW
+            with op.location:
+                for each in [op] if on_host else [op, *graph.nested(op)]:
+                    self.sizes.normalize_operands(each)
+            for block in (block for region in op.regions for block in region.blocks if on_host):
+                _Checker(block, self.origins, self.sizes).run()
+
+    def _keep(self, assertion: Operation) -> None:
+        """The model's own check, which IREE may strip. Others are left out on its word, so it becomes one of ours."""
+        [condition] = assertion.operands
+        if self.sizes.of(condition) != 1:
+            problem = assertion.attributes["msg"].value_bytes.decode(errors="replace")
+            with self.sizes.earliest([Dynamic(condition)]):
+                fail_unless(condition, self._message([Dynamic(condition)], problem, assertion))
+            self.sizes.learn(condition)
+        assertion.erase()
+
+    def _equal(self, demand: Equal, op: Operation) -> None:
+        if demand.a == demand.b:
+            return
+        a, b = self.sizes.normal(demand.a), self.sizes.normal(demand.b)
+        if self.facts.range_of(a - b) != (0, 0):
+            with self.sizes.earliest([a - b]):
+                fail_unless(self._test("eq", a - b), self._message([a - b], "two sizes differ", op))
+            self.sizes.learn_equal(a, b)
+
+    def _natural(self, demand: Natural, op: Operation) -> None:
+        expr = self.sizes.normal(demand.expr)
+        if self.facts.is_natural(expr):
+            return
+        work = self.sizes.normal(demand.work)
+        work = 1 if self.facts.is_natural(work - 1) else work
+        if work == 0 or (key := Natural(expr, "", work)) in self._made:
+            return
+        self._made.add(key)
+        with self.sizes.earliest([expr, work]):
+            holds = self._test("sge", expr)
+            if work != 1:
+                holds = build.create("arith.ori", [holds, self._test("eq", work)], [holds.type]).result
+            fail_unless(holds, self._message([expr], demand.problem, op))
+        if work == 1:
+            self.facts.learn_natural(expr)
+
+    def _test(self, predicate: str, expr: Expr) -> Value:
+        return build.compare(predicate, self.sizes.value(expr), build.index_value(0))
+
+    def _message(self, exprs: Sequence[Expr], problem: str, op: Operation) -> str:
+        origins = self.origins.of(each.value for each in variables(*exprs) if isinstance(each, Dynamic))
+        what = "shape" if all(each.axis >= 0 for each in origins) else "value"
+        return f"the {what} of {self.origins.named(origins)} does not fit at {describe(op.location)}: {problem}"
