@@ -17,7 +17,7 @@ from iree_fusion_ext.compiler.source import Source, prepared
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import rule_named
 from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, passmanager, rewrite
-from iree_fusion_ext.runtime import devices, measure
+from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows import bench as benching
 from iree_fusion_ext.workflows import explain as explaining
@@ -27,7 +27,7 @@ Model: TypeAlias = Any
 """A path object, MLIR as text or bytecode, or a module from any build of the bindings."""
 Arrays: TypeAlias = Sequence[np.ndarray | str]
 
-_OUR_KEYWORDS = ("target", "script", "rules", "disable", "fallback", "max_rewrites")
+_OUR_KEYWORDS = ("target", "device", "script", "rules", "disable", "fallback", "max_rewrites")
 
 
 def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> Options:
@@ -36,8 +36,8 @@ def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> 
     ours = {name: keywords.pop(name) for name in _OUR_KEYWORDS if keywords.get(name, ...) is not ...}
     if ours.get("script") is not None:
         ours["script"] = Path(ours["script"])
-    if ours.get("target") is None and invocation is not None and invocation.device is not None:
-        ours["target"] = devices.target_for(invocation.device)
+    if invocation is not None:
+        ours["device"] = invocation.device
     return Options(**ours, flags=iree_flags(**keywords) if keywords else ())
 
 

@@ -34,6 +34,7 @@ def _add_plugins(parser: argparse.ArgumentParser) -> None:
 def _add_compiling(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("compiling", "Any other flag goes to iree-compile, and wins over ours.")
     group.add_argument("--target", help="cpu (default), cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH or cuda:ARCH")
+    group.add_argument("--device", help="to compile for and run on, as `devices` lists it; by default the target's")
     group.add_argument(
         "--script", type=Path, metavar="FILE", help="a transform script in place of the target's default"
     )
@@ -70,7 +71,6 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--expected_output", action="append", default=[], metavar="VALUE", help="fail unless the results match"
     )
-    group.add_argument("--device", help="local-task, local-sync, vulkan, hip or cuda; by default the target's")
     group.add_argument(
         "--parameters", action="append", default=[], metavar="[SCOPE=]FILE", help="an .irpa or .safetensors archive"
     )

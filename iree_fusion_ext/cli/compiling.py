@@ -66,6 +66,7 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
             timeout=arguments.timeout,
             max_rewrites=arguments.max_rewrites,
             progress=show,
+            device=arguments.device,
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")

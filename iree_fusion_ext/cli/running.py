@@ -19,8 +19,6 @@ from iree_fusion_ext.runtime.values import format_value
 
 def invocation_of(arguments: Namespace) -> Invocation:
     devices.use_threads(arguments.threads)
-    if arguments.target is None and arguments.device is not None:
-        arguments.target = devices.target_for(arguments.device)
     return Invocation(
         arguments.function,
         arguments.input,

@@ -33,6 +33,8 @@ class Options:
     skipped: Sequence[tuple[str, str]] = ()
     on_plan: Callable[[int, Plan], None] = lambda number, plan: None
     progress: Callable[[str], None] = lambda step: None
+    device: str | None = None
+    """The device to compile for, where the target leaves that open."""
 
     def __post_init__(self) -> None:
         if self.script is not None and self.rules is not None:
@@ -42,10 +44,11 @@ class Options:
 
     @cached_property
     def resolved_target(self) -> targets.Target:
-        return targets.resolve(self.target, self.flags)
+        return targets.resolve(self.target, self.flags, self.device)
 
     def on_cpu(self) -> Options:
-        return replace(self, target=None, flags=[flag for flag in self.flags if not targets.is_target_flag(flag)])
+        flags = [flag for flag in self.flags if not targets.is_target_flag(flag)]
+        return replace(self, target=None, device=None, flags=flags)
 
     def load_script(self, context: mlir.Context, *, staged: bool) -> Script:
         """With `staged`, forced rules run at the stage that they are meant for, and otherwise all at once."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.rules import cost
-from iree_fusion_ext.runtime import architectures, vulkan
+from iree_fusion_ext.runtime import architectures, devices, vulkan
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -57,8 +57,12 @@ def is_target_flag(flag: str) -> bool:
     )
 
 
-def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
-    """The target called `name`, or else the one that the user's IREE flags select."""
+def resolve(name: str | None, user_flags: Sequence[str] = (), device: str | None = None) -> Target:
+    """The target called `name`, or else the one that the user's IREE flags select.
+
+    `device` is the one to ask for its architecture, and implies the target if there is no `name`.
+    """
+    name = name or (device and devices.target_for(device))
     backends = [
         word
         for flag in _DEVICE_FLAGS
@@ -77,24 +81,25 @@ def resolve(name: str | None, user_flags: Sequence[str] = ()) -> Target:
         raise UsageError(
             f"there is no target '{name}'; the targets are cpu, cpu:NAME, vulkan, vulkan:ARCH, rocm:ARCH and cuda:ARCH"
         )
-    device = f"--iree-hal-target-device={architectures.driver_of(family)}"
+    driver = f"--iree-hal-target-device={architectures.driver_of(family)}"
     if flags.has(user_flags, f"iree-{family}-target"):
-        return Target(family, family, (device,))
+        return Target(family, family, (driver,))
     if family == "vulkan" and not architecture:
-        return Target(family, family, (f"--iree-hal-target-device=gpu={_this_vulkan_device()}",))
-    if not architecture:
-        architectures.require_device(family)
-        architecture = architectures.installed(family)[0]
-    architecture = architectures.nearest(family, architecture)
-    return Target(f"{family}:{architecture}", family, (device, f"--iree-{family}-target={architecture}"))
+        description = _vulkan_device(architectures.require_device(family, device).path)
+        return Target(family, family, (f"--iree-hal-target-device=gpu={description}",))
+    architecture = architectures.nearest(family, architecture or architectures.of_device(family, device))
+    return Target(f"{family}:{architecture}", family, (driver, f"--iree-{family}-target={architecture}"))
 
 
 @cache
-def _this_vulkan_device() -> str:
-    can = vulkan.capabilities(architectures.require_device("vulkan").name)
+def _vulkan_device(path: str) -> str:
+    can = vulkan.capabilities(path)
+    # IREE's reductions shuffle across a subgroup of the declared size, but do not require that size of the driver.
+    # Without subgroup operations, the size only guides tiling.
+    subgroup = [] if can.subgroup_size_varies else can.subgroup
     processor = (
         f"compute = {'|'.join(can.compute)}, storage = {'|'.join(can.storage)}, "
-        f"subgroup = {'|'.join(can.subgroup) or 'none'}, "
+        f"subgroup = {'|'.join(subgroup) or 'none'}, "
         f"subgroup_size_choices = [{can.subgroup_size}], max_workgroup_sizes = {can.workgroup_sizes}, "
         f"max_thread_count_per_workgroup = {can.workgroup_threads}, "
         f"max_workgroup_memory_bytes = {can.workgroup_bytes}, "

@@ -56,15 +56,21 @@ def nearest(family: str, architecture: str) -> str:
     raise UsageError(f"IREE has no {family} architecture '{architecture}'; the choices are {', '.join(KNOWN[family])}")
 
 
-def require_device(family: str) -> devices.Device:
+def require_device(family: str, uri: str | None = None) -> devices.Device:
+    """The family's default device, unless `uri` names another of that family."""
     driver = driver_of(family)
-    present = devices.devices_of(driver)
-    if not present:
+    if not devices.devices_of(driver):
         raise FusionError(
             f"there is no {driver} device to ask ({devices.DRIVERS[driver]}); to "
             f"cross-compile, give {family}:ARCH, one of {', '.join(KNOWN[family])}"
         )
-    return present[0]
+    return devices.find(uri if uri and devices.driver_in(uri) == driver else driver)
+
+
+def of_device(family: str, uri: str | None = None) -> str:
+    """The architecture of a CUDA or ROCm device."""
+    device = require_device(family, uri)
+    return installed(family)[devices.devices_of(device.driver).index(device)]
 
 
 def installed(family: str) -> list[str]:

@@ -19,7 +19,11 @@ DRIVERS = {
     "hip": "install ROCm, which provides libamdhip64",
     "cuda": "install NVIDIA's driver, which provides libcuda",
 }
+RUNTIME_ERRORS = (RuntimeError, ValueError, IndexError)
+"""What the runtime's bindings turn a failed status into."""
 _ALIASES = {"cpu": "local-task", "rocm": "hip"}
+# How IREE marks a Vulkan device that it lists but will not open.
+_UNUSABLE = "[below baseline]"
 _threads: list[int | None] = []
 
 
@@ -27,6 +31,8 @@ _threads: list[int | None] = []
 class Device:
     uri: str
     name: str
+    path: str = ""
+    """The driver's own name for it, such as `GPU-<uuid>`."""
 
     @property
     def driver(self) -> str:
@@ -41,15 +47,44 @@ def devices_of(driver: str) -> list[Device]:
         found = rt.get_driver(driver).query_available_devices()
     except (RuntimeError, ValueError):
         return []
-    return [
-        Device(driver if number == 0 else f"{driver}://{number}", each["name"]) for number, each in enumerate(found)
-    ]
+    default = next((number for number, each in enumerate(found) if not each["name"].endswith(_UNUSABLE)), 0)
+
+    def uri(number: int, path: str) -> str:
+        # IREE's Vulkan driver is the one that takes no numbers.
+        return driver if number == default else f"{driver}://{path if driver == 'vulkan' else number}"
+
+    return [Device(uri(number, each["path"]), each["name"], each["path"]) for number, each in enumerate(found)]
+
+
+def _parts(uri: str) -> tuple[str, str, str]:
+    """The driver, path and options of `driver://path?options`."""
+    address, mark, options = uri.partition("?")
+    driver, _, path = address.partition(":")
+    return _ALIASES.get(driver, driver), path.lstrip("/"), mark + options
+
+
+def driver_in(uri: str) -> str:
+    return _parts(uri)[0]
+
+
+def find(uri: str) -> Device:
+    """The device that the runtime opens for `uri`."""
+    driver, path, _ = _parts(uri)
+    present = devices_of(driver)
+    first = path.partition(",")[0]  # HIP joins several devices into one.
+    for number, each in enumerate(present):
+        if first in (str(number), each.path) if first else each.uri == driver:
+            # Two drivers for one GPU share its UUID, by which IREE opens the first.
+            return next(twin for twin in present if twin.path == each.path) if driver == "vulkan" else each
+    choices = (
+        f"there is {', '.join(each.uri for each in present)}" if present else DRIVERS.get(driver, "none is listed")
+    )
+    raise FusionError(f"the device '{uri}' is not available ({choices})")
 
 
 def target_for(uri: str) -> str | None:
     """The `--target` whose modules run on a device."""
-    driver = canonical(uri).partition(":")[0]
-    return {"vulkan": "vulkan", "hip": "rocm", "cuda": "cuda"}.get(driver)
+    return {"vulkan": "vulkan", "hip": "rocm", "cuda": "cuda"}.get(driver_in(uri))
 
 
 def use_threads(count: int | None) -> None:
@@ -63,29 +98,32 @@ def use_threads(count: int | None) -> None:
 
 
 def canonical(uri: str) -> str:
-    return _ALIASES.get(uri, uri)
+    """As IREE spells it."""
+    driver, path, options = _parts(uri)
+    if driver == "vulkan" and path.isdecimal():
+        path = find(uri).path
+    return f"{driver}://{path}{options}" if path or options else driver
 
 
 def open_device(uri: str) -> rt.HalDevice:
-    driver = uri.partition(":")[0]
+    driver = driver_in(uri)
     if driver not in rt.query_available_drivers() and driver not in DRIVERS:
         raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
     if driver == "local-task":
         use_threads(None)
     try:
-        return rt.get_device(uri)
-    except (RuntimeError, ValueError) as error:
+        return rt.get_device(canonical(uri))
+    except RUNTIME_ERRORS as error:
         raise FusionError(
             f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}"
         ) from None
 
 
 def describe(uri: str) -> str:
-    driver, _, path = uri.partition("://")
+    driver = driver_in(uri)
     if driver.startswith("local"):
         return f"the CPU ({driver})"
-    present = devices_of(driver)
-    name = present[int(path) if path.isdecimal() else 0].name
+    name = find(uri).name
     return (
         f"{name}, a software device whose timings say nothing about GPUs"
         if re.search("llvmpipe|lavapipe|SwiftShader", name)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from iree_fusion_ext.errors import FusionError
 
 
 @dataclass(frozen=True)
@@ -16,20 +19,22 @@ class Capabilities:
     workgroup_threads: int
     workgroup_bytes: int
     workgroup_counts: list[int]
+    subgroup_size_varies: bool = False
+    """Whether the driver may run a shader with another size than `subgroup_size`."""
 
 
 def capabilities(device_name: str) -> Capabilities:
+    """`device_name` is IREE's `GPU-<uuid>`, or else its name for the device, which several may share."""
     import vulkan as vk  # Loads the Vulkan library, which only this target needs.
 
     application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
     instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
     try:
-        device = next(
-            each
-            for each in vk.vkEnumeratePhysicalDevices(instance)
-            if device_name.startswith(vk.vkGetPhysicalDeviceProperties(each).deviceName)
-        )
-        subgroups = vk.VkPhysicalDeviceSubgroupProperties()
+        device = next((each for each in vk.vkEnumeratePhysicalDevices(instance) if _is_called(each, device_name)), None)
+        if device is None:
+            raise FusionError(f"Vulkan has no device {device_name}")
+        sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
+        subgroups = vk.VkPhysicalDeviceSubgroupProperties(pNext=sizes)
         properties = vk.VkPhysicalDeviceProperties2(pNext=subgroups)
         vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(properties))
         since_1_2 = vk.VkPhysicalDeviceVulkan12Features()
@@ -66,4 +71,15 @@ def capabilities(device_name: str) -> Capabilities:
         workgroup_threads=limits.maxComputeWorkGroupInvocations,
         workgroup_bytes=limits.maxComputeSharedMemorySize,
         workgroup_counts=[min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount],
+        subgroup_size_varies=sizes.minSubgroupSize != sizes.maxSubgroupSize,
     )
+
+
+def _is_called(device: Any, name: str) -> bool:
+    import vulkan as vk
+
+    identity = vk.VkPhysicalDeviceIDProperties()
+    properties = vk.VkPhysicalDeviceProperties2(pNext=identity)
+    vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(properties))
+    uuid = bytes(identity.deviceUUID).hex()
+    return name == f"GPU-{uuid}" or name.startswith(vk.vkGetPhysicalDeviceProperties(device).deviceName)

@@ -101,7 +101,7 @@ class _Search:
 
     def referee_agrees_with(self, results: Sequence[np.ndarray]) -> bool:
         reading = [flag for flag in self.options.flags if flags.name_of(flag).startswith("iree-input") and "=" in flag]
-        referee = replace(self.options, target=None, flags=[*_REFEREE_FLAGS, *reading])
+        referee = replace(self.options, target=None, device=None, flags=[*_REFEREE_FLAGS, *reading])
         try:
             interpreted = stock_function(self.source, referee, replace(self.invocation, device=None), self.scratch)
             return not self._differ(results, interpreted(*self.invocation.inputs))
@@ -174,7 +174,7 @@ class _Search:
                 return None
         except FusionError:
             return None  # The excerpt lacks something that the ops need; a deeper one may have it.
-        referee = replace(forced, target=None, flags=_REFEREE_FLAGS)
+        referee = replace(forced, target=None, device=None, flags=_REFEREE_FLAGS)
         try:
             changed = pipeline.optimize_file(Source(small), rewritten, forced).applied
             before, after = (
