@@ -51,7 +51,7 @@ def _workspace(model: Model) -> Iterator[tuple[Source, Path]]:
             source = Source(folder / "model", piped=True)
             with source.path.open("wb") as file:
                 if isinstance(model, str | bytes):
-                    file.write(model.encode() if isinstance(model, str) else model)
+                    file.write(model.encode(errors="surrogateescape") if isinstance(model, str) else model)
                 else:
                     model.operation.write_bytecode(file)
         yield prepared(source, folder), folder

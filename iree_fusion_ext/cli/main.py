@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -11,12 +12,15 @@ from collections.abc import Sequence
 
 from iree_fusion_ext.cli.arguments import PROGRAM, parse
 from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.filenames import readable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format=f"{PROGRAM}: warning: %(message)s")
     # Unwinding removes temporary files and stops iree-compile, which the default action would leave behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # File names come out as they went in.
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         # Imported late, so that the commands that only run modules work without the compiler.
@@ -38,5 +42,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"{PROGRAM}: error: {message}", file=sys.stderr)
+    print(f"{PROGRAM}: error: {readable(message)}", file=sys.stderr)
     return code

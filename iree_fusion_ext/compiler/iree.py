@@ -27,7 +27,9 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
     command = [find_tool("iree-compile"), path, *flags, "-o", str(output)]
     with (
         source.path.open("rb") as contents,
-        subprocess.Popen(command, stdin=contents, stdout=PIPE, stderr=PIPE, text=True, errors="replace") as process,
+        subprocess.Popen(
+            command, stdin=contents, stdout=PIPE, stderr=PIPE, text=True, errors="backslashreplace"
+        ) as process,
     ):
         try:
             printed, diagnostics = process.communicate(timeout=timeout)

@@ -42,4 +42,5 @@ class Report:
             "rewrites_by_rule": Counter(decision.rule for decision in self.applied),
             "groups_by_size": {rule: dict(sorted(sizes.items())) for rule, sizes in groups.items()},
         }
-        return json.dumps({"version": VERSION, **summary, **asdict(self)}, indent=2, ensure_ascii=False) + "\n"
+        text = json.dumps({"version": VERSION, **summary, **asdict(self)}, indent=2, ensure_ascii=False) + "\n"
+        return text.encode(errors="backslashreplace").decode()  # A file name's surrogates become JSON's escapes.

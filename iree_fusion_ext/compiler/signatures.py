@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 
 from iree_fusion_ext.compiler.inspection import top_level
-from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.tensors import is_tensor
 
 
 def declare_signatures(module: Module) -> None:
-    functions = {op.attributes["sym_name"].value: op for op in top_level(module, "util.func")}
+    functions = {strings.name_of(op): op for op in top_level(module, "util.func")}
     for name, function in functions.items():
         if "iree.abi.stub" not in function.attributes or name.endswith("$async") or not len(function.regions[0].blocks):
             continue
@@ -22,7 +22,7 @@ def declare_signatures(module: Module) -> None:
             next((op.result for op in graph.users(each) if op.name == "hal.tensor.import"), each) for each in arguments
         ]
         entries = (
-            {each.name: each.attr for each in function.attributes["iree.reflection"]}
+            {each.name: each.attr for each in strings.as_utf8(function.attributes["iree.reflection"])}
             if "iree.reflection" in function.attributes
             else {}
         )

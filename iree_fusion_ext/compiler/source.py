@@ -12,6 +12,7 @@ import numpy as np
 
 from iree_fusion_ext.compiler import onnx_files
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.filenames import readable
 
 MAX_NESTING = 500
 """MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""
@@ -49,7 +50,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.label or ("<stdin>" if self.piped else str(self.path))
+        return readable(self.label or ("<stdin>" if self.piped else self.path))
 
 
 def prepared(source: Source, folder: Path) -> Source:

@@ -13,9 +13,10 @@ from typing import Any
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import REGISTRY, Rule, Stage
 from iree_fusion_ext.errors import FusionError, UsageError
-from iree_fusion_ext.ir import graph
+from iree_fusion_ext.filenames import readable
+from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, interpreter, mlir, rewrite, transform
-from iree_fusion_ext.ir.module import all_ops, describe, explain
+from iree_fusion_ext.ir.module import all_ops, describe, explain, reporting
 from iree_fusion_ext.ir.scalars import attributes_of
 
 VERSION = 1
@@ -35,7 +36,7 @@ class _RuleCall(transform.PatternDescriptorOpInterface):
 
 
 def _called_rule(call: Operation) -> Rule:
-    symbol = call.attributes["callee"].value
+    [symbol] = strings.path_of(call.attributes["callee"])
     rules = {rule.symbol: rule for rule in REGISTRY.values()}
     if symbol not in rules:
         raise UsageError(
@@ -49,23 +50,21 @@ def _options(call: Operation) -> dict[str, Any]:
 
 
 def _python_value(attribute: mlir.Attribute) -> Any:
-    return (
-        [_python_value(each) for each in attribute]
-        if isinstance(attribute, mlir.ArrayAttr)
-        else getattr(attribute, "value", True)
-    )
+    match attribute:
+        case mlir.ArrayAttr():
+            return [_python_value(each) for each in attribute]
+        case mlir.StringAttr() | mlir.SymbolRefAttr() | mlir.FlatSymbolRefAttr():
+            return strings.as_utf8(attribute).value
+    return getattr(attribute, "value", True)
 
 
 def _parse(text: str, name: str, context: mlir.Context) -> Operation:
-    try:
-        module = mlir.Operation.parse(text, source_name=name, context=context).operation
-    except mlir.MLIRError as error:
-        raise FusionError(explain(error, name)) from None
-    return module
+    with reporting(name):
+        return mlir.Operation.parse(text, source_name=readable(name), context=context).operation
 
 
 def _sequences(module: Operation) -> dict[str, Operation]:
-    return {op.attributes["sym_name"].value: op for op in graph.nested(module) if op.name == "transform.named_sequence"}
+    return {strings.name_of(op): op for op in graph.nested(module) if op.name == "transform.named_sequence"}
 
 
 def _link(module: Operation, library: Path) -> None:

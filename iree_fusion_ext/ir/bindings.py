@@ -14,6 +14,8 @@ from iree.compiler.tools import core
 from iree.compiler.tools.binaries import find_tool
 from iree.compiler.tools.debugging import TempFileSaver
 
+from iree_fusion_ext.filenames import for_bindings
+
 Attribute: TypeAlias = mlir.Attribute
 Block: TypeAlias = mlir.Block
 Module: TypeAlias = mlir.Module
@@ -54,7 +56,9 @@ def import_onnx(path: Path, output: Path, *flags: str) -> None:
     """What `iree-import-onnx` does, but for writing bytecode. Needs the onnx package."""
     from iree.compiler.tools.import_onnx import __main__ as tool
 
-    model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(tool.parse_arguments([str(path.resolve()), *flags])))
+    with for_bindings(path.resolve().parent) as folder:  # ONNX looks for external data there, in C++.
+        arguments = tool.parse_arguments([f"{folder}/{path.resolve().name}", *flags])
+        model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(arguments))
     module = model.create_module(context=mlir.Context()).operation
     tool.onnx_importer.NodeImporter.define_function(model.main_graph, module).import_all()
     names = [mlir.StringAttr.get(name, module.context) for name in model.main_graph.input_map]

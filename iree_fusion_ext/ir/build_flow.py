@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from iree_fusion_ext.ir import build, rewriter
+from iree_fusion_ext.ir import build, rewriter, strings
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Index
 
@@ -20,7 +20,7 @@ def dispatch_region(
         results = list(body())
         build.create("flow.return", results, [])
     workload = [] if like is None else list(like.opview.workload)
-    attributes = {} if like is None else {name: like.attributes[name] for name in like.attributes}
+    attributes = {} if like is None else {name: like.attributes[name] for name in strings.attribute_names(like)}
     attributes["operandSegmentSizes"] = build.segments(sizes, workload)
     region = build.create("flow.dispatch.region", [*sizes, *workload], [each.type for each in results], 2, **attributes)
     block.append_to(region.regions[0])

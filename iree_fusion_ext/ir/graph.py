@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cmp_to_key
 
+from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 
 # Dialects whose ops, on values, do nothing but compute their results.
@@ -86,7 +87,7 @@ def needs(op: Operation) -> list[Value]:
 def is_pure(op: Operation) -> bool:
     """Whether `op` may be moved, repeated or dropped."""
     if op.name == "util.global.load":
-        return "is_mutable" not in mlir.SymbolTable(module_of(op))[op.attributes["global"].value].attributes
+        return "is_mutable" not in strings.look_up(module_of(op), op.attributes["global"]).attributes
     return all(
         each.name.startswith(PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
         for each in (op, *nested(op))

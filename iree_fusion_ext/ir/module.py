@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.filenames import for_bindings, readable
+from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, passmanager
 
 
@@ -16,17 +20,29 @@ def new_context() -> mlir.Context:
 
 
 def parse_file(path: Path, context: mlir.Context) -> Module:
-    try:
-        return mlir.Module.parseFile(str(path), context)
-    except mlir.MLIRError as error:
-        raise FusionError(explain(error, str(path))) from None
+    with for_bindings(path) as name, reporting(readable(path)):
+        module = mlir.Module.parseFile(name, context)
+    if name != str(path) and name in str(module.operation.location):
+        # Locations are to name the file, not its stand-in.
+        text = module.operation.get_asm(enable_debug_info=True)
+        return parse(text.replace(f'"{name}"', strings.quoted(readable(path), context)), context)
+    return module
 
 
 def parse(source: str | bytes, context: mlir.Context) -> Module:
-    try:
+    with reporting("<stdin>"):
         return mlir.Module.parse(source, context)
+
+
+@contextmanager
+def reporting(source: str) -> Iterator[None]:
+    """Turns MLIR's diagnostics about `source` into our error."""
+    try:
+        yield
     except mlir.MLIRError as error:
-        raise FusionError(explain(error, "<stdin>")) from None
+        raise FusionError(explain(error, source)) from None
+    except RuntimeError as error:
+        raise FusionError(f"{source} is not valid MLIR, and the reason is not UTF-8: {error}") from None
 
 
 def explain(error: mlir.MLIRError, source: str) -> str:
@@ -35,18 +51,18 @@ def explain(error: mlir.MLIRError, source: str) -> str:
 
 
 def run_passes(module: Module, pipeline: str) -> None:
-    try:
+    with reporting("the model"):
         passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
-    except mlir.MLIRError as error:
-        raise FusionError(explain(error, "the model")) from None
 
 
 def write(module: Module, path: Path, *, bytecode: bool, locations: bool = False) -> None:
     # Given a path, MLIR writes the file itself and the weights never enter Python.
-    if bytecode:
-        module.operation.write_bytecode(str(path))
-    else:
-        module.operation.print(file=str(path), enable_debug_info=locations)
+    path.touch()
+    with for_bindings(path) as name:
+        if bytecode:
+            module.operation.write_bytecode(name)
+        else:
+            module.operation.print(file=name, enable_debug_info=locations)
 
 
 def describe(location: mlir.Location) -> str:
@@ -59,10 +75,10 @@ def _position(location: mlir.Location) -> str | None:
     location = mlir.Location.from_attr(location.attr, location.context)
     match location:
         case mlir.FileLineColLoc():
-            return f"{location.filename}:{location.start_line}:{location.start_col}"
+            return f"{strings.first_in(location)}:{location.start_line}:{location.start_col}"
         case mlir.NameLoc():
-            inner = _position(location.child_loc)
-            return f"{location.name_str} ({inner})" if inner else location.name_str
+            name, inner = strings.first_in(location), _position(location.child_loc)
+            return f"{name} ({inner})" if inner else name
         case mlir.CallSiteLoc():
             return _position(location.callee)
         case mlir.FusedLoc():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeVar
 
+from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, stride, substitute
 from iree_fusion_ext.ir.graph import producer
@@ -145,8 +146,7 @@ def from_outside(value: Value) -> Scalar:
 
 
 def attributes_of(op: Operation) -> tuple[tuple[str, Attribute], ...]:
-    attributes = op.attributes
-    return tuple((each.name, each.attr) for each in (attributes[n] for n in range(len(attributes))))
+    return tuple((name, op.attributes[name]) for name in strings.attribute_names(op))
 
 
 def walk(roots: Iterable[Scalar]) -> list[Scalar]:

@@ -107,7 +107,7 @@ def canonical(uri: str) -> str:
 
 def open_device(uri: str) -> rt.HalDevice:
     driver = driver_in(uri)
-    if driver not in rt.query_available_drivers() and driver not in DRIVERS:
+    if not uri.isascii() or (driver not in rt.query_available_drivers() and driver not in DRIVERS):
         raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
     if driver == "local-task":
         use_threads(None)
@@ -146,6 +146,8 @@ def run_tool(name: str, *arguments: str) -> str:
 
 def status_of(error: Exception) -> str:
     """The sentence in one of the runtime's errors, without its source file and stack."""
-    first = str(error).partition("\n")[0]
+    # The bindings fail to decode a status that quotes a string which is not UTF-8.
+    text = error.object.decode(errors="backslashreplace") if isinstance(error, UnicodeDecodeError) else str(error)
+    first = text.partition("\n")[0]
     parts = first.split("; ")
     return "; ".join(parts[1:]).rstrip("; ") or first

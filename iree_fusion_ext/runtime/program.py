@@ -14,7 +14,9 @@ import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime.devices import canonical, open_device, status_of
+from iree_fusion_ext.runtime import exports
+from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
+from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
 _DRIVER_OF_FORMAT = {
@@ -76,17 +78,17 @@ class Program:
         instance = rt.VmInstance()
         try:
             self._module = rt.VmModule.copy_buffer(instance, contents)
-        except (RuntimeError, ValueError) as error:
+        except RUNTIME_ERRORS as error:
             raise FusionError(
                 f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}"
             ) from None
         modules = [
-            rt.create_io_parameters_module(instance, *_providers(parameters)),
+            rt.create_io_parameters_module(instance, *providers(parameters)),
             rt.create_hal_module(instance, self.device),
         ]
         try:
             self._context = rt.VmContext(instance, [*modules, self._module])
-        except (RuntimeError, ValueError) as error:
+        except RUNTIME_ERRORS as error:
             cause = status_of(error)
             hint = (
                 "; give its weights with --parameters"
@@ -99,9 +101,7 @@ class Program:
 
     @property
     def function_names(self) -> list[str]:
-        return [
-            name for name in self._module.function_names if not name.startswith("__") and not name.endswith("$async")
-        ]
+        return exports.function_names(self._module)
 
     def function(self, name: str | None = None) -> Function:
         """Without a name, the only function, or `main`."""
@@ -139,25 +139,14 @@ class Program:
         return results
 
 
-def _providers(parameters: Sequence[str]) -> list[rt.ParameterProvider]:
-    scopes: dict[str, rt.ParameterIndex] = {}
-    for each in parameters:
-        scope, _, path = ("", "", each) if Path(each).exists() else each.rpartition("=")
-        try:
-            scopes.setdefault(scope, rt.ParameterIndex()).load(path)
-        except (RuntimeError, ValueError) as error:
-            raise FusionError(f"cannot read the parameters in {path}: {status_of(error)}") from None
-    return [index.create_provider(scope=scope) for scope, index in scopes.items()]
-
-
 class Function:
     def __init__(self, program: Program, function: rt.VmFunction) -> None:
         self.program = program
         self.name: str = function.name
         self._function = function
-        declaration = function.reflection.get("iree.abi.declaration")
+        declaration = exports.reflection(function).get("iree.abi.declaration")
         self.signature = Signature.parse(declaration) if declaration else None
-        limits = json.loads(function.reflection.get("iree_fusion.input_limits", "{}"))
+        limits = json.loads(exports.reflection(function).get("iree_fusion.input_limits", "{}"))
         self.input_limits = {int(number): limit for number, limit in limits.items()}
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from iree_fusion_ext.engine.log import Decision
-from iree_fusion_ext.ir import graph
-from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir import graph, strings
+from iree_fusion_ext.ir.bindings import Module, Operation, Value
 from iree_fusion_ext.ir.module import all_ops, describe
 from iree_fusion_ext.ir.tensors import byte_count, is_tensor
 
@@ -56,17 +56,16 @@ def of_dispatches(module: Module, rewrites: Sequence[Decision]) -> Dataflow:
     for rewrite in rewrites:
         if rewrite.ops:
             kernels_at[rewrite.location].append(rewrite)
-    symbols = mlir.SymbolTable(module.operation)
 
     def node(op: Operation) -> Node:
-        executable, *_, export = op.attributes["entry_points"][0].value
+        entry = op.attributes["entry_points"][0]
         location = describe(op.location)
         inside = tuple(
             (each.name, describe(each.location))
-            for each in graph.nested(symbols[executable].operation)
+            for each in graph.nested(strings.look_up(module.operation, entry))
             if _computes(each)
         )
-        label = re.sub(r".*dispatch_\d+_?|_[0-9a-f]{12}$", "", export) or "dispatch"
+        label = re.sub(r".*dispatch_\d+_?|_[0-9a-f]{12}$", "", strings.path_of(entry)[-1]) or "dispatch"
         if inside or not kernels_at[location]:
             return Node(label, location, inside)
         # One op can become several kernels, as in Winograd. A site's last operand tells the type that each makes.
