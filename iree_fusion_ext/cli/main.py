@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}".removesuffix(": "), 1)
     except ModuleNotFoundError as error:
         if error.name not in ("iree.compiler", "iree"):
             raise

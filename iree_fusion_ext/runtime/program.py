@@ -16,6 +16,7 @@ import numpy as np
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
+from iree_fusion_ext.runtime.elements import scalar_argument
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
@@ -120,13 +121,16 @@ class Program:
         element = rt.dtypes.map_dtype_to_hal_element_type(array.dtype)
         if element is None:
             raise FusionError(f"IREE has no element type for {array.dtype}")
-        view = self.device.allocator.allocate_buffer_copy(
-            memory_type=rt.MemoryType.DEVICE_LOCAL,
-            allowed_usage=rt.BufferUsage.DEFAULT,
-            device=self.device,
-            buffer=array,
-            element_type=element,
-        )
+        try:
+            view = self.device.allocator.allocate_buffer_copy(
+                memory_type=rt.MemoryType.DEVICE_LOCAL,
+                allowed_usage=rt.BufferUsage.DEFAULT,
+                device=self.device,
+                buffer=array,
+                element_type=element,
+            )
+        except RUNTIME_ERRORS as error:
+            raise FusionError(f"{type_name(array)} cannot be put on {self.device_name}: {status_of(error)}") from None
         return Resident(view, self.device)
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
@@ -187,7 +191,8 @@ class Function:
                 continue
             array = np.asarray(argument)
             if kind is not None and kind.shape is None and not kind.is_any_array and array.ndim == 0:
-                (bound.push_int if kind.dtype.kind in "iub" else bound.push_float)(array.astype(kind.dtype).item())
+                value = scalar_argument(array, kind, f"input {number} of {self.name}")
+                (bound.push_int if kind.dtype.kind in "iub" else bound.push_float)(value)
                 continue
             if kind is not None and not kind.accepts(array):
                 raise FusionError(f"input {number} of {self.name} must be {kind}, but is {type_name(array)}")

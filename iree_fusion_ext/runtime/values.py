@@ -7,10 +7,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.runtime import elements, memory
 from iree_fusion_ext.runtime.signature import DTYPES, Signature, ValueType, type_name
 
 DEFAULT_DYNAMIC_SIZE = 8
@@ -31,15 +33,26 @@ def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] =
     return arrays
 
 
+def file_of(text: str) -> Path | None:
+    """The file that a value is read from."""
+    name = text[1:] if text.startswith(("@", "*")) else text.strip().partition("=@")[2]
+    return Path(name) if name else None
+
+
 def _read_npy(path: Path) -> list[np.ndarray]:
     """IREE's tools write several arrays into one file, one after another."""
     arrays: list[np.ndarray] = []
+    memory.require_room(path.stat().st_size, str(path))
     with path.open("rb") as file:
         try:
             while file.peek(1) or not arrays:
                 arrays.append(np.lib.format.read_array(file))
-        except (ValueError, EOFError) as error:
+        except (MemoryError, OverflowError):
+            raise FusionError(f"{path} is damaged: its header gives a shape that is too large") from None
+        except (ValueError, EOFError, TypeError, SyntaxError, TokenError) as error:
             raise FusionError(f"{path} is not a NumPy .npy file: {error}") from None
+    if other := [array.dtype for array in arrays if array.dtype.kind not in "biufc"]:
+        raise FusionError(f"{path} holds {other[0]}, not numbers; give bf16 and f8 as raw bytes, as in 2xbf16=@FILE")
     return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
 
 
@@ -50,25 +63,28 @@ def _parse(text: str, bare: str) -> np.ndarray:
         raise UsageError(
             f"'{text[:40]}' has no known element type; write, for example, 2x3xf32=1,2,3,4,5,6 or @data.npy"
         )
-    shape, dtype = tuple(map(int, sizes.split("x")[:-1])), DTYPES[element]
-    if contents.startswith("@"):
-        flat = np.fromfile(contents[1:], dtype)
-    else:
-        words = re.findall(r"[^\s,\[\]]+", contents) or ["0"]
-        try:
-            flat = np.array(
-                [
-                    int(word) if dtype.kind in "iub" else complex(word) if dtype.kind == "c" else float(word)
-                    for word in words
-                ]
-            ).astype(dtype)
-        except (ValueError, OverflowError) as error:
-            raise UsageError(f"'{text[:40]}' does not hold {element} numbers: {error}") from None
-        if len(words) == 1:
-            return np.full(shape, flat[0], dtype)
+    name, dtype = f"'{text[:40]}'", DTYPES[element]
+    try:
+        shape = tuple(map(int, sizes.split("x")[:-1]))
+        size = memory.checked_size(shape, dtype, name)
+        if contents.startswith("@"):
+            return _read_raw(Path(contents[1:]), size, name).view(dtype).reshape(shape)
+        words = re.findall(r"[^\s,\[\]]+", contents)
+        flat = elements.converted([elements.parsed(word, dtype) for word in words], element)
+    except ValueError as error:
+        raise UsageError(f"{name} does not hold {element} numbers: {error}") from None
+    if flat.size <= 1:
+        # A view, so that a shape which the function refuses costs no memory.
+        return np.broadcast_to(flat[0] if words else np.zeros((), dtype), shape)
     if flat.size != prod(shape):
-        raise UsageError(f"'{text[:40]}' has {flat.size} elements, but its shape takes {prod(shape)}")
+        raise UsageError(f"{name} has {flat.size} elements, but its shape takes {prod(shape)}")
     return flat.reshape(shape)
+
+
+def _read_raw(path: Path, size: int, name: str) -> np.ndarray:
+    if (found := path.stat().st_size) != size:
+        raise UsageError(f"{path} has {found} bytes, but the shape of {name} takes {size}")
+    return np.fromfile(path, np.uint8, size)
 
 
 def format_value(array: np.ndarray) -> str:
@@ -95,10 +111,15 @@ def seeded_inputs(
     def next_size() -> int:
         return remaining.pop(0) if len(remaining) > 1 else remaining[0]
 
+    shapes = [[next_size() if size is None else size for size in kind.shape or ()] for kind in signature.inputs]
+    name = f"an input of the shapes {', '.join('x'.join(map(str, shape)) or '()' for shape in shapes)}"
+    # The generator makes 64-bit numbers, whatever they become.
+    memory.require_room(sum(memory.checked_size(shape, np.dtype(np.float64), name) for shape in shapes), name)
+
     def make(number: int, kind: ValueType) -> np.ndarray:
         if kind.is_any_array:
             return np.zeros(1, np.float32)
-        shape = [next_size() if size is None else size for size in kind.shape or ()]
+        shape = shapes[number]
         if kind.dtype.kind not in "iub":
             return np.asarray(generator.standard_normal(shape)).astype(kind.dtype)
         limit = (
