@@ -16,7 +16,10 @@ from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source, prepared
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import rule_named
+from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.filenames import readable
 from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, passmanager, rewrite
+from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows import bench as benching
@@ -59,12 +62,17 @@ def _workspace(model: Model) -> Iterator[tuple[Source, Path]]:
 
 def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = None, **keywords: Any) -> bytes | None:
     """As `iree.compiler.compile_str`: gives the module, or None if it goes to `output_file`. Takes a module too."""
+    if output_file is not None and Path(output_file).is_file():
+        read = [input_str if isinstance(input_str, PathLike) else None, keywords.get("script")]
+        for each in filter(None, [*read, *keywords.get("plugins", ())]):
+            if Path(output_file).samefile(each):
+                raise UsageError(f"{readable(str(output_file))} is read by this compilation; write to another file")
     with _workspace(input_str) as (source, folder):
         fallback.compile_model(source, folder / "module.vmfb", _options(keywords))
         module = (folder / "module.vmfb").read_bytes()
     if output_file is None:
         return module
-    Path(output_file).write_bytes(module)
+    write_all([Output(Path(output_file), module)])
     return None
 
 

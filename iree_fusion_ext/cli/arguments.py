@@ -177,4 +177,5 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command.error("give a model, or - for standard input")
     arguments.model = rest.pop((certain or [at for at in words if Path(rest[at]).exists()] or words)[-1])
     arguments.flags = rest
+    arguments.flag_files = [Path(word.partition("=")[2]) for word in argv if word.startswith("--flagfile=")]
     return arguments

@@ -26,6 +26,7 @@ def verify_command(arguments: Namespace) -> int:
                 "a compiled module has no stock twin to compare with; give --expected_output, or the model"
             )
         return run_command(Namespace(**vars(arguments), output=[]))
+    files.check_outputs(arguments, arguments.reproducer)
     invocation = invocation_of(arguments)
     with files.scratch() as folder, job(arguments, folder) as work:
         outcome = verify(work.source, work.options, invocation, folder, arguments.tolerance)
@@ -46,7 +47,7 @@ def verify_command(arguments: Namespace) -> int:
 
 def explain_command(arguments: Namespace) -> None:
     html = files.beside(arguments.model, ".html") if arguments.html == "" else arguments.html
-    files.check_writable(html, arguments.model)
+    files.check_outputs(arguments, html)
     with files.scratch() as folder, job(arguments, folder) as work:
         explanation = explain(work.source, work.options, folder)
         work.save(explanation.report)
@@ -80,7 +81,7 @@ def explain_command(arguments: Namespace) -> None:
 
 def tune_command(arguments: Namespace) -> None:
     output = arguments.output or files.beside(arguments.model, ".tuned.mlir")
-    files.check_writable(output, arguments.model)
+    files.check_outputs(arguments, output, updates=["the script"])
     invocation = invocation_of(arguments)
     with files.scratch() as folder, job(arguments, folder) as work:
         tuning = tune(

@@ -54,7 +54,6 @@ class Job:
 @contextmanager
 def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterator[Job]:
     plugins.load(arguments.plugin)
-    files.check_writable(arguments.report, arguments.model)
     with progress() as show:
         options = Options(
             target=arguments.target,
@@ -79,15 +78,15 @@ def compile_command(arguments: Namespace) -> None:
     output = arguments.output or ("-" if piping else files.beside(arguments.model, ".vmfb"))
     if output == "-" and sys.stdout.isatty() and not arguments.output and not is_ir:
         raise UsageError("a module is binary; give a file with -o")
+    files.check_outputs(arguments, output)
     with files.scratch() as folder:
         with job(arguments, folder) as work:
-            files.check_writable(output, arguments.model)
             module = work.compile()
         files.deliver(module, output)
 
 
 def opt_command(arguments: Namespace) -> None:
-    files.check_writable(arguments.output, model="")
+    files.check_outputs(arguments, arguments.output, updates=["the model"])
     with files.scratch() as folder:
         with job(arguments, folder) as work:
             result = work.produce(pipeline.optimize_file, separator=b"\n// -----\n")

@@ -1,4 +1,4 @@
-"""The files of a command: standard input and output, scratch space, and outputs that appear whole or not at all."""
+"""The files of a command: standard input and output, scratch space, and outputs that overwrite nothing it needs."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.outputs import Output, is_stream, write_all
+from iree_fusion_ext.runtime.parameters import scope_and_file
+from iree_fusion_ext.runtime.values import file_of
 
 
 @contextmanager
@@ -42,26 +46,48 @@ def check_writable(name: str | Path | None, model: str) -> None:
     path = Path(str(name))
     if path.is_dir():
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(name))
-    if not path.resolve().parent.is_dir():
+    if not Path(os.path.realpath(path)).parent.is_dir():
         raise FusionError(f"cannot write {name}: there is no folder {path.parent}")
     if path.is_file() and Path(model).is_file() and path.samefile(model):
         raise UsageError(f"{name} is the model itself; write to another file")
 
 
-def deliver(made: Path, name: str | Path) -> None:
-    path = Path(name).resolve()
-    if name == "-" or (path.exists() and not path.is_file()):
-        with made.open("rb") as contents, sys.stdout.buffer if name == "-" else Path(name).open("wb") as stream:
-            shutil.copyfileobj(contents, stream)
-        return
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".iree-fusion-") as beside:
-            Path(shutil.move(made, beside)).replace(path)
-    except OSError as error:
-        raise FusionError(f"cannot write {name}: {error.strerror}") from None
+def check_outputs(arguments: Namespace, *names: str | Path | None, updates: Collection[str] = ()) -> None:
+    """No output, nor the report, may be another or a file that is read. `names` may be of the kinds in `updates`."""
+    taken = [(path, kind) for kind, paths in _files_read(arguments).items() for path in paths if path is not None]
+    for name, allowed in [*((name, updates) for name in names), (arguments.report, ())]:
+        if name is None or str(name) in ("", "-"):
+            continue
+        check_writable(name, "" if "the model" in allowed else arguments.model)
+        if is_stream(Path(name)):
+            continue
+        for path, kind in taken:
+            if kind not in allowed and _is_same(Path(name), path):
+                raise UsageError(f"{name} is also {kind}; write to another file")
+        taken.append((Path(name), "another output"))
+
+
+def _files_read(arguments: Namespace) -> dict[str, list[Path | None]]:
+    given = vars(arguments)
+    return {
+        "the model": [None if arguments.model == "-" else Path(arguments.model)],
+        "the script": [arguments.script],
+        "a contender's script": [Path(each) for each in given.get("against", ()) if not each.startswith("-")],
+        "a plugin": arguments.plugin,
+        "a file of flags": arguments.flag_files,
+        "an archive of parameters": [scope_and_file(each)[1] for each in given.get("parameters", ())],
+        "an input": list(map(file_of, given.get("input", ()))),
+        "an expected output": list(map(file_of, given.get("expected_output", ()))),
+    }
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    return a.samefile(b) if a.exists() and b.exists() else os.path.realpath(a) == os.path.realpath(b)
+
+
+def deliver(made: Path | bytes, name: str | Path) -> None:
+    write_all([Output(None if name == "-" else Path(name), made)])
 
 
 def deliver_text(text: str, name: str | Path) -> None:
-    with scratch() as folder:
-        (folder / "text").write_text(text, encoding="utf-8")
-        deliver(folder / "text", "-" if str(name) == "-" else name)
+    deliver(text.encode(errors="backslashreplace"), "-" if str(name) == "-" else name)

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from iree_fusion_ext.cli.arguments import PROGRAM, parse
 from iree_fusion_ext.errors import FusionError, UsageError
@@ -19,17 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format=f"{PROGRAM}: warning: %(message)s")
     # Unwinding removes temporary files and stops iree-compile, which the default action would leave behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, _hang_up)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names come out as they went in.
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        # Imported late, so that the commands that only run modules work without the compiler.
-        module, function = arguments.handler
-        return getattr(importlib.import_module(f"iree_fusion_ext.cli.{module}"), function)(arguments) or 0
+        return _run(sys.argv[1:] if argv is None else argv)
     except FusionError as error:
         return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
@@ -43,6 +42,32 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("interrupted", 1)
 
 
+def _run(argv: Sequence[str]) -> int:
+    try:
+        arguments = parse(argv)
+        # Imported late, so that the commands that only run modules work without the compiler.
+        module, function = arguments.handler
+        return getattr(importlib.import_module(f"iree_fusion_ext.cli.{module}"), function)(arguments) or 0
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        # Python would try again as it exits, and fail in its own words.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from None
+
+
+def _hang_up(number: int, frame: object) -> None:
+    # Both the terminal and the shell send it, and the second must not interrupt the cleaning up.
+    signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _fail(message: str, code: int) -> int:
-    print(f"{PROGRAM}: error: {readable(message)}", file=sys.stderr)
+    with suppress(OSError):  # The terminal may be gone.
+        print(f"{PROGRAM}: error: {readable(message)}", file=sys.stderr)
     return code

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import sys
 from argparse import Namespace
 from dataclasses import asdict
@@ -20,6 +19,7 @@ _SHOWN_DISPATCHES = 15
 
 
 def bench_command(arguments: Namespace) -> None:
+    files.check_outputs(arguments, arguments.json)
     invocation = invocation_of(arguments)
     settings = measure.Settings(arguments.device, arguments.parameters, arguments.seconds, arguments.profile)
     path = Path(arguments.model)
@@ -54,10 +54,8 @@ def bench_command(arguments: Namespace) -> None:
 
 def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Case:
     function = invocation.load(path, str(path))
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(path, folder / f"{path.stem}.0.vmfb")
-    inputs = bundle.save_arrays(folder, f"{path.stem}.input", invocation.inputs_for(function))
-    expected = bundle.save_arrays(folder, f"{path.stem}.expected", invocation.expected_for(function))
+    inputs, input_files = bundle.array_files(f"{path.stem}.input", invocation.inputs_for(function))
+    expected, expected_files = bundle.array_files(f"{path.stem}.expected", invocation.expected_for(function))
     case = bundle.Case(
         path.stem,
         invocation.device,
@@ -66,7 +64,7 @@ def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.C
         expected,
         [bundle.Contender(path.name, f"{path.stem}.0.vmfb")],
     )
-    bundle.add(folder, case)
+    bundle.add(folder, case, {f"{path.stem}.0.vmfb": path, **input_files, **expected_files})
     return case
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -9,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from iree_fusion_ext.cli import files
-from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import devices
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
@@ -31,6 +34,7 @@ def invocation_of(arguments: Namespace) -> Invocation:
 
 
 def run_command(arguments: Namespace) -> int:
+    _check_outputs(arguments)
     invocation = invocation_of(arguments)
     with files.scratch() as folder:
         module = files.model_file(arguments.model, folder)
@@ -42,24 +46,44 @@ def run_command(arguments: Namespace) -> int:
         elif arguments.flags:
             raise UsageError(f"{arguments.model} is already compiled, so {arguments.flags[0]} does not apply")
         function = invocation.load(module, arguments.model)
+    expected = invocation.expected_for(function)
     results = function(*invocation.inputs_for(function))
     _show_or_save(results, arguments.output)
-    if not arguments.expected_output:
-        return 0
-    mismatches = [each for each in differences(results, invocation.expected_for(function)) if not each.ok]
+    mismatches = [each for each in differences(results, expected) if not each.ok] if expected else []
     for mismatch in mismatches:
         print(f"mismatch in {mismatch}", file=sys.stderr)
     return 1 if mismatches else 0
+
+
+def _file_of(output: str) -> Path:
+    return Path(output[1:] if output[0] in "@+" else output)
+
+
+def _check_outputs(arguments: Namespace) -> None:
+    saved = [each for each in arguments.output if each not in ("", "-")]
+    files.check_outputs(arguments, *(_file_of(each) for each in saved if each[0] != "+"))
+    for number, output in enumerate(saved):
+        path = _file_of(output)
+        if path.exists() and not os.access(path, os.W_OK):
+            raise FusionError(f"cannot write {path}: it is read-only")
+        if output[0] == "+":
+            # Appending loses nothing of an input, but a later `@` would lose what was appended.
+            later = [_file_of(each) for each in saved[number:] if each[0] != "+"]
+            files.check_outputs(arguments, path, *later, updates=["an input", "an expected output"])
 
 
 def _show_or_save(results: list[np.ndarray], outputs: list[str]) -> None:
     """As in iree-run-module: `@` writes a file, `+` appends to one, `-` prints and an empty value drops."""
     if outputs and len(outputs) != len(results):
         raise UsageError(f"there are {len(results)} results, but {len(outputs)} --output flags")
-    for number, (result, output) in enumerate(zip(results, outputs or ["-"] * len(results), strict=True)):
-        if output == "-":
-            print(f"result[{number}]: {format_value(result)}")
-        elif output:
-            path = Path(output[1:] if output[0] in "@+" else output)
-            with path.open("ab" if output[0] == "+" else "wb") as file:
-                np.save(file, result) if path.suffix == ".npy" else result.tofile(file)
+    write_all(
+        [_output(number, results[number], how) for number, how in enumerate(outputs or "-" * len(results)) if how]
+    )
+
+
+def _output(number: int, result: np.ndarray, how: str) -> Output:
+    if how == "-":
+        return Output(None, f"result[{number}]: {format_value(result)}\n".encode())
+    path, contents = _file_of(how), io.BytesIO()  # Given a real file, NumPy can miss a full disk.
+    np.save(contents, result) if path.suffix == ".npy" else contents.write(result.tobytes())
+    return Output(path, contents.getvalue(), append=how[0] == "+")

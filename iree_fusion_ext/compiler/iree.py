@@ -5,7 +5,8 @@ from __future__ import annotations
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE
 
@@ -27,6 +28,7 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
     command = [find_tool("iree-compile"), path, *flags, "-o", str(output)]
     with (
         source.path.open("rb") as contents,
+        _blocking_ignored_signals(),
         subprocess.Popen(
             command, stdin=contents, stdout=PIPE, stderr=PIPE, text=True, errors="backslashreplace"
         ) as process,
@@ -50,6 +52,20 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
             "\n".join([crash, *(line for line in _shortened(diagnostics).splitlines() if "error:" in line.lower())])
         )
     raise IreeError(_shortened(diagnostics))
+
+
+@contextmanager
+def _blocking_ignored_signals() -> Iterator[None]:
+    """LLVM deletes its output on a signal even if that is ignored, as under nohup. A child inherits the block."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    ignored = [each for each in (signal.SIGHUP, signal.SIGINT) if signal.getsignal(each) == signal.SIG_IGN]
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ignored)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _shortened(diagnostics: str) -> str:

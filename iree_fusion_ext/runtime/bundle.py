@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime.signature import type_name
 from iree_fusion_ext.runtime.values import parse_values
 
@@ -41,10 +42,16 @@ class Case:
     contenders: list[Contender]
 
 
+def array_files(prefix: str, arrays: Sequence[np.ndarray]) -> tuple[list[str], dict[str, bytes]]:
+    """The arrays as a case spells them, and the contents of the files that this names."""
+    files = {f"{prefix}{number}.bin": array.tobytes() for number, array in enumerate(arrays)}
+    return [f"{type_name(array)}=@{name}" for array, name in zip(arrays, files, strict=True)], files
+
+
 def save_arrays(folder: Path, prefix: str, arrays: Sequence[np.ndarray]) -> list[str]:
-    for number, array in enumerate(arrays):
-        array.tofile(folder / f"{prefix}{number}.bin")
-    return [f"{type_name(array)}=@{prefix}{number}.bin" for number, array in enumerate(arrays)]
+    values, files = array_files(prefix, arrays)
+    write_all([Output(folder / name, contents) for name, contents in files.items()])
+    return values
 
 
 def located(folder: Path, values: Sequence[str]) -> list[str]:
@@ -71,9 +78,9 @@ def read(folder: Path) -> list[Case]:
         raise FusionError(f"{path} is damaged: {error}") from None
 
 
-def add(folder: Path, case: Case) -> None:
-    """A case of the same name is replaced."""
+def add(folder: Path, case: Case, files: Mapping[str, Path | bytes] | None = None) -> None:
+    """A case of the same name is replaced, together with its `files`."""
     cases = [each for each in (read(folder) if (folder / MANIFEST).exists() else []) if each.name != case.name]
-    (folder / MANIFEST).write_text(
-        json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2)
-    )
+    manifest = json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_all([Output(folder / name, each) for name, each in {**(files or {}), MANIFEST: manifest.encode()}.items()])

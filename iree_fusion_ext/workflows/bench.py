@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -72,15 +71,12 @@ def export(
     inputs = invocation.inputs_for(reference)
     expected = invocation.expected_for(reference) or reference(*inputs)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    for contender in contenders:
-        shutil.move(scratch / contender.file, folder / contender.file)
-    arrays = (
-        bundle.save_arrays(folder, f"{prefix}.input", inputs),
-        bundle.save_arrays(folder, f"{prefix}.expected", expected),
-    )
-    case = bundle.Case(name, invocation.device or target.device, reference.name, *arrays, contenders)
-    bundle.add(folder, case)
+    input_values, input_files = bundle.array_files(f"{prefix}.input", inputs)
+    expected_values, expected_files = bundle.array_files(f"{prefix}.expected", expected)
+    device = invocation.device or target.device
+    case = bundle.Case(name, device, reference.name, input_values, expected_values, contenders)
+    modules = {each.file: scratch / each.file for each in contenders}
+    bundle.add(folder, case, {**modules, **input_files, **expected_files})
     return case
 
 
