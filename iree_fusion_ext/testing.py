@@ -16,5 +16,5 @@ def check_rule(rule: str, model: api.Model, **keywords: Any) -> None:
         refusals = "".join(f"\n  {each.location}: [{each.code}] {each.message}" for each in outcome.report.decisions)
         raise AssertionError(f"{rule} did not apply{refusals}")
     if not outcome.ok:
-        wrong = [str(each) for each in (*outcome.against_stock, *outcome.against_expected) if not each.ok]
+        wrong = list(map(str, outcome.mismatches))
         raise AssertionError("\n".join([*wrong, outcome.fault.explanation if outcome.fault else ""]))

@@ -104,7 +104,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     run = command("run", "running", "run a model or a .vmfb and print its results")
     run.add_argument("--output", action="append", default=[], metavar="@FILE.npy", help="save a result; one for each")
     _add_running(run)
-    verify = command("verify", "checking", "compare our results with stock IREE's, and find the rewrite at fault")
+    verify = command("verify", "checking", "compare with stock IREE and ONNX Runtime, and find the rewrite at fault")
     verify.add_argument("--tolerance", type=float, help="the error allowed, relative to a result's largest value")
     verify.add_argument("--reproducer", type=Path, metavar="FILE", help="by default MODEL.reproducer.mlir")
     _add_running(verify)

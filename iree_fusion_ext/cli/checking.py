@@ -31,9 +31,16 @@ def verify_command(arguments: Namespace) -> int:
     with files.scratch() as folder, job(arguments, folder) as work:
         outcome = verify(work.source, work.options, invocation, folder, arguments.tolerance)
         work.save(outcome.report)
-    for name, found in (("stock IREE", outcome.against_stock), ("the expected output", outcome.against_expected)):
+    references = {
+        "stock IREE": outcome.against_stock,
+        "ONNX Runtime": outcome.against_onnx_runtime,
+        "the expected output": outcome.against_expected,
+    }
+    for name, found in references.items():
         for each in found:
             print(f"{'matches' if each.ok else 'MISMATCH against'} {name}, {each}")
+    for note in outcome.notes:
+        print(f"note: {note}")
     if outcome.fault is not None:
         print(f"fault: {outcome.fault.explanation}")
     if outcome.fault and outcome.fault.reproducer and outcome.fault.rewrite:

@@ -47,6 +47,8 @@ class Source:
     piped: bool = False
     label: str | None = None
     """What to call it in messages."""
+    onnx: Path | None = None
+    """The ONNX file that it was imported from."""
 
     @property
     def name(self) -> str:
@@ -58,7 +60,7 @@ def prepared(source: Source, folder: Path) -> Source:
         raise FusionError(f"{source.name} is empty")
     if source.path.suffix.lower() == ".onnx":
         onnx_files.convert(source.path, folder / "onnx.mlirbc", source.name)
-        return Source(folder / "onnx.mlirbc", piped=True, label=source.name)
+        return Source(folder / "onnx.mlirbc", piped=True, label=source.name, onnx=source.path)
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         if contents[:4] == BYTECODE_MAGIC:
             return source

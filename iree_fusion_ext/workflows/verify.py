@@ -1,11 +1,11 @@
-"""`verify`: ours against stock IREE, and the search for the rewrite at fault when they differ."""
+"""`verify`: ours against stock IREE and ONNX Runtime, and the search for the rewrite at fault when they differ."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -23,6 +23,7 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir.excerpt import excerpt
 from iree_fusion_ext.runtime.compare import Difference, differences
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.workflows import onnx_runtime
 from iree_fusion_ext.workflows.reference import stock_function
 
 _EXCERPT_DEPTHS = (0, 1, 2, 4, 8, 16)
@@ -33,7 +34,7 @@ _MAX_REFEREED_BYTES = 4 << 20  # It is too slow for larger models, of which it o
 
 @dataclass(frozen=True)
 class Fault:
-    owner: Literal["rule", "IREE", "model"]
+    owner: Literal["rule", "IREE", "model", "unknown"]
     explanation: str
     rewrite: Decision | None = None
     reproducer: str | None = None
@@ -43,13 +44,24 @@ class Fault:
 @dataclass(frozen=True)
 class Verification:
     against_stock: list[Difference]
+    """Empty if stock IREE fails on a model that ONNX Runtime runs."""
     against_expected: list[Difference]
     report: Report
     fault: Fault | None = None
+    against_onnx_runtime: list[Difference] = field(default_factory=list)
+    """Empty unless ONNX Runtime ran the model. It then decides in place of stock IREE."""
+    notes: list[str] = field(default_factory=list)
+    """Which reference is missing or overruled, and why."""
+
+    @property
+    def mismatches(self) -> list[Difference]:
+        """Those that count."""
+        deciding = self.against_onnx_runtime or self.against_stock
+        return [each for each in (*deciding, *self.against_expected) if not each.ok]
 
     @property
     def ok(self) -> bool:
-        return _agree([*self.against_stock, *self.against_expected])
+        return not self.mismatches
 
 
 def _agree(found: Sequence[Difference]) -> bool:
@@ -64,21 +76,31 @@ def verify(
     ours = invocation.load(module)
     inputs, expected = invocation.inputs_for(ours), invocation.expected_for(ours)
     results = ours(*inputs)
-    stock = stock_function(source, options, invocation, scratch)(*inputs)
-    outcome = Verification(
-        differences(results, stock, tolerance), differences(results, expected, tolerance) if expected else [], report
-    )
+    kinds = ours.signature.inputs if ours.signature else ()
+
+    notes: list[str] = []
+    onnx = stock = None
+    if source.onnx is not None:
+        options.progress("running ONNX Runtime")
+        try:
+            onnx = onnx_runtime.results_of(source.onnx, inputs, kinds)
+        except FusionError as error:
+            notes.append(f"compared with stock IREE only, since {error}")
+    try:
+        stock = stock_function(source, options, invocation, scratch)(*inputs)
+    except FusionError as error:
+        if onnx is None:
+            raise type(error)("\nnote: ".join([str(error), *notes])) from None
+        notes.append(f"stock IREE is at fault, as it fails on this model: {str(error).splitlines()[0]}")
+
+    def against(reference: Sequence[np.ndarray] | None) -> list[Difference]:
+        return [] if reference is None else differences(results, reference, tolerance)
+
+    outcome = Verification(against(stock), against(expected or None), report, None, against(onnx), notes)
+    if onnx is not None and _agree(outcome.against_onnx_runtime) and not _agree(outcome.against_stock):
+        notes.append("stock IREE is at fault, as ours matches ONNX Runtime and it differs")
     if outcome.ok:
         return outcome
-    if expected and _agree(outcome.against_expected):
-        return replace(outcome, fault=Fault("IREE", "ours gives the expected output and stock IREE does not"))
-    if _agree(outcome.against_stock):
-        return replace(
-            outcome,
-            fault=Fault(
-                "model", "stock IREE gives the same result, so the fault is in IREE, the model or the expected output"
-            ),
-        )
     search = _Search(
         source,
         replace(options, fallback=False, skipped=report.skipped, disable=report.disabled),
@@ -86,9 +108,10 @@ def verify(
         scratch,
         tolerance,
     )
-    if (report.peak_bytes or 0) <= _MAX_REFEREED_BYTES and search.referee_agrees_with(results):
-        return replace(outcome, fault=Fault("IREE", "IREE's interpreter agrees with ours, so stock IREE is wrong"))
-    return replace(outcome, fault=search.fault(stock, report.applied))
+    if onnx is not None:
+        return replace(outcome, fault=search.fault_against_onnx_runtime(outcome, stock, onnx))
+    assert stock is not None
+    return replace(outcome, fault=search.fault_against_stock(outcome, results, stock))
 
 
 @dataclass(frozen=True)
@@ -99,6 +122,36 @@ class _Search:
     scratch: Path
     tolerance: float | None
 
+    def fault_against_stock(self, outcome: Verification, ours: list[np.ndarray], stock: list[np.ndarray]) -> Fault:
+        if outcome.against_expected and _agree(outcome.against_expected):
+            return Fault("IREE", "ours gives the expected output and stock IREE does not")
+        if _agree(outcome.against_stock):
+            return Fault(
+                "model", "stock IREE gives the same result, so the fault is in IREE, the model or the expected output"
+            )
+        if (outcome.report.peak_bytes or 0) <= _MAX_REFEREED_BYTES and self.referee_agrees_with(ours):
+            return Fault("IREE", "IREE's interpreter agrees with ours, so stock IREE is wrong")
+        return self.fault(stock, outcome.report.applied)
+
+    def fault_against_onnx_runtime(
+        self, outcome: Verification, stock: list[np.ndarray] | None, onnx: list[np.ndarray]
+    ) -> Fault:
+        if _agree(outcome.against_onnx_runtime):
+            return Fault(
+                "model", "ONNX Runtime gives the same result, so the fault is in the model or the expected output"
+            )
+        if stock is None:
+            return self.fault(onnx, outcome.report.applied, stock_fails=True)
+        if not self._differ(stock, onnx):
+            return self.fault(onnx, outcome.report.applied)
+        if _agree(outcome.against_stock):
+            return Fault(
+                "IREE", "stock IREE gives the same result and ONNX Runtime another, so IREE's importer is at fault"
+            )
+        fault = self.fault(stock, outcome.report.applied)
+        both = f"stock IREE differs from ONNX Runtime too; and against stock IREE, {fault.explanation}"
+        return replace(fault, explanation=both)
+
     def referee_agrees_with(self, results: Sequence[np.ndarray]) -> bool:
         reading = [flag for flag in self.options.flags if flags.name_of(flag).startswith("iree-input") and "=" in flag]
         referee = replace(self.options, target=None, device=None, flags=[*_REFEREE_FLAGS, *reading])
@@ -108,7 +161,7 @@ class _Search:
         except FusionError:
             return False  # It lacks some element types and ops.
 
-    def fault(self, stock: list[np.ndarray], rewrites: Sequence[Decision]) -> Fault:
+    def fault(self, reference: list[np.ndarray], rewrites: Sequence[Decision], *, stock_fails: bool = False) -> Fault:
         imported = pipeline.import_model(self.source, self.options, self.scratch)
 
         @cache
@@ -123,11 +176,19 @@ class _Search:
                 )
             except IreeError:
                 return None
-            return self._differ(self.invocation.load(self.scratch / "try.vmfb")(*self.invocation.inputs), stock)
+            try:
+                results = self.invocation.load(self.scratch / "try.vmfb")(*self.invocation.inputs)
+            except FusionError:
+                return None
+            return self._differ(results, reference)
 
         def next_to_compile(count: int) -> int:
             return next(each for each in range(count, len(rewrites) + 1) if is_wrong(each) is not None)
 
+        if stock_fails and not (rewrites and is_wrong(0) is False):
+            return Fault(
+                "unknown", "IREE fails or is wrong without our rewrites, so there is nothing right to bisect from"
+            )
         first = bisect_left(range(len(rewrites)), True, key=lambda count: bool(is_wrong(next_to_compile(count))))
         if next_to_compile(first) == 0:
             return Fault("IREE", "the results differ without any rewrite, from the flags or data tiling alone")

@@ -94,7 +94,7 @@ def test_onnx_with_external_data(tmp_path):
     onnx.save(model, tmp_path / "plain" / "m.onnx", save_as_external_data=True, size_threshold=0)
     folder = (tmp_path / "plain").rename(tmp_path / CAFE)
     outcome = fusion.verify((folder / "m.onnx").rename(folder / f"{CAFE}.onnx"), ["3xf32=1"], ["3xf32=2,3,4"])
-    assert outcome.ok
+    assert (outcome.ok, len(outcome.against_onnx_runtime)) == (True, 1)
 
 
 def test_a_public_name_compiles_but_cannot_be_called():

@@ -1,0 +1,52 @@
+"""ONNX Runtime's results for a model: a reference that shares nothing with IREE, not even its importer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.filenames import for_bindings
+from iree_fusion_ext.runtime.signature import ValueType
+
+_FATAL = 4
+_NUMPY_NAMES = {"float": "float32"}
+
+
+def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueType]) -> list[np.ndarray]:
+    """`inputs` are as our module takes them, whose types are `kinds`."""
+    try:
+        import onnxruntime
+    except ImportError:
+        raise FusionError("ONNX Runtime is not installed (pip install onnxruntime)") from None
+
+    onnxruntime.disable_telemetry_events()
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = _FATAL
+    # Its fusions are further from the operators' definitions, and some of the quantized ones saturate.
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    step = "load"
+    try:
+        with for_bindings(path.resolve().parent) as folder:
+            settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            session = onnxruntime.InferenceSession(path.read_bytes(), settings, providers=["CPUExecutionProvider"])
+            step = "run"
+            given = zip(session.get_inputs(), inputs, kinds, strict=True)
+            results = session.run(None, {each.name: _as_declared(array, kind, each) for each, array, kind in given})
+    except Exception as error:  # Its errors share no base class.
+        raise FusionError(f"ONNX Runtime cannot {step} the model: {' '.join(str(error).split())}") from None
+    if not all(isinstance(each, np.ndarray) for each in results):
+        raise FusionError("ONNX Runtime gives a result that is not a tensor")
+    return results
+
+
+def _as_declared(array: np.ndarray, kind: ValueType, declared: Any) -> np.ndarray:
+    element = declared.type.removeprefix("tensor(").removesuffix(")")
+    dtype = np.dtype(_NUMPY_NAMES.get(element, element))
+    if kind.is_any_array:
+        # The model never reads it, so IREE takes any array, but ONNX Runtime checks it all the same.
+        return np.zeros([size if isinstance(size, int) else 1 for size in declared.shape], dtype)
+    return np.asarray(array, dtype, order="C")  # IREE's integers have lost their sign.
