@@ -32,6 +32,7 @@ def test_erf_is_within_a_few_ulps_and_saturates_exactly(monkeypatch):
     got, want = _applied("math.erf", np.vectorize(math.erf), values, monkeypatch)
     np.testing.assert_allclose(got, want, rtol=5e-7, atol=0)
     assert set(np.abs(got[: len(values)][np.abs(values) >= 4])) == {1}
+    assert np.nanmax(np.abs(got)) == 1
 
 
 @pytest.mark.parametrize("length, dynamic", [(7, ()), (384, (0,)), (50_000, ())])

@@ -61,7 +61,7 @@ def _file_of(output: str) -> Path:
 
 def _check_outputs(arguments: Namespace) -> None:
     saved = [each for each in arguments.output if each not in ("", "-")]
-    files.check_outputs(arguments, *(_file_of(each) for each in saved if each[0] != "+"))
+    files.check_outputs(arguments, *(_file_of(each) for each in saved if each[0] != "+"), updates=["an input"])
     for number, output in enumerate(saved):
         path = _file_of(output)
         if path.exists() and not os.access(path, os.W_OK):

@@ -20,6 +20,7 @@ from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
+from iree_fusion_ext.rules.legalize.cropping import crop_before_padding
 from iree_fusion_ext.rules.legalize.in_place import separate_results
 from iree_fusion_ext.rules.legalize.look_ups import guard_look_ups
 from iree_fusion_ext.rules.legalize.sizes import check_sizes
@@ -31,11 +32,17 @@ HANDOVER = "preprocessing"
 _EARLY_PHASES = ("start", "input", "abi")
 
 
+def _our_flags(options: Options) -> list[str]:
+    # An optimization level strips assertions, and with them the checks of inputs. Only the flag itself may do that.
+    has_level = any(flags.name_of(flag).endswith("opt-level") for flag in options.flags)
+    return [*options.resolved_target.flags, *(["--iree-opt-strip-assertions=false"] if has_level else [])]
+
+
 def _until(phase: str, options: Options) -> list[str]:
     given = [
         flag for flag in flags.without(options.flags, *_OUTPUT_FLAGS) if not flags.has([flag], "emit-mlir-bytecode")
     ]
-    return [*flags.merged(options.resolved_target.flags, given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
+    return [*flags.merged(_our_flags(options), given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
 
 
 def _phase(flag: str, options: Options) -> str | None:
@@ -137,6 +144,7 @@ def _rewrite_graph(
     check_sizes(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
+    crop_before_padding(module)
     separate_results(module)
     hide_steady_terms(module)
     workarounds.pin_control_flow(module)
@@ -182,7 +190,7 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
 
 def generate_code(source: Source, output: Path, options: Options, report: Report, chosen: list[str]) -> None:
     options.progress("generating code")
-    report.iree_flags = flags.merged([*options.resolved_target.flags, *chosen], options.flags)
+    report.iree_flags = flags.merged([*_our_flags(options), *chosen], options.flags)
     statistics = output.with_name("statistics.json")
     statistics.unlink(missing_ok=True)
     counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]

@@ -55,8 +55,9 @@ def with_rounded_products(roots: Sequence[Scalar], user: Operation) -> list[Scal
 def _opaque_one(user: Operation) -> Scalar:
     module = graph.module_of(user)
     if _ONE not in mlir.SymbolTable(module):
-        text = f"util.global private @{_ONE} {{inlining_policy = #util.inline.never}} = 1.0 : f32"
-        mlir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]).insert(mlir.Operation.parse(text))
+        variable = mlir.Operation.parse(f"util.global private @{_ONE} = 1.0 : f32")
+        variable.attributes["inlining_policy"] = mlir.Attribute.parse("#util.inline.never")
+        mlir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]).insert(variable)
     name = {"global": mlir.FlatSymbolRefAttr.get(_ONE)}
     return Outer(build.create("util.global.load", [], [mlir.F32Type.get()], 0, **name).result)
 

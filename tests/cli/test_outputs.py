@@ -66,7 +66,6 @@ def fails_and_loses_nothing(line, **keywords):
         ("run m.vmfb --output=@earlier --output= --expected_output=3xf32=a", "does not hold"),
         ("run m.vmfb --output=@link --output=", "the model itself"),
         ("run m.mlir --output=+m.mlir --output=", "the model itself"),
-        ("run m.vmfb --input=@x.npy --output=@./x.npy --output=", "also an input"),
         ("run m.vmfb --parameters=a=w.safetensors --output=+w.safetensors --output=", "also an archive"),
         ("run m.vmfb --output=@y.npy --output=@y.npy", "also another output"),
         ("run m.vmfb --output=+earlier --output=@earlier", "also another output"),
@@ -79,6 +78,11 @@ def fails_and_loses_nothing(line, **keywords):
 )
 def test_an_output_overwrites_nothing_of_value(line, message):
     assert message in fails_and_loses_nothing(line)
+
+
+def test_a_result_may_replace_its_input():
+    subprocess.run([*PROGRAM, "run", "m.vmfb", "--input=@x.npy", "--output=@./x.npy", "--output="], check=True)
+    assert np.load("x.npy").tolist() == [-1, -2, -3]
 
 
 @needs_a_full_disk

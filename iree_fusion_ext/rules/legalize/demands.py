@@ -57,7 +57,7 @@ def demands_of(op: Operation) -> Demands:
         yield from _of_concat(Concat(op))
     elif op.name == "tensor.pad":
         pad = Pad(op)
-        yield from _natural([*pad.low, *pad.high])
+        yield from _natural(shape_of(op.result))
         ends = zip(shape_of(pad.source), pad.low, pad.high, strict=True)
         yield from _alike([size + low + high for size, low, high in ends], shape_of(op.result))
     elif (indexed := look_ups.Indexed.match(op)) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.ir import build, graph
+from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.tensors import Concat, Reshape, is_tensor
@@ -35,8 +35,7 @@ def _overwrites(op: Operation) -> bool:
 def _is_untied_kernel(op: Operation) -> bool:
     if op.name != "flow.dispatch" or "tied_operands" in op.attributes:
         return False
-    executable = op.attributes["entry_points"][0].value[0]
-    return mlir.SymbolTable(graph.module_of(op))[executable].operation.name == "stream.executable"
+    return strings.look_up(graph.module_of(op), op.attributes["entry_points"][0]).name == "stream.executable"
 
 
 def _is_only_read(value: Value) -> bool:

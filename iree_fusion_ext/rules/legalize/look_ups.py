@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
-from iree_fusion_ext.ir import build, build_linalg, graph, scalars
+from iree_fusion_ext.ir import build, build_linalg, graph, scalars, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, product, stride, variables
 from iree_fusion_ext.ir.module import describe, functions_of
@@ -88,17 +88,14 @@ def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Expr]]:
 
 def guard_look_ups(module: Module) -> None:
     functions = functions_of(module)
-    names = {function.attributes["sym_name"].value_bytes for function in functions}
+    twins = {f"{strings.name_of(function)}$async" for function in functions}
     with module.context:
         for function in functions:
+            blocks = function.regions[0].blocks
             # Reading the result waits for the device, which a function that is only asynchronous must not.
-            is_twin = function.attributes["sym_name"].value_bytes.removesuffix(b"$async") in names
-            is_twin &= function.attributes["sym_name"].value_bytes.endswith(b"$async")
-            reports = is_twin or not any(
-                str(each.type) == "!hal.fence" for each in function.regions[0].blocks[0].arguments
-            )
-            for block in function.regions[0].blocks:
-                _Guard(Origins(function), reports).run(block)
+            may_wait = strings.name_of(function) in twins or "!hal.fence" not in map(str, blocks[0].arguments.types)
+            for block in blocks:
+                _Guard(Origins(function), may_wait).run(block)
 
 
 def _has_look_up(op: Operation) -> bool:

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from iree_fusion_ext.ir import build, graph
+from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import INPUT_NAMES, Operation, Value, mlir
-from iree_fusion_ext.ir.scalars import number
-
-_INVALID_ARGUMENT = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -69,13 +66,9 @@ class Origins:
         names = list(module.attributes[INPUT_NAMES])[number : number + 1] if INPUT_NAMES in module.attributes else []
         imports = graph.users(self._entry.arguments[number])
         names += [op.attributes["name"] for op in imports if op.name == "hal.tensor.import" and "name" in op.attributes]
-        name = names[0].value_bytes.decode(errors="replace") if names else f"input{number}"
+        name = strings.first_in(names[0]) if names else f"input{number}"
         return f"input {number}" if name == f"input{number}" else f"input {number} ({name})"
 
 
 def fail_unless(condition: Value, message: str) -> None:
-    """As `cf.assert`, which IREE's optimization levels would strip."""
-    word = mlir.IntegerType.get_signless(32)
-    codes = [build.scalar(number(code, word)) for code in (0, _INVALID_ARGUMENT)]
-    status = build.create("arith.select", [condition, *codes], [word]).result
-    build.create("util.status.check_ok", [status], [], message=mlir.StringAttr.get(message))
+    build.create("cf.assert", [condition], [], msg=mlir.StringAttr.get(message))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.ir import build, graph
+from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value
 from iree_fusion_ext.ir.expr import Dynamic, Expr, variables
 from iree_fusion_ext.ir.module import describe, functions_of, run_passes
@@ -51,10 +51,10 @@ class _Checker:
                 _Checker(block, self.origins, self.sizes).run()
 
     def _keep(self, assertion: Operation) -> None:
-        """The model's own check, which IREE may strip. Others are left out on its word, so it becomes one of ours."""
+        """The model's own check, which moves up with the others and gains the input's name."""
         [condition] = assertion.operands
         if self.sizes.of(condition) != 1:
-            problem = assertion.attributes["msg"].value_bytes.decode(errors="replace")
+            problem = strings.first_in(assertion.attributes["msg"])
             with self.sizes.earliest([Dynamic(condition)]):
                 fail_unless(condition, self._message([Dynamic(condition)], problem, assertion))
             self.sizes.learn(condition)

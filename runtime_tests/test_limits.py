@@ -1,0 +1,66 @@
+"""Programs at the limits of IREE's runtime, and sizes that differ from what the cost model assumes."""
+
+from functools import partial, reduce
+
+import numpy as np
+import pytest
+
+from tests.programs import Program, Tensor
+from tests.support import Compiled
+
+
+def dynamic_sum(count):
+    p = Program()
+    return p.returning(
+        reduce(partial(p.map, "arith.addf"), [p.input(3, 4, 5, dynamic=[0, 1, 2]) for _ in range(count)])
+    )
+
+
+def test_a_sum_of_many_dynamic_inputs(backend):
+    p = dynamic_sum(11)
+    assert backend.check(p.text, p.inputs, p.expected).report.dispatch_count == 1
+
+
+def test_a_sum_of_more_inputs_than_a_dispatch_can_take():
+    p = dynamic_sum(40)
+    Compiled(p.text).check(p.inputs, p.expected)
+
+
+def test_a_kernel_takes_no_more_sizes_than_a_dispatch_can():
+    p = Program()
+    inputs = [p.input(3 + n, 4 + n, 5 + n, dynamic=[0, 1, 2]) for n in range(16)]
+    corners = [p.slice(x, (0, 2, 1), (1, 3, 1), (0, 4, 1)) for x in inputs]
+    p.returning(reduce(partial(p.map, "arith.addf"), corners))
+    assert "too-large" in Compiled(p.text).check(p.inputs, p.expected).refused
+
+
+def test_a_raised_stack_limit_does_not_raise_the_threads_stack():
+    p = Program()
+    p.returning(p.softmax(p.input(16, 50257), 1))
+    Compiled(p.text, flags=["--iree-llvmcpu-stack-allocation-limit=262144"]).check(p.inputs, p.expected, tolerance=1e-5)
+
+
+def test_an_attribute_whose_name_needs_quotes():
+    p = Program()
+    p.returning(p.map("arith.addf", p.input(4), p.input(4)))
+    text = p.text.replace("%a0, %a1 :", '%a0, %a1 {"my {note}" = "a \\"b\\"\\0A"} :')
+    assert "form-kernel" in Compiled(text).check(p.inputs, p.expected).applied
+
+
+@pytest.mark.parametrize("side, dynamic", [(31, True), (70, True), (36, False)])
+def test_winograd_reads_only_what_the_convolution_does(side, dynamic):
+    p = Program()
+    image = np.full((1, side, side, 32), np.nan, np.float32)
+    read = image[:, :31, :31] = Program().input(1, 31, 31, 32).array
+    x, weights = p.input(array=image, dynamic=[1, 2] * dynamic), p.weight(3, 3, 32, 32)
+    y = p.conv("conv_2d_nhwc_hwcf", Tensor(x.name, read), weights)
+    text = p.returning(y).text.replace(": tensor<1x31x31x32xf32>, ", f": {x.type}, ")
+    compiled = Compiled(text, "winograd", "form-kernels").check(p.inputs, p.expected, tolerance=1e-5)
+    assert "winograd" in compiled.applied
+
+
+def test_the_padding_of_an_empty_tensor():
+    p = Program()
+    x = p.input(array=np.zeros((0, 5), np.float32), dynamic=[0])
+    p.returning(p.transpose(p.pad(x, [2, 1], [1, 1], 3.0), 1, 0))
+    Compiled(p.text).check(p.inputs, p.expected)
