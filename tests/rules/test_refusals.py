@@ -74,6 +74,9 @@ refusal("different-axes", "fuse-reductions")(
 refusal("too-many-results", "fuse-reductions")(
     lambda p: [p.reduce("arith.addf", x, "ij->i", start) for x in [p.input(3, 4)] for start in range(6)]
 )
+refusal("rounds-twice", "fuse-elementwise")(
+    lambda p: [p.map(op, x) for x in [p.map("arith.mulf", p.input(3), p.input(3))] for op in ("math.exp", "math.absf")]
+)
 refusal("shares-a-kernel")(lambda p: text_of("sum_and_maximum"))
 refusal("used-outside", "fuse-reductions")(
     lambda p: [
