@@ -16,6 +16,7 @@ from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.runtime.program import Program
 from iree_fusion_ext.runtime.signature import DTYPES
 from tests.cases import expected
+from tests.guarded import GuardedProgram
 
 ROOT = Path(__file__).parent.parent
 CASES = sorted((ROOT / "tests" / "cases").glob("*.mlir"))
@@ -43,11 +44,29 @@ def small(*shape, dtype=np.float32):
     return np.asarray(np.random.default_rng([next(_seeds) % 64, *shape]).integers(-3, 4, shape)).astype(dtype)
 
 
+def largest_finite(array):
+    magnitudes = np.abs(np.asarray(array, np.float64))
+    return magnitudes.max(initial=0, where=np.isfinite(magnitudes))
+
+
+def assert_within(result, want, error, name):
+    """`error` may differ from element to element. NaN and infinities must be where they are wanted."""
+    assert result.shape == want.shape, f"{name} has the shape {result.shape}, not {want.shape}"
+    result, want = result.astype(np.float64), want.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        near = np.isfinite(want) & (np.abs(result - want) <= error)
+    wrong = ~(near | (result == want) | (np.isnan(result) & np.isnan(want)))
+    assert not wrong.any(), (
+        f"{name} is wrong in {wrong.sum()} elements of {want.shape}; "
+        f"at {np.argwhere(wrong)[0].tolist()} it is {result[wrong][0]:.9g}, not {want[wrong][0]:.9g}"
+    )
+
+
 def assert_results(results, wanted, tolerance=0):
     assert len(results) == len(wanted)
     for result, want in zip(results, wanted, strict=True):
         assert result.shape == np.shape(want)
-        np.testing.assert_allclose(result, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
+        np.testing.assert_allclose(result, want, rtol=0, atol=tolerance and tolerance * largest_finite(want))
 
 
 class Rewritten:
@@ -90,7 +109,7 @@ class Compiled(Rewritten):
         return Program(self.module, device, parameters)
 
     def check(self, inputs, wanted, device=None, tolerance=0, parameters=()):
-        assert_results(self.load(device, parameters)(*inputs), wanted, tolerance)
+        assert_results(GuardedProgram(self.module, device, parameters)(*inputs), wanted, tolerance)
         return self
 
 
