@@ -1,6 +1,7 @@
 """Writes linalg programs and computes their results with NumPy in the same breath."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ SCALAR_OPS = {
     "arith.divf": np.divide,
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
+    "arith.maxnumf": np.fmax,
     "arith.negf": np.negative,
     "arith.addi": np.add,
     "arith.subi": np.subtract,
@@ -22,12 +24,32 @@ SCALAR_OPS = {
     "arith.xori": np.bitwise_xor,
     "arith.maxsi": np.maximum,
     "math.absf": np.abs,
+    "math.erf": np.vectorize(math.erf, otypes=[np.float32]),
     "math.exp": np.exp,
     "math.log": np.log,
     "math.roundeven": np.rint,
     "math.tanh": np.tanh,
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
 }
+COMPARISONS = {
+    "oeq": np.equal,
+    "une": np.not_equal,
+    "ogt": np.greater,
+    "ole": np.less_equal,
+    "ult": lambda a, b: ~(a >= b),
+}
+
+
+class Index(int):
+    """An offset or a count that only the running program knows. It prints as the name of its value."""
+
+    def __new__(cls, value, name):
+        index = super().__new__(cls, value)
+        index.name = name
+        return index
+
+    def __repr__(self):
+        return self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +93,8 @@ class Program:
         self.lines = []
         self.globals = []
         self.parameters = {}
+        self.storage = {}
+        """The arguments that are an `iree.abi.output`, each with the result that it takes."""
         self._names = itertools.count()
 
     def emit(self, op):
@@ -105,6 +129,21 @@ class Program:
         self.globals.append(f'util.global private @{key} = #flow.parameter.named<"model"::"{key}"> : {result.type}')
         return replace(result, name=self.emit(f"util.global.load @{key} : {result.type}"))
 
+    def load(self, key, initial, array):
+        """A mutable global that starts as `initial`, and holds `array` in this call."""
+        kind = Tensor("", initial).type
+        self.globals.append(f'util.global private mutable @{key} = dense<"0x{initial.tobytes().hex()}"> : {kind}')
+        return self._define(f"util.global.load @{key} : {kind}", array)
+
+    def store(self, key, x):
+        self.lines.append(f"util.global.store {x.name}, @{key} : {x.type}")
+
+    def index(self, value):
+        """Comes from an input of its own."""
+        held = self.input(array=np.array(value, np.int32))
+        word = self.emit(f"tensor.extract {held.name}[] : {held.type}")
+        return Index(value, self.emit(f"arith.index_cast {word} : i32 to index"))
+
     def splat(self, value, *shape):
         return self._define(f"arith.constant dense<{value:e}> : {{type}}", np.full(shape, value, np.float32))
 
@@ -121,6 +160,9 @@ class Program:
     def empty(self, shape, dtype, sizes=None):
         dynamic = {axis: size for axis, size in enumerate(sizes or ()) if isinstance(size, str)}
         return self._define(f"tensor.empty({', '.join(dynamic.values())}) : {{type}}", np.zeros(shape, dtype), dynamic)
+
+    def empty_like(self, x, dtype=None):
+        return self.empty(x.shape, dtype or x.array.dtype, [self.size(x, axis) for axis in range(x.array.ndim)])
 
     def fill(self, value, shape, dtype=np.float32, sizes=None):
         init = self.empty(shape, dtype, sizes)
@@ -173,12 +215,28 @@ class Program:
 
     def convert(self, op, x, element):
         loops = "abcdefgh"[: x.array.ndim]
-        init = self.empty(x.shape, DTYPES[element], [self.size(x, axis) for axis in range(x.array.ndim)])
+        init = self.empty_like(x, DTYPES[element])
         return self.generic(f"{loops}->{loops}", [x], init, f"%r = {op} %a0 : {x.element} to {element}", x.array)
+
+    def _onto(self, init, operands, body, array, spec):
+        """Without a spec, operands broadcast as NumPy's do."""
+        loops = "abcdefgh"[: init.array.ndim]
+        spec = spec or f"{','.join(loops[len(loops) - t.array.ndim :] for t in operands)}->{loops}"
+        sources, result = spec.split("->")
+        arrays = [self.aligned(index, t.array, result) for index, t in zip(sources.split(","), operands, strict=True)]
+        return self.generic(spec, operands, init, body, array(*arrays))
+
+    def compare(self, predicate, x, y, spec=None):
+        body = f"%r = arith.cmpf {predicate}, %a0, %a1 : {x.element}"
+        return self._onto(self.empty_like(x, np.bool_), [x, y], body, COMPARISONS[predicate], spec)
+
+    def select(self, mask, x, y):
+        body = f"%r = arith.select %a0, %a1, %a2 : {x.element}"
+        return self._onto(self.empty_like(x), [mask, x, y], body, np.where, None)
 
     def add_index(self, x, axis):
         loops = "abcdefgh"[: x.array.ndim]
-        init = self.empty(x.shape, x.array.dtype, [self.size(x, each) for each in range(x.array.ndim)])
+        init = self.empty_like(x)
         body = (
             f"%i = linalg.index {axis} : index\n%n = arith.index_cast %i : index to i32\n"
             "%f = arith.sitofp %n : i32 to f32\n%r = arith.addf %a0, %f : f32"
@@ -236,13 +294,16 @@ class Program:
         )
 
     def softmax(self, x, axis):
-        init = self.empty(x.shape, x.array.dtype, [self.size(x, each) for each in range(x.array.ndim)])
-        powers = np.exp(x.array - x.array.max(axis, keepdims=True))
+        init = self.empty_like(x)
+        powers = np.exp(x.array - x.array.max(axis, keepdims=True, initial=-np.inf))
         return self._define(
             f"linalg.softmax dimension({axis}) ins({_typed([x])}) outs({_typed([init])}) -> {{type}}",
             powers / powers.sum(axis, keepdims=True),
             x.dynamic,
         )
+
+    def cast(self, x, dynamic):
+        return self._define(f"tensor.cast {x.name} : {x.type} to {{type}}", x.array, dynamic)
 
     def collapse(self, x, *groups):
         shape = [int(np.prod([x.shape[axis] for axis in group])) for group in groups]
@@ -294,17 +355,22 @@ class Program:
         )
         return self._define(op, np.concatenate([t.array for t in parts], axis), parts[0].dynamic)
 
-    def insert(self, part, whole, offsets):
+    def insert(self, part, whole, offsets, strides=None):
+        strides = strides or [1] * len(offsets)
+        windows = zip(offsets, part.shape, strides, strict=True)
         array = whole.array.copy()
-        array[tuple(slice(start, start + size) for start, size in zip(offsets, part.shape, strict=True))] = part.array
+        array[tuple(slice(start, start + size * step, step) for start, size, step in windows)] = part.array
+        sizes = ", ".join(str(self.size(part, axis)) for axis in range(len(offsets)))
         op = (
             f"tensor.insert_slice {part.name} into {whole.name}{list(offsets)} "
-            f"{list(part.shape)} {[1] * len(offsets)} : {part.type} into {{type}}"
+            f"[{sizes}] {list(strides)} : {part.type} into {{type}}"
         )
-        return self._define(op, array)
+        return self._define(op, array, whole.dynamic)
 
-    def _window_op(self, name, operands, array, start, strides, dilations, bias=None):
+    def _window_op(self, name, operands, array, start, strides, dilations, bias=None, positions=None):
         sizes = [self.size(operands[0], 0), *array.shape[1:]]
+        for axis, size in (positions or {}).items():
+            sizes[axis] = size
         if bias is None:
             init = self.fill(start, array.shape, array.dtype, sizes)
         else:
@@ -319,8 +385,16 @@ class Program:
             f"linalg.{name} {{{steps}}} ins({_typed(operands)}) outs({_typed([init])}) -> {{type}}", array, init.dynamic
         )
 
-    def conv(self, name, image, filter, strides=None, dilations=None, bias=None, dtype=None):
-        """Any of linalg's named convolutions, whose name spells its layouts."""
+    def _positions(self, image, axis, span, stride):
+        """How often a window fits along a dynamic axis."""
+        room = self.emit(f"arith.subi {self.size(image, axis)}, {self.scalar(span - stride, 'index')} : index")
+        return self.emit(f"arith.divui {room}, {self.scalar(stride, 'index')} : index")
+
+    def conv(self, name, image, filter, strides=None, dilations=None, bias=None, dtype=None, dynamic=()):
+        """Any of linalg's named convolutions, whose name spells its layouts.
+
+        The result's height and width are static, but for the axes in `dynamic`.
+        """
         *_, image_axes, filter_axes = name.split("_")
         spatial = [axis for axis in image_axes if axis in "dhw"]
         strides, dilations = strides or [1] * len(spatial), dilations or [1] * len(spatial)
@@ -332,7 +406,12 @@ class Program:
         result = image_axes if name.startswith("depthwise") else image_axes.replace("c", "f")
         spec = f"{rest}{''.join(spatial)}{''.join(spatial).upper()},{filter_axes.translate(taps)}->{result}"
         array = np.einsum(spec, windows, filter.array.astype(wide), optimize=True)
-        return self._window_op(name, [image, filter], array, 0, strides, dilations, bias)
+        positions = {
+            at: self._positions(image, at, (filter.shape[filter_axes.index(axis)] - 1) * dilation + 1, stride)
+            for axis, stride, dilation in zip(spatial, strides, dilations, strict=True)
+            if (at := image_axes.index(axis)) in dynamic
+        }
+        return self._window_op(name, [image, filter], array, 0, strides, dilations, bias, positions)
 
     def pool(self, kind, image, window, strides):
         """Channels first."""
@@ -350,11 +429,15 @@ class Program:
 
     def repeat(self, times, x, body, array):
         """A loop that carries `x` through `body`, and ends with `array`."""
-        start, step, end = (self.scalar(n, "index") for n in (0, 1, times))
+        return self.loop(times, x, lambda _, held: body(held), array)
+
+    def loop(self, times, x, body, array):
+        """As `repeat`, but `body` takes the counter first."""
+        start, step, end = (n if isinstance(n, Index) else self.scalar(n, "index") for n in (0, 1, times))
         counter, held = f"%v{next(self._names)}", replace(x, name=f"%v{next(self._names)}")
         op = f"scf.for {counter} = {start} to {end} step {step} iter_args({held.name} = {x.name}) -> ({x.type}) {{"
         result = self._define(op, array, x.dynamic)
-        self.lines.append(f"scf.yield {body(held).name} : {x.type}\n}}")
+        self.lines.append(f"scf.yield {body(Index(0, counter), held).name} : {x.type}\n}}")
         return result
 
     def branch(self, flag, like, then, otherwise):
@@ -377,7 +460,8 @@ class Program:
 
     @property
     def text(self):
-        arguments = ", ".join(f"{t.name}: {t.type}" for t in self.arguments)
+        marks = {t: f" {{iree.abi.output = {self.results.index(held)} : index}}" for t, held in self.storage.items()}
+        arguments = ", ".join(f"{t.name}: {t.type}{marks.get(t, '')}" for t in self.arguments)
         body = "\n".join(self.lines)
         return "\n".join(self.globals) + (
             f"\nfunc.func @main({arguments}) -> ({', '.join(t.type for t in self.results)}) "
