@@ -38,7 +38,8 @@ def _deep_matrix(w, x):
     """`x` if it is deep enough to be worth packing. Only its rows may be dynamic."""
     if len(x.shape) == 2 and x.shape[1] >= 24 and 1 not in x.dynamic:
         return x
-    return w.fresh([w.one_of(1, 7, 33, 50), w.one_of(37, 48, 64, 130)], w.one_of((), (), (0,)))
+    dynamic = w.one_of((), (), (0,))
+    return w.fresh([w.dynamic_size() if dynamic else w.one_of(1, 7, 33, 50), w.one_of(37, 48, 64, 130)], dynamic)
 
 
 def _width(w):
@@ -61,7 +62,8 @@ def quantized_weights(w, x):
     x, width = _deep_matrix(w, x), _width(w)
     groups = w.one_of(*(n for n in (1, 2, 4) if x.shape[1] % n == 0))
     shape = [groups, x.shape[1] // groups, width]
-    narrow = w.p.nibbles(w.data(shape)) if w.chance(0.3) else w.fresh(shape, dtype=np.int8)
+    # IREE cannot compile nibbles whose rows end within a byte.
+    narrow = w.p.nibbles(w.data(shape)) if width % 2 == 0 and w.chance(0.4) else w.fresh(shape, dtype=np.int8)
     wide = w.p.convert("arith.sitofp", w.p.convert("arith.extsi", narrow, "i32"), "f32")
     for op in w.one_of(["arith.mulf"], ["arith.subf", "arith.mulf"]):
         wide = w.p.map(op, wide, w.fresh([groups, width]), spec="gkn,gn->gkn")

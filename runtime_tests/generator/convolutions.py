@@ -3,17 +3,29 @@
 
 def _window(w, spatial):
     """Taps, strides and dilations."""
+    if w.extreme:
+        # Winograd's transforms spread a NaN or an infinity over its tile.
+        return [[w.random.randint(1, 2) for _ in spatial] for _ in range(3)]
     if w.chance(0.4):
         return [[each] * len(spatial) for each in (3, 1, 1)]
     return [[w.random.randint(1, top) for _ in spatial] for top in (3, 2, 2)]
 
 
+def _dynamic_axes(w, axes):
+    return [at for at, axis in enumerate(axes) if axis != "c" and w.chance(0.3)]
+
+
+def _dynamic_positions(w, image):
+    """The result of a dynamic image may well be static."""
+    return image.dynamic - {0} if w.chance(0.5) else ()
+
+
 def convolve(w, x):
-    if len(x.shape) not in (3, 4) or x.dynamic - {0}:
-        x = w.fresh([w.random.randint(1, 2), w.size(), w.size(), w.size()], w.one_of((), (), (0,)))
-    spatial = "hw"[4 - len(x.shape) :]
+    spatial = "w" if len(x.shape) == 3 else "hw"
     first = w.chance(0.6)
     image = f"nc{spatial}" if first else f"n{spatial}c"
+    if len(x.shape) != len(image) or image.index("c") in x.dynamic or 0 in x.shape[1:]:
+        x = w.fresh([w.random.randint(1, 2), *(w.size() for _ in image[1:])], _dynamic_axes(w, image))
     taps, strides, dilations = _window(w, spatial)
     sizes = dict(zip(image, x.shape, strict=True))
     low = {
@@ -32,16 +44,24 @@ def convolve(w, x):
         name, axes = "conv", f"fc{spatial}" if first else f"{spatial}cf"
     bias = w.fresh([sizes["f" if "f" in axes else "c"]]) if w.chance(0.5) else None
     weights = w.fresh([sizes[axis] for axis in axes])
-    return w.p.conv(f"{name}_{len(spatial)}d_{image}_{axes}", x, weights, strides, dilations, bias)
+    return w.p.conv(
+        f"{name}_{len(spatial)}d_{image}_{axes}", x, weights, strides, dilations, bias, dynamic=_dynamic_positions(w, x)
+    )
 
 
 def convolve_many_channels(w, x):
     """Large enough for Winograd's transforms to pay. The result is a new branch, as `x` is too small."""
-    channels, features = (w.one_of(40, 48, 56) for _ in range(2))
-    image = w.p.input(array=w.data([1, channels, w.one_of(15, 16, 18), w.one_of(16, 17, 19)]))
-    padded = w.p.pad(image, [0, 0, 1, 1], [0, 0, 1, 1])
-    weights = w.p.weight(array=w.data([features, channels, 3, 3]).clip(-1, 1))
-    return w.p.conv("conv_2d_nchw_fchw", padded, weights, bias=w.fresh([features]) if w.chance(0.5) else None)
+    if w.extreme:
+        return None
+    sizes = {"n": 1, "h": w.one_of(15, 16, 18, 31), "w": w.one_of(16, 17, 19, 33)}
+    sizes |= {axis: w.one_of(32, 40, 48, 56) for axis in "cf"}
+    axes, filter_axes = w.one_of(("nchw", "fchw"), ("nhwc", "hwcf"))
+    image = w.p.input(array=w.data([sizes[axis] for axis in axes]), dynamic=_dynamic_axes(w, axes))
+    if w.chance(0.5):
+        image = w.p.pad(image, *[[int(axis in "hw") for axis in axes]] * 2)
+    weights = w.p.weight(array=w.data([3 if axis in "hw" else sizes[axis] for axis in filter_axes]).clip(-1, 1))
+    bias = w.fresh([sizes["f"]]) if w.chance(0.5) else None
+    return w.p.conv(f"conv_2d_{axes}_{filter_axes}", image, weights, bias=bias, dynamic=_dynamic_positions(w, image))
 
 
-STEPS = {convolve: 4, convolve_many_channels: 0.3}
+STEPS = {convolve: 4, convolve_many_channels: 0.8}

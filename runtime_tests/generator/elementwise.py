@@ -43,11 +43,15 @@ def broadcast(w, x):
     return w.one_of(binary, unary, nothing)(w, wide)
 
 
+def clamped(w, x, low, high):
+    """NaN becomes `low`."""
+    above = w.p.map("arith.maxnumf" if w.extreme else "arith.maximumf", x, w.p.splat(low))
+    return w.p.map("arith.minimumf", above, w.p.splat(high))
+
+
 def quantized(w, x, low=-4, high=3):
     """As bytes. Rounding also takes away the error of Winograd's transforms."""
-    for op, limit in (("arith.maximumf", low), ("arith.minimumf", high)):
-        x = w.p.map(op, x, w.p.splat(limit))
-    return w.p.convert("arith.fptosi", w.p.map("math.roundeven", x), "i8")
+    return w.p.convert("arith.fptosi", w.p.map("math.roundeven", clamped(w, x, low, high)), "i8")
 
 
 def integer_arithmetic(w, x):
@@ -58,7 +62,7 @@ def integer_arithmetic(w, x):
 
 def look_up(w, x):
     table, rows, loops = w.fresh([4]), quantized(w, x, low=0), LOOPS[: len(x.shape)]
-    init = w.p.empty(x.shape, np.float32, [w.p.size(x, axis) for axis in range(len(x.shape))])
+    init = w.p.empty_like(x)
     body = f"%i = arith.index_cast %a0 : i8 to index\n%r = tensor.extract {table.name}[%i] : {table.type}"
     return w.p.generic(f"{loops}->{loops}", [rows], init, body, table.array[rows.array])
 

@@ -18,7 +18,7 @@ def expand(w, x):
     if not x.shape:
         return None
     at = w.random.randrange(len(x.shape))
-    inner = w.one_of(*(n for n in range(1, x.shape[at] + 1) if x.shape[at] % n == 0))
+    inner = w.one_of(*(n for n in range(1, (x.shape[at] or 3) + 1) if x.shape[at] % n == 0))
     return w.p.expand(x, *([size // inner, inner] if axis == at else [size] for axis, size in enumerate(x.shape)))
 
 

@@ -1,20 +1,33 @@
 """Grows one random program, step by step."""
 
+from contextlib import contextmanager
+from math import prod
+
 import numpy as np
 
+from runtime_tests.trial import Call
 from tests.programs import Program
+from tests.support import largest_finite
 
 SIZES = [1, 2, 3, 4, 5, 6, 8, 9, 12, 17]
+# Around the widths of vectors and tiles, and around the 64 that the compiler takes a dynamic size to be.
+EDGE_SIZES = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 70, 129]
 LOOPS = "abcdefg"
 _MAX_ELEMENTS = 20_000
 _MAX_VALUE = 150
 
 
 class Writer:
-    def __init__(self, random):
+    def __init__(self, random, state, extreme):
         self.random = random
+        self.state = dict(state)
+        """What each mutable global holds, where an earlier store has changed it."""
+        self.extreme = extreme
+        """Whether values may be huge, tiny or not finite. Such a program has no 3x3 convolution."""
         self.p = Program()
         self.pool = []
+        self.errors = {}
+        """Results that no step builds on, each with the error that its elements may have."""
 
     def one_of(self, *choices):
         return self.random.choice(choices)
@@ -25,19 +38,28 @@ class Writer:
     def size(self):
         return self.random.choice(SIZES)
 
+    def dynamic_size(self):
+        return 0 if self.chance(0.08) else self.random.choice(EDGE_SIZES)
+
     def shuffled(self, items):
         return self.random.sample(list(items), len(items))
 
     def sometimes_shuffled(self, items):
         return self.shuffled(items) if self.chance(0.3) else list(items)
 
-    def data(self, shape, dtype=np.float32):
-        return np.random.default_rng(self.random.getrandbits(32)).integers(-2, 3, shape).astype(dtype)
+    def numbers(self):
+        return np.random.default_rng(self.random.getrandbits(32))
 
-    def input(self, shape, dtype=np.float32):
-        """Some of its axes may be dynamic."""
-        dynamic = [axis for axis in range(len(shape)) if self.chance(0.12)]
-        return self.p.input(array=self.data(shape, dtype), dynamic=dynamic)
+    def data(self, shape, dtype=np.float32):
+        return self.numbers().integers(-2, 3, shape).astype(dtype)
+
+    def input(self, rank, dynamic_share=0.15, static_sizes=SIZES):
+        """Of a new shape, some of whose axes may be dynamic."""
+        dynamic = [axis for axis in range(rank) if self.chance(dynamic_share)]
+        while True:
+            shape = [self.dynamic_size() if axis in dynamic else self.one_of(*static_sizes) for axis in range(rank)]
+            if _has_room(shape):
+                return self.p.input(array=self.data(shape), dynamic=dynamic)
 
     def fresh(self, shape, dynamic=(), dtype=np.float32):
         if dynamic or self.chance(1 / 3):
@@ -55,17 +77,40 @@ class Writer:
         same = [t for t in self._usable() if t.shape == tuple(shape) and t.dynamic == frozenset(dynamic)]
         return self.random.choice(same) if same and self.chance(0.7) else self.fresh(shape, dynamic)
 
+    def is_usable(self, x):
+        """Whether a step on `x` is still small and exact."""
+        allowed = self.extreme or np.isfinite(x.array).all()
+        return allowed and _has_room(x.shape) and len(x.shape) <= 4 and largest_finite(x.array) <= _MAX_VALUE
+
     def _usable(self):
-        first, *rest = self.pool
-        small = (t for t in rest if t.array.size <= _MAX_ELEMENTS and len(t.shape) <= 4)
-        return [first, *(t for t in small if np.abs(t.array).max() <= _MAX_VALUE)]
+        return list(filter(self.is_usable, self.pool))
+
+    @contextmanager
+    def rehearsal(self):
+        """What is built inside leaves no trace, and the same choices are drawn again afterwards."""
+        choices, program, self.p = self.random.getstate(), self.p, Program()
+        yield
+        self.random.setstate(choices)
+        self.p = program
 
     def write(self, steps):
-        self.pool.append(self.input([self.size() for _ in range(self.random.randint(1, 4))]))
-        for step in self.random.choices(list(steps), list(steps.values()), k=self.random.randint(3, 12)):
+        self.pool.append(self.input(self.random.randint(1, 4)))
+        for step in self.random.choices(list(steps), list(steps.values()), k=self.random.randint(2, 8)):
             usable = self._usable()
             if (made := step(self, usable[-1] if self.chance(0.7) else self.random.choice(usable))) is not None:
                 self.pool.append(made)
-        exact = [t for t in self.pool if np.abs(t.array).max() < 2**20]
+        exact = [t for t in self.pool if largest_finite(t.array) < 2**20]
         unused = [t for t in exact if sum(f"{t.name}{end}" in line for line in self.p.lines for end in " ,)[") <= 1]
-        return self.p.returning(*dict.fromkeys([exact[-1], *unused, self.random.choice(exact)]))
+        results = [exact[-1], *unused, self.random.choice(exact), *self.errors, *self.p.storage.values()]
+        self.p.returning(*dict.fromkeys(results))
+
+    @property
+    def call(self):
+        p = self.p
+        stored = {p.arguments.index(argument): p.results.index(result) for argument, result in p.storage.items()}
+        return Call(p.inputs, p.expected, [self.errors.get(result, 0) for result in p.results], stored)
+
+
+def _has_room(shape):
+    """An empty axis counts as one, since a reduction can take it away."""
+    return prod(size or 1 for size in shape) <= _MAX_ELEMENTS
