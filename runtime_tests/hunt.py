@@ -19,9 +19,9 @@ _SECONDS_BETWEEN_REPORTS = 60
 
 
 class Hunt:
-    def __init__(self, worker, seed, folder, forced_share, target):
+    def __init__(self, worker, seed, folder, forced_share, **options):
         self.worker = worker
-        self.target = target
+        self.options = options
         self.seed = seed
         self.forced_share = forced_share
         self.folder = folder
@@ -39,7 +39,7 @@ class Hunt:
         self.counts["programs"] += len(trials)
 
     def _try(self, trials, mode, rules):
-        triage = Triage(self.worker, self.target, rules)
+        triage = Triage(self.worker, rules, **self.options)
         for failure in triage.failures(trials):
             group = "failures that stock IREE shares" if triage.is_shared_by_stock(failure) else "failures"
             self.counts.update([group, f"{group}, {failure.kind}"])
@@ -52,12 +52,15 @@ class Hunt:
         notes = [title, f"--rules={','.join(rules)}" if rules else "default", *failure.message.splitlines()]
         self.folder.mkdir(parents=True, exist_ok=True)
         path.write_text("".join([*functions(failure.trials.values()), *(f"// {line}\n" for line in notes)]))
-        path.with_suffix(".pickle").write_bytes(pickle.dumps((failure.trials, rules, self.target)))
+        path.with_suffix(".pickle").write_bytes(pickle.dumps((failure.trials, rules, self.options)))
         print(f"{path} ({title}): {' '.join(failure.message.split())[:200]}", file=sys.stderr)
 
 
 def _hunt(worker, arguments):
-    hunt = Hunt(worker, arguments.seed, arguments.failures, arguments.forced_share, arguments.target)
+    flags = ["--verify=false"] if arguments.no_verifier else []
+    hunt = Hunt(
+        worker, arguments.seed, arguments.failures, arguments.forced_share, target=arguments.target, flags=flags
+    )
     start = reported = time.monotonic()
     try:
         for first in range(0, arguments.programs, arguments.batch):
@@ -74,8 +77,8 @@ def _hunt(worker, arguments):
 def _replay(worker, paths):
     passed = True
     for path in paths:
-        trials, rules, target = pickle.loads(path.with_suffix(".pickle").read_bytes())
-        failures = Triage(worker, target, rules).attempt(trials)
+        trials, rules, options = pickle.loads(path.with_suffix(".pickle").read_bytes())
+        failures = Triage(worker, rules, **options).attempt(trials)
         print(f"{path}: " + ("\n".join(f"{each.kind}: {each.message}" for each in failures) or "passes"))
         passed &= not failures
     return passed
@@ -93,6 +96,7 @@ def main():
         "--batch", type=int, default=10, help="programs in a module; starting the compiler costs as much as one of them"
     )
     parser.add_argument("--target", default="cpu", help="its device must be present")
+    parser.add_argument("--no-verifier", action="store_true", help="save the time of IREE's checks after each pass")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run recorded failures again, and stop")
     arguments = parser.parse_args()
     with closing(Worker()) as worker:

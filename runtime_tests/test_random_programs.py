@@ -31,6 +31,6 @@ def worker():
 )
 @given(st.lists(programs(), min_size=5, max_size=5))
 def test_the_pipeline_gives_numpys_result(worker, rules, batch):
-    triage = Triage(worker, "cpu", rules)
+    triage = Triage(worker, rules)
     assert [(each.kind, each.message) for each in triage.attempt(dict(enumerate(batch)))] == []
     assert triage.counts

@@ -22,8 +22,8 @@ class Failure:
     """By their numbers in the hunt."""
 
 
-def _build(batch, rules, compile_, target):
-    return build(batch, rules, compile_, target=target)
+def _build(batch, rules, compile_, options):
+    return build(batch, rules, compile_, **options)
 
 
 def _load(module):
@@ -31,9 +31,9 @@ def _load(module):
 
 
 class Triage:
-    def __init__(self, worker, target, rules=(), compile_=Compiled):
+    def __init__(self, worker, rules=(), compile_=Compiled, **options):
         self.worker = worker
-        self.target = target
+        self.options = options
         self.rules = rules
         self.compile_ = compile_
         self.fired = {}
@@ -54,7 +54,7 @@ class Triage:
         """Compiles them once, as one module."""
         batch, kind = list(trials.values()), "does not compile"
         try:
-            arguments = batch, self.rules, self.compile_, self.target
+            arguments = batch, self.rules, self.compile_, self.options
             module, fired = self.worker.call(_build, *arguments, seconds=_SECONDS_TO_COMPILE)
             kind = "does not load"
             self.worker.call(_load, module, seconds=_SECONDS_TO_RUN)
@@ -79,7 +79,7 @@ class Triage:
         return [each for part in parts if part for each in self.failures(dict(part))]
 
     def is_shared_by_stock(self, failure):
-        stock = Triage(self.worker, self.target, compile_=Stock)
+        stock = Triage(self.worker, compile_=Stock, **self.options)
         return any(each.kind == failure.kind for each in stock.attempt(failure.trials))
 
 

@@ -59,6 +59,6 @@ def run(module, number, trial, fired):
         results = function(*arguments)
         for at, (result, want, error) in enumerate(zip(results, call.expected, call.errors, strict=True)):
             assert_within(result, want, error + tolerance * largest_finite(want), f"call {turn}, result {at}")
-        for at, (argument, given) in enumerate(zip(arguments, call.inputs, strict=True)):
-            want = results[call.stored[at]] if at in call.stored else given
-            assert_within(argument.to_host(), want, 0, f"argument {at} after call {turn}")
+        # The other arguments may change too: IREE inserts a slice into one in place.
+        for argument, at in call.stored.items():
+            assert_within(arguments[argument].to_host(), results[at], 0, f"call {turn}, the storage of result {at}")
