@@ -10,7 +10,11 @@ from tests.programs import Index, Tensor
 
 
 def side_effect(w, x):
-    return None if x.dynamic else Tensor(w.p.emit(f"util.optimization_barrier {x.name} : {x.type}"), x.array)
+    if x.dynamic:
+        return None
+    # IREE updates a barrier's result in its operand's memory, even where that is still read. Nothing else reads this.
+    own = w.p.map("arith.addf", x, w.p.input(array=w.data([])))
+    return Tensor(w.p.emit(f"util.optimization_barrier {own.name} : {own.type}"), own.array)
 
 
 def loop(w, x):
