@@ -11,7 +11,7 @@ from pathlib import Path
 
 from iree_fusion_ext.engine.rule import REGISTRY
 from runtime_tests.generator import generate
-from runtime_tests.triage import Triage
+from runtime_tests.triage import NO_MODULE, Triage
 from runtime_tests.trial import functions
 from runtime_tests.worker import Worker
 
@@ -41,9 +41,12 @@ class Hunt:
     def _try(self, trials, mode, rules):
         triage = Triage(self.worker, rules, **self.options)
         for failure in triage.failures(trials):
-            group = "failures that stock IREE shares" if triage.is_shared_by_stock(failure) else "failures"
-            self.counts.update([group, f"{group}, {failure.kind}"])
-            self._record(failure, f"{group}, {failure.kind}", mode, rules)
+            shared = triage.is_shared_by_stock(failure)
+            title = f"{failure.kind}{', as with stock IREE' * shared}"
+            self.counts[title] += 1
+            # That stock IREE is wrong too does not excuse a module that is.
+            self.counts["failures"] += not (shared and failure.kind == NO_MODULE)
+            self._record(failure, title, mode, rules)
         self.counts.update({f"{rule}, {mode}": count for rule, count in triage.counts.items()})
 
     def _record(self, failure, title, mode, rules):

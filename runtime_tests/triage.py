@@ -9,6 +9,7 @@ from runtime_tests.worker import Crash, Hang
 from tests.guarded import GuardedProgram
 from tests.support import Compiled, Stock
 
+NO_MODULE = "does not compile"
 _SECONDS_TO_COMPILE = 300
 _SECONDS_TO_RUN = 30
 _KINDS = {AssertionError: "wrong numbers", RuntimeError: "error in a call", Crash: "crash", Hang: "hang"}
@@ -52,7 +53,7 @@ class Triage:
 
     def attempt(self, trials):
         """Compiles them once, as one module."""
-        batch, kind = list(trials.values()), "does not compile"
+        batch, kind = list(trials.values()), NO_MODULE
         try:
             arguments = batch, self.rules, self.compile_, self.options
             module, fired = self.worker.call(_build, *arguments, seconds=_SECONDS_TO_COMPILE)
