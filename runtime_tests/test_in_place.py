@@ -54,13 +54,22 @@ def test_a_loop_updates_the_tensor_that_it_carries():
     Compiled(p.text).check(p.inputs, p.expected)
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_an_output_that_is_also_an_input(transposed):
+OUTPUTS = {
+    "accumulated": lambda p, a, c: [p.matmul(a, a, c)],
+    "transposed": lambda p, a, c: [p.transpose(c, 1, 0)],
+    "read afterwards": lambda p, a, c: [p.map("arith.addf", c, a), p.reduce("arith.addf", c, "ab->b")],
+    "used again": lambda p, a, c: [y := p.map("arith.addf", c, a), p.map("arith.mulf", y, a, spec="ab,ba->ab")],
+}
+
+
+@pytest.mark.parametrize("rules", [(), ("fuse-elementwise",)])
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_an_output_that_is_also_an_input(name, rules):
     p = Program()
-    a, b, c = (p.input(50, 50) for _ in range(3))
-    p.returning(p.matmul(a, b, p.transpose(c, 1, 0) if transposed else c))
+    a, c = p.input(50, 50), p.input(50, 50)
+    p.returning(*OUTPUTS[name](p, a, c))
     text = p.text.replace(f"{c.name}: {c.type}", f"{c.name}: {c.type} {{iree.abi.output = 0 : index}}", 1)
-    Compiled(text).check(p.inputs, p.expected)
+    Compiled(text, *rules).check(p.inputs, p.expected)
 
 
 def test_storage_that_nothing_reads_is_written_directly():

@@ -49,7 +49,10 @@ def _with_hidden_term(output: Output, term: Scalar | None) -> Output:
     [held] = generic(Nest.elementwise((), lambda _: term))
     hidden = Read(build.barrier(held), ())
     operands = tuple(each if isinstance(each, Accumulator) else hidden for each in output.value.operands)
-    return replace(output, value=output.value.with_operands(operands))
+    # IREE would inline a small literal, and then fail to distribute a reduction that stores into it.
+    is_literal = constants.is_literal(output.init) and constants.splat_of(output.init) is None
+    init = build.barrier(output.init) if is_literal else output.init
+    return replace(output, value=output.value.with_operands(operands), init=init)
 
 
 def _steady(term: Scalar, depth: int) -> Scalar | None:

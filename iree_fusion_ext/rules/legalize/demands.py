@@ -20,11 +20,11 @@ class Equal:
 
 @dataclass(frozen=True)
 class Natural:
-    """`expr >= 0`, unless the op does nothing because `work` is 0."""
+    """`expr >= 0`, unless the op does nothing because one of the sizes in `work` is 0."""
 
     expr: Expr
     problem: str
-    work: Expr = 1
+    work: Index = ()
 
 
 Demands = Iterator[Equal | Natural]
@@ -63,7 +63,7 @@ def demands_of(op: Operation) -> Demands:
     elif (indexed := look_ups.Indexed.match(op)) is not None:
         yield from _alike(*indexed.batch_shapes)
         for size, window in zip(shape_of(indexed.table), indexed.window, strict=True):
-            yield Natural(size - window, "a table is too small", product(shape_of(indexed.rows)))
+            yield Natural(size - window, "a table is too small", shape_of(indexed.rows))
 
 
 def _natural(sizes: Sequence[Expr]) -> Demands:
@@ -74,7 +74,7 @@ def _alike(a: Sequence[Expr], b: Sequence[Expr]) -> Demands:
     return (Equal(*pair) for pair in zip(a, b, strict=True))
 
 
-def _inside(positions: Sequence[Expr], size: Expr, work: Expr = 1) -> Demands:
+def _inside(positions: Sequence[Expr], size: Expr, work: Index = ()) -> Demands:
     for position in positions:
         yield Natural(position, "a position is before the start of a tensor", work)
         yield Natural(size - 1 - position, "a position is past the end of a tensor", work)
@@ -89,9 +89,9 @@ def _of_window(op: Operation) -> Demands:
         yield from _alike([sizes[axis] for axis in window.axes_kept_in(window.source)], shape_of(window.source))
     for start, size, step, room in zip(window.offsets, sizes, window.strides, shape_of(whole), strict=True):
         if step == 1 and isinstance(start, int) and start >= 0:
-            yield Natural(room - start - size, "a position is past the end of a tensor", product(sizes))
+            yield Natural(room - start - size, "a position is past the end of a tensor", sizes)
         else:
-            yield from _inside([start, start + (size - 1) * step], room, product(sizes))
+            yield from _inside([start, start + (size - 1) * step], room, sizes)
 
 
 def _of_concat(concat: Concat) -> Demands:
@@ -106,7 +106,7 @@ def _of_loops(op: Operation) -> Demands:
         loops, indices = read_indexing(op)
     except OpaqueError:
         return
-    work = product(loop.size for loop in loops)
+    work = tuple(loop.size for loop in loops)
     for operand, index in zip(op.operands, indices, strict=True):
         for position, size in zip(index, shape_of(operand) if index else (), strict=True):
             if isinstance(position, Loop):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, stride, substitute, terms, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, offset, stride, substitute, terms, variables
 from iree_fusion_ext.ir.facts import ANY, SIZE, Facts, Range
 from iree_fusion_ext.ir.tensors import ARITHMETIC, is_size, is_tensor, shape_of
 
@@ -47,6 +47,7 @@ class HostSizes:
         self._known: dict[Value, Expr] = dict(outer._known) if outer else {}
         self._values: dict[Expr, Value] = dict(outer._values) if outer else {}
         self._computed: dict[Hashable, Value] = {}
+        self._ages: dict[Value, int] = {}
         self._numbers = {op: number for number, op in enumerate(self.ops)}
         self._start = _Place(-1, _marker(mlir.InsertionPoint(self.ops[0])))
         self._after: dict[Operation, _Place] = {}
@@ -145,15 +146,16 @@ class HostSizes:
         self._known[cast], self._places[cast] = expr, place
         return cast
 
-    def _keep(self, op: Operation) -> None:
+    def _keep(self, op: Operation) -> Value:
         key = (op.name, op.result.type, scalars.attributes_of(op), *map(self.of, op.operands))
         if key in self._computed:
             op.result.replace_all_uses_with(self._computed[key])
-            return
-        self._computed[key] = op.result
+            return self._computed[key]
+        self._computed[key], self._ages[op.result] = op.result, len(self._ages)
         self.hoist(op)
         if is_size(op.result):
             self._learn_range(op)
+        return op.result
 
     def _learn_range(self, op: Operation) -> None:
         result, operands = Dynamic(op.result), [self.of(each) for each in op.operands if is_size(each)]
@@ -172,6 +174,9 @@ class HostSizes:
         elif op.name in _DIVISIONS and lows[1] > 0 and (op.name != "arith.divui" or natural):
             known = (lows[0] // highs[1], highs[0] // lows[1]) if natural else (lows[0], max(0, highs[0]))
         self.facts.ranges[result] = known
+        if op.name in _DIVISIONS and isinstance(operands[1], int) and lows[1] > 0 and natural:
+            self.facts.learn_natural(operands[0] - result * operands[1])
+            self.facts.learn_natural((result + 1) * operands[1] - 1 - operands[0])
         if op.name == "arith.minsi":
             for each in filter(self.facts.is_bounded, operands):
                 self.facts.learn_natural(each - result)
@@ -209,7 +214,8 @@ class HostSizes:
             return None
         low, high = self.facts.range_of(a - b)
         if op.name in _DIVISIONS:
-            return self.facts.quotient(a, b)
+            exact = self.facts.quotient(a, b)
+            return self._shifted_quotient(a, b) if exact is None and op.name == "arith.floordivsi" else exact
         if op.name in ("arith.minsi", "arith.minui"):
             return b if low >= 0 else a if high <= 0 else None
         if op.name in ("arith.maxsi", "arith.maxui"):
@@ -223,9 +229,17 @@ class HostSizes:
             return 1 if low >= margin else 0 if high < margin else None
         return None
 
+    def _shifted_quotient(self, dividend: Expr, divisor: Expr) -> Expr | None:
+        """A convolution's size `(n - 1) // 2 + 1` becomes `(n + 1) // 2`, so that products stay short."""
+        if not isinstance(divisor, int) or divisor <= 0 or not (shift := offset(dividend) // divisor):
+            return None
+        operands = [self.value(dividend - shift * divisor), self.value(divisor)]
+        with self.earliest([dividend]):
+            quotient = build.create("arith.floordivsi", operands, [operands[0].type])
+        return Dynamic(self._keep(quotient)) + shift
+
     def _age(self, size: Dynamic) -> int:
-        op = graph.producer(size.value)
-        return -1 if op is None else self._numbers.get(op, -1)
+        return self._ages.get(size.value, -1)
 
     def _latest(self, values: Iterable[Value]) -> _Place:
         return max(map(self._place, values), default=self._start)

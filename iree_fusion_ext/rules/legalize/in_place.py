@@ -1,11 +1,14 @@
-"""Gives a kernel's results memory of their own, wherever IREE would share it wrongly."""
+"""Gives results memory of their own, wherever IREE would share it wrongly."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import all_ops
-from iree_fusion_ext.ir.tensors import Concat, Reshape, is_tensor
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import Concat, Reshape, behind_reshapes, is_tensor
 
 
 def separate_results(module: Module) -> None:
@@ -16,20 +19,51 @@ def separate_results(module: Module) -> None:
     kernel again, then merges the two runs as equal, so that two updates in place land in one buffer.
     """
     ops = all_ops(module)
-    overwrites = any(map(_overwrites, ops))
+    overwrites = [op for op in ops if _overwritten(op)]
+    for op in overwrites:
+        _separate_source(op)
     for op in filter(_is_untied_kernel, ops):
         has_inputs = any(map(is_tensor, op.opview.arguments))
         if (overwrites or not has_inputs) and not all(map(_is_only_read, op.results)):
             _tie_to_new_buffers(op)
 
 
-def _overwrites(op: Operation) -> bool:
-    """Whether the op stores into memory that something may read."""
+def _overwritten(op: Operation) -> Value | None:
+    """The tensor whose memory the op stores into, if something may read it."""
     if op.name == "hal.tensor.alias":
-        storage = op.opview.storage
-        return any(user.name == "hal.tensor.import" and graph.users(user.result) for user in graph.users(storage))
-    whole = {"tensor.insert_slice": 1, "flow.tensor.update": 0}.get(op.name)
-    return whole is not None and graph.producer(op.operands[whole], "tensor.empty", "linalg.fill") is None
+        imports = (user.result for user in graph.users(op.opview.storage) if user.name == "hal.tensor.import")
+        return next((each for each in imports if graph.users(each)), None)
+    if op.name not in ("tensor.insert_slice", "flow.tensor.update"):
+        return None
+    whole = op.operands[op.name == "tensor.insert_slice"]
+    return None if graph.producer(whole, "tensor.empty", "linalg.fill") else whole
+
+
+def _separate_source(op: Operation) -> None:
+    """IREE's own dispatches cannot be tied from here. A barrier keeps them apart too, but waits for the device."""
+    position = list(op.operands).index(op.opview.update) if op.name == "flow.tensor.update" else 0
+    source, whole = op.operands[position], _overwritten(op)
+    maker = graph.producer(behind_reshapes(source))
+    if maker is None or not maker.name.startswith(("linalg.", "flow.dispatch.region")):
+        return
+    reads = [(user, number) for user, number in _reads(behind_reshapes(whole)) if user != op]
+    # An op that accumulates into the old contents is tied to them, and IREE then copies them where it has to.
+    if reads and not any(_accumulates(*each) for each in reads):
+        with op.context, op.location, mlir.InsertionPoint(op):
+            op.operands[position] = build.barrier(source)
+
+
+def _reads(value: Value) -> Iterator[tuple[Operation, int]]:
+    for use in value.uses:
+        if (user := use.owner.operation).name in Reshape.ROOTS:
+            yield from _reads(user.result)
+        elif user.name != "tensor.dim":
+            yield user, use.operand_number
+
+
+def _accumulates(op: Operation, operand: int) -> bool:
+    is_init = op.name in Structured.ROOTS and operand >= len(op.operands) - len(op.results)
+    return is_init and any(True for _ in op.regions[0].blocks[0].arguments[operand].uses)
 
 
 def _is_untied_kernel(op: Operation) -> bool:

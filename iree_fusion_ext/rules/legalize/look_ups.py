@@ -12,7 +12,7 @@ from functools import partial, reduce
 
 from iree_fusion_ext.ir import build, build_linalg, graph, scalars, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, product, stride, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, stride, variables
 from iree_fusion_ext.ir.module import describe, functions_of
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Read, Scalar, apply, compare
@@ -77,13 +77,13 @@ def linear(node: Scalar) -> Expr | None:
     return known[node] if all(isinstance(stride(known[node], loop), int) for loop in loops_in(known[node])) else None
 
 
-def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Expr]]:
-    """Each table, the position in it, and the op's iterations. A clamped coordinate is 0, which it may become."""
+def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Index]]:
+    """Each table, the position in it, and the sizes of the op's loops. A clamped coordinate counts as 0."""
     view = Structured.match(op) if _has_look_up(op) else None
     for node in filter(scalars.is_look_up, scalars.walk(view.nest.values) if view else ()):
         table, *index = node.operands
         assert view is not None and isinstance(table, Outer)
-        yield table.value, tuple(linear(each) or 0 for each in index), product(loop.size for loop in view.nest.loops)
+        yield table.value, tuple(linear(each) or 0 for each in index), tuple(loop.size for loop in view.nest.loops)
 
 
 def guard_look_ups(module: Module) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value
-from iree_fusion_ext.ir.expr import Dynamic, Expr, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, variables
 from iree_fusion_ext.ir.module import describe, functions_of, run_passes
 from iree_fusion_ext.rules.legalize.demands import Equal, Natural, demands_of
 from iree_fusion_ext.rules.legalize.host_sizes import HostSizes, is_host_arithmetic
@@ -28,7 +28,7 @@ class _Checker:
         self.sizes = HostSizes(block, outer)
         self.facts = self.sizes.facts
         self.origins = origins
-        self._made: set[Natural] = set()
+        self._made: set[Index] = set()
 
     def run(self) -> None:
         others = []
@@ -73,17 +73,18 @@ class _Checker:
         expr = self.sizes.normal(demand.expr)
         if self.facts.is_natural(expr):
             return
-        work = self.sizes.normal(demand.work)
-        work = 1 if self.facts.is_natural(work - 1) else work
-        if work == 0 or (key := Natural(expr, "", work)) in self._made:
+        work = [
+            size for size in dict.fromkeys(map(self.sizes.normal, demand.work)) if not self.facts.is_natural(size - 1)
+        ]
+        if 0 in work or expr + 1 in work or (expr, *work) in self._made:
             return
-        self._made.add(key)
-        with self.sizes.earliest([expr, work]):
+        self._made.add((expr, *work))
+        with self.sizes.earliest([expr, *work]):
             holds = self._test("sge", expr)
-            if work != 1:
-                holds = build.create("arith.ori", [holds, self._test("eq", work)], [holds.type]).result
+            for size in work:
+                holds = build.create("arith.ori", [holds, self._test("eq", size)], [holds.type]).result
             fail_unless(holds, self._message([expr], demand.problem, op))
-        if work == 1:
+        if not work:
             self.facts.learn_natural(expr)
 
     def _test(self, predicate: str, expr: Expr) -> Value:
