@@ -26,7 +26,7 @@ def nothing(w, x):
 
 
 def uniform(w, x):
-    return w.uniform(x.shape)
+    return w.uniform(x.shape) if x.array.size else None
 
 
 def live_init(w, x):
