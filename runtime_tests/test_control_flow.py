@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.programs import Program
+from tests.support import Compiled
 
 
 def twice_added(p, x, step):
@@ -40,3 +41,17 @@ def test_a_value_that_enters_two_branches_and_passes_them_by(backend, flags):
         chosen = negated_or_doubled(p, chosen, p.input(array=np.int32(flag)))
     p.returning(p.pad(chosen, [1, 1], [1, 1], 3.0), p.map("arith.negf", p.broadcast(x, (3, 4, 6), [0])))
     backend.check(p.text, p.inputs, p.expected)
+
+
+@pytest.mark.parametrize("kind", ["loop", "branch"])
+def test_control_flow_takes_a_dynamic_tensor_that_is_computed_beside_another(kind):
+    p = Program()
+    x = p.input(7, 6, dynamic=[0, 1])
+    first, second = p.map("arith.negf", x), p.map("math.absf", x)
+    if kind == "loop":
+        last = p.repeat(2, second, lambda held: p.map("arith.addf", held, x), second.array + 2 * x.array)
+    else:
+        flag = p.input(array=np.array(1, np.int32))
+        last = p.branch(flag, x, lambda: second, lambda: p.map("arith.addf", x, x))
+    p.returning(first, last, p.map("arith.subf", first, second))
+    Compiled(p.text).check(p.inputs, p.expected)

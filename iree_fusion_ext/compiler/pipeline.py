@@ -147,6 +147,7 @@ def _rewrite_graph(
     crop_before_padding(module)
     separate_results(module)
     hide_steady_terms(module)
+    workarounds.hide_carried_offsets(module)
     workarounds.pin_control_flow(module)
     workarounds.trim_unread_pixels(module)
     if machine is not None:

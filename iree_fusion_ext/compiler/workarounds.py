@@ -11,7 +11,7 @@ from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import bounds, loops_in, total
-from iree_fusion_ext.ir.module import all_ops, ops_named
+from iree_fusion_ext.ir.module import all_ops, functions_of, ops_named
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
@@ -64,8 +64,7 @@ def pin_control_flow(module: Module) -> None:
     """
     for op in [op for op in all_ops(module) if op.name in graph.CONTROL_FLOW]:
         scalar = next((n for n, operand in enumerate(op.operands) if not is_tensor(operand)), None)
-        on_host = all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(op))
-        if scalar is not None and on_host and any(map(is_tensor, op.results)):
+        if scalar is not None and not _in_dispatch(op) and any(map(is_tensor, op.results)):
             with op.context, op.location, mlir.InsertionPoint(op):
                 if not _folds_away(op):
                     op.operands[scalar] = build.barrier(op.operands[scalar])
@@ -152,3 +151,36 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> None:
 
 def _copy_of(op: Operation) -> Sequence[Value]:
     return graph.clone(op, {}).results
+
+
+def hide_carried_offsets(module: Module) -> None:
+    """IREE packs the results of a submission into one buffer, and loses their offsets if those depend on sizes.
+
+    Its range analysis gives `util.align` no range, so a loop or a branch that also carries an offset of 0 is taken to
+    carry nothing else. Behind a barrier a tensor starts at 0.
+    """
+    for function in functions_of(module):
+        ops = list(graph.nested(function))
+        if all(result.type.has_static_shape for op in ops for result in op.results if is_tensor(result)):
+            continue
+        for op in (op for op in ops if op.name in graph.CONTROL_FLOW and not _in_dispatch(op)):
+            carried = list(op.operands)
+            for block in (block for region in op.regions for block in region.blocks):
+                passed = list(filter(is_tensor, block.operations[len(block.operations) - 1].operands))
+                carried += [each for each in passed if len(passed) > 1 or not graph.defined_inside(each, op)]
+            for value in dict.fromkeys(behind_reshapes(each) for each in carried if is_tensor(each)):
+                _hide(value)
+
+
+def _in_dispatch(op: Operation) -> bool:
+    return not all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(op))
+
+
+def _hide(value: Value) -> None:
+    """From all of its users, since IREE would update the barrier's result in place while they read the original."""
+    op = graph.producer(value)
+    if op is None or op.name in ("hal.tensor.import", "util.optimization_barrier") or constants.is_constant(value):
+        return
+    with op.context, op.location, mlir.InsertionPoint.after(op):
+        hidden = build.barrier(value)
+    value.replace_all_uses_except(hidden, hidden.owner.operation)

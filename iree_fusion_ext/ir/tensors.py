@@ -14,6 +14,13 @@ from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
 DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
 ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {"arith.addi": add, "arith.subi": sub, "arith.muli": mul}
 _MAX_ARITHMETIC_DEPTH = 12
+_FIRST_SIZE_OPERAND = {
+    "tensor.empty": 0,
+    "tensor.generate": 0,
+    "tensor.splat": 1,
+    "hal.tensor.import": 1,
+    "flow.tensor.tie_shape": 1,
+}
 # Each has the shape of its first operand, as far as its type does not say.
 _SHAPE_PRESERVING = ("iree_encoding.", "iree_tensor_ext.compute_barrier", "tensor.cast", "util.optimization_barrier")
 
@@ -63,9 +70,8 @@ def _size(value: Value, axis: int) -> Expr:
     while (op := producer(value)) is not None:
         if value.type.shape[axis] != DYNAMIC:
             return value.type.shape[axis]
-        if op.name in ("tensor.empty", "tensor.generate", "tensor.splat", "hal.tensor.import"):
-            first = op.name in ("tensor.splat", "hal.tensor.import")
-            return size_from(op.operands[first + value.type.shape[:axis].count(DYNAMIC)])
+        if op.name in _FIRST_SIZE_OPERAND:
+            return size_from(op.operands[_FIRST_SIZE_OPERAND[op.name] + value.type.shape[:axis].count(DYNAMIC)])
         if op.name == "tensor.reshape" and (sizes := producer(op.operands[1], "tensor.from_elements")) is not None:
             return size_from(sizes.operands[axis])
         if op.name == "tensor.expand_shape":

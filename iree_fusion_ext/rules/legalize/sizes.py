@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from iree_fusion_ext.ir import build, graph, strings
-from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value
+from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, variables
-from iree_fusion_ext.ir.module import describe, functions_of, run_passes
+from iree_fusion_ext.ir.module import describe, functions_of, ops_named, run_passes
+from iree_fusion_ext.ir.tensors import is_tensor, shape_of
 from iree_fusion_ext.rules.legalize.demands import Equal, Natural, demands_of
 from iree_fusion_ext.rules.legalize.host_sizes import HostSizes, is_host_arithmetic
 from iree_fusion_ext.rules.legalize.origins import Origins, fail_unless
@@ -16,11 +17,38 @@ from iree_fusion_ext.rules.legalize.origins import Origins, fail_unless
 def check_sizes(module: Module) -> None:
     with module.context, module.operation.location:
         run_passes(module, "util.func(lower-affine)")
+        for loop in ops_named(module, "scf.for"):
+            _tie_carried_shapes(loop)
         for function in functions_of(module):
             origins = Origins(function)
             for block in function.regions[0].blocks:
                 _Checker(block, origins).run()
     run_passes(module, "util.func(canonicalize,cse)")
+
+
+def _tie_carried_shapes(loop: Operation) -> None:
+    """Says which tensors keep their shape from step to step. IREE needs to know, and cannot always tell."""
+    body = loop.regions[0].blocks[0]
+    yielded = body.operations[len(body.operations) - 1].operands
+    for init, held, last, result in zip(
+        loop.operands[3:], list(body.arguments)[1:], yielded, loop.results, strict=True
+    ):
+        if not is_tensor(init) or init.type.has_static_shape:
+            continue
+        if all(size in before for size, *before in zip(*map(shape_of, (last, held, init)), strict=True)):
+            with loop.location, mlir.InsertionPoint(loop):
+                sizes = [
+                    build.index_value(size)
+                    for size, known in zip(shape_of(init), init.type.shape, strict=True)
+                    if known < 0
+                ]
+            for value, place in (
+                (held, mlir.InsertionPoint.at_block_begin(body)),
+                (result, mlir.InsertionPoint.after(loop)),
+            ):
+                with loop.location, place:
+                    tie = build.create("flow.tensor.tie_shape", [value, *sizes], [value.type])
+                value.replace_all_uses_except(tie.result, tie)
 
 
 class _Checker:
