@@ -22,6 +22,7 @@ from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, pas
 from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.target.hints import SizeHint
 from iree_fusion_ext.workflows import bench as benching
 from iree_fusion_ext.workflows import explain as explaining
 from iree_fusion_ext.workflows import verify as verifying
@@ -39,6 +40,7 @@ def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> 
     ours = {name: keywords.pop(name) for name in _OUR_KEYWORDS if keywords.get(name, ...) is not ...}
     if ours.get("script") is not None:
         ours["script"] = Path(ours["script"])
+    ours["sizes"] = [SizeHint.of(*each) for each in (keywords.pop("sizes", None) or {}).items()]
     if invocation is not None:
         ours["device"] = invocation.device
     return Options(**ours, flags=iree_flags(**keywords) if keywords else ())

@@ -45,16 +45,12 @@ def test_a_norm_is_one_dispatch_at_any_row_length(name, length, dynamic):
 
 def test_a_row_too_long_for_the_stack_is_not_kept_there():
     p = Program()
-    p.returning(
-        p.contract(
-            "mn,nd->md", p.softmax(p.contract("md,nd->mn", p.input(48, 4), p.input(9000, 4)), 1), p.input(9000, 8)
-        )
-    )
+    p.returning(p.matmul(p.relu(p.contract("md,nd->mn", p.input(48, 4), p.input(9000, 4))), p.input(9000, 8)))
     assert "stack-limit" in Compiled(p.text).check(p.inputs, p.expected, tolerance=1e-4).refused
 
 
-def test_attention_is_one_kernel_and_the_packing_of_its_keys():
-    assert Compiled(SAMPLES["attention_static"].program().text).report.dispatch_count == 2
+def test_attention_is_one_kernel():
+    assert Compiled(SAMPLES["attention_static"].program().text).report.dispatch_count == 1
 
 
 @pytest.mark.parametrize("bits", [8, 4])

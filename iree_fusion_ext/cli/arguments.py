@@ -44,6 +44,13 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--disable", type=_names, action="extend", default=[], metavar="A,B", help="leave these rules out"
     )
+    group.add_argument(
+        "--size",
+        action="append",
+        default=[],
+        metavar="AXIS=N|LOW..HIGH",
+        help="pin a dynamic size, or give its usual range; AXIS is an ONNX name or INPUT:AXIS, as in 0:1",
+    )
     group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
     group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")
     group.add_argument(
@@ -111,6 +118,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
     explain = command("explain", "checking", "say what each rule did, and why dispatches stay apart")
     explain.add_argument("--html", metavar="FILE", help="also write a page with the graphs; by default MODEL.html")
+    explain.add_argument("--kernels", action="store_true", help="print each kernel, its schedule and its loops instead")
     explain.add_argument("--all", action="store_true", help="list every kind of boundary")
 
     bench = command(

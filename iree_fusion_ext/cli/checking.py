@@ -12,7 +12,7 @@ from iree_fusion_ext.cli.running import invocation_of, run_command
 from iree_fusion_ext.cli.tables import print_table, size
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.runtime.program import is_module
-from iree_fusion_ext.workflows.explain import explain
+from iree_fusion_ext.workflows.explain import explain, kernels_of
 from iree_fusion_ext.workflows.tune import tune
 from iree_fusion_ext.workflows.verify import verify
 
@@ -55,6 +55,11 @@ def verify_command(arguments: Namespace) -> int:
 def explain_command(arguments: Namespace) -> None:
     html = files.beside(arguments.model, ".html") if arguments.html == "" else arguments.html
     files.check_outputs(arguments, html)
+    if arguments.kernels:
+        with files.scratch() as folder, job(arguments, folder) as work:
+            report, kernels = kernels_of(work.source, work.options, folder)
+            work.save(report)
+        return print("\n\n".join(kernels) or "there are no kernels: IREE schedules every op")
     with files.scratch() as folder, job(arguments, folder) as work:
         explanation = explain(work.source, work.options, folder)
         work.save(explanation.report)

@@ -17,6 +17,7 @@ from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source, parts_of, prepared
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.target.hints import SizeHint
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
             max_rewrites=arguments.max_rewrites,
             progress=show,
             device=arguments.device,
+            sizes=list(map(SizeHint.parse, arguments.size)),
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")

@@ -14,6 +14,7 @@ from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.engine.log import Decision
+from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import RuleError
 
 logger = logging.getLogger("iree_fusion_ext")
@@ -44,6 +45,8 @@ def compile_model(source: Source, output: Path, options: Options) -> Report:
             if not options.fallback:
                 raise
             cause, culprit = str(error), (error.rule, error.location) if isinstance(error, RuleError) else None
+        if culprit is not None and culprit[0] not in REGISTRY:
+            break  # It is one that cannot be left out.
         if culprit is None:
             if stock is None:
                 start = time.monotonic()

@@ -9,7 +9,7 @@ from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.ir import constants, graph
 from iree_fusion_ext.ir.bindings import Module, Operation
 from iree_fusion_ext.ir.contraction import Contraction
-from iree_fusion_ext.kernels.machine import Machine
+from iree_fusion_ext.target.machine import Machine
 
 _DATA_TILING_FLAGS = (
     "iree-opt-data-tiling",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import iree_fusion_ext.rules  # noqa: F401  (it registers the built-in rules)
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.source import check_nesting
 from iree_fusion_ext.engine.driver import Driver
@@ -14,7 +15,8 @@ from iree_fusion_ext.engine.rule import Plan, Rule, Stage, rule_named
 from iree_fusion_ext.engine.script import Script, forcing
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir.bindings import mlir
-from iree_fusion_ext.rules.cost import Costs
+from iree_fusion_ext.target.costs import Costs
+from iree_fusion_ext.target.hints import SizeHint
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Options:
     progress: Callable[[str], None] = lambda step: None
     device: str | None = None
     """The device to compile for, where the target leaves that open."""
+    sizes: Sequence[SizeHint] = ()
 
     def __post_init__(self) -> None:
         if self.script is not None and self.rules is not None:

@@ -9,21 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from iree_fusion_ext.compiler import flags, inspection, workarounds
+from iree_fusion_ext.compiler import flags, inspection
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
 from iree_fusion_ext.compiler.source import Source, with_advice
-from iree_fusion_ext.compiler.steady_terms import hide_steady_terms
 from iree_fusion_ext.engine.driver import Driver
-from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
-from iree_fusion_ext.rules.legalize.cropping import crop_before_padding
-from iree_fusion_ext.rules.legalize.in_place import separate_results
-from iree_fusion_ext.rules.legalize.look_ups import guard_look_ups
-from iree_fusion_ext.rules.legalize.sizes import check_sizes
+from iree_fusion_ext.rules import legalize
+from iree_fusion_ext.rules.legalize.hints import apply_hints
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _OUTPUT_FLAGS = ("compile-to", "output-format")
@@ -88,12 +85,16 @@ def compile_stock(source: Source, output: Path, options: Options) -> Report:
 def compile_declared(source: Source, output: Path, options: Options) -> None:
     """As stock, but with the declarations that seeded inputs need."""
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
-    workarounds.convert_doubles_at_the_boundary(module)
-    declare_signatures(module)
+    _declare(module, options, options.driver(options.resolved_target.costs))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
     compile_stock(Source(output.with_name("declared.mlirbc"), label=source.name), output, replace(options, flags=given))
+
+
+def _declare(module: Module, options: Options, driver: Driver) -> None:
+    driver.legalize(module, [*legalize.BEFORE_DECLARING, apply_hints(options.sizes)])
+    declare_signatures(module)
 
 
 def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
@@ -132,28 +133,17 @@ def _rewrite_graph(
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
     machine = inspection.machine_of(module)
+    makes_kernels = machine is not None and "form-kernels" not in options.disable
     driver.pricing = replace(
         options.resolved_target.costs,
-        machine=machine,
-        has_kernels=machine is not None and "form-kernels" not in options.disable,
+        machine=machine if makes_kernels else None,
+        has_kernels=makes_kernels and script.calls("form-kernels"),
     )
-    workarounds.convert_doubles_at_the_boundary(module)
-    declare_signatures(module)
-    workarounds.drop_assertions_in_bodies(module)
-    guard_look_ups(module)
-    check_sizes(module)
+    _declare(module, options, driver)
+    driver.legalize(module, legalize.BEFORE_RULES)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
-    crop_before_padding(module)
-    separate_results(module)
-    hide_steady_terms(module)
-    workarounds.hide_carried_offsets(module)
-    workarounds.pin_control_flow(module)
-    workarounds.trim_unread_pixels(module)
-    if machine is not None:
-        workarounds.store_convolutions_whole(module)
-    elif options.resolved_target.family == "vulkan":
-        workarounds.dispatch_scrambled_broadcasts_alone(module)
+    driver.legalize(module, legalize.after_rules(options.resolved_target.family))
     modules.write(module, output, bytecode=True)
 
     if options.rules is not None and script.has("dispatch"):
@@ -185,7 +175,7 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
     options.load_script(context, staged=True).apply("dispatch", module, driver)
-    workarounds.repack_in_a_dispatch_of_its_own(module)
+    driver.legalize(module, legalize.AFTER_DISPATCH_RULES)
     modules.write(module, path, bytecode=True)
 
 
@@ -233,7 +223,11 @@ def optimize_file(source: Source, output: Path, options: Options) -> Report:
 
 def optimize_module(module: Module, options: Options) -> Report:
     """Runs the graph stage in place."""
-    driver = options.driver(options.resolved_target.costs)
-    options.load_script(module.context, staged=False).apply("graph", module, driver)
-    hide_steady_terms(module)
+    if options.sizes:
+        raise UsageError("sizes are for compiling; the graph rules alone leave a function's inputs as they are")
+    script, costs = options.load_script(module.context, staged=False), options.resolved_target.costs
+    has_kernels = costs.has_kernels and "form-kernels" not in options.disable and script.calls("form-kernels")
+    driver = options.driver(replace(costs, has_kernels=has_kernels))
+    script.apply("graph", module, driver)
+    driver.legalize(module, legalize.AFTER_OPT)
     return Report(options.resolved_target.name, driver.log.decisions)

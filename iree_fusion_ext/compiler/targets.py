@@ -10,8 +10,8 @@ from pathlib import Path
 
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.errors import UsageError
-from iree_fusion_ext.rules import cost
 from iree_fusion_ext.runtime import architectures, devices, vulkan
+from iree_fusion_ext.target.costs import CPU, GPU, Costs
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -42,8 +42,8 @@ class Target:
         return TRANSFORMS / ("cpu.mlir" if self.family == "cpu" else "gpu.mlir")
 
     @property
-    def costs(self) -> cost.Costs:
-        return cost.CPU if self.family == "cpu" else cost.GPU
+    def costs(self) -> Costs:
+        return CPU if self.family == "cpu" else GPU
 
     @property
     def device(self) -> str:

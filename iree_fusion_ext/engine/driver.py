@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
+from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision, Log, Outcome
 from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir import graph, rewriter, structured
-from iree_fusion_ext.ir.bindings import Operation, mlir, rewrite
+from iree_fusion_ext.ir.bindings import Module, Operation, mlir, rewrite
 from iree_fusion_ext.ir.module import describe
 
 
@@ -104,6 +105,18 @@ class Driver:
         for root in dict.fromkeys(root for pattern in rule.patterns.values() for root in pattern.on.ROOTS):
             patterns.add(root, partial(self._offer, attempt))
 
+    def legalize(self, module: Module, legalizations: Iterable[Legalization]) -> None:
+        """Logs each change, and verifies the module after each rule that made one."""
+        for each in legalizations:
+            before = len(self.log.decisions)
+            with module.context, module.operation.location as location, _blaming(each.name, location):
+                for op, message in each.function(module):
+                    self.log.record(
+                        Decision(each.name, "required", each.code, message, describe(op.location), _site(op))
+                    )
+                if len(self.log.decisions) > before:
+                    module.operation.verify()
+
     @contextmanager
     def holding_failures(self) -> Iterator[None]:
         """For callbacks from C++, which an exception must not cross. `raise_failure` delivers it afterwards."""
@@ -126,7 +139,7 @@ class Driver:
         token = _attempt.set(attempt)
         with self.holding_failures():
             if self._failure is None and before != self.max_rewrites and _is_open(op, attempt):
-                with op.context, op.location, _blaming(attempt.rule, op.location):
+                with op.context, op.location, _blaming(attempt.rule.name, op.location):
                     if (found := self._first_plan(attempt, op)) is not None:
                         self._apply(attempt.rule, *found, op, changes)
         _attempt.reset(token)
@@ -173,17 +186,17 @@ class Driver:
 
 
 @contextmanager
-def _blaming(rule: Rule, location: mlir.Location) -> Iterator[None]:
+def _blaming(rule: str, location: mlir.Location) -> Iterator[None]:
     try:
         yield
     except rewriter.InvalidRewriteError as error:
-        raise RuleError(rule.name, describe(location), str(error)) from error
-    except NotConvergingError:
+        raise RuleError(rule, describe(location), str(error)) from error
+    except (NotConvergingError, UsageError):
         raise
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
-        raise RuleError(rule.name, describe(location), problem) from error
+        raise RuleError(rule, describe(location), problem) from error
 
 
 def _site(op: Operation) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Outcome: TypeAlias = Literal["applied", "illegal", "unprofitable"]
+Outcome: TypeAlias = Literal["applied", "illegal", "unprofitable", "required"]
+"""The last is for a change that correctness needs. It is not one of the rewrites, and has no number."""
 
 
 @dataclass(frozen=True)

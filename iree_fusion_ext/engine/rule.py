@@ -39,6 +39,8 @@ class Plan:
     """How many ops of the model the rewrite joins."""
     absorbs: Sequence[Operation] = ()
     """Ops that can no longer be seen in the result, for the record."""
+    details: Callable[[], Sequence[str]] = tuple
+    """Gives what was made of them as text, for `explain`."""
 
 
 class Refusal(Exception):

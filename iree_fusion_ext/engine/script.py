@@ -110,8 +110,28 @@ class Script:
         if not any(map(self.has, ENTRY_POINTS)):
             raise FusionError(f"{name}: a script needs a transform.named_sequence @{ENTRY_POINTS['graph']}")
 
+    @property
+    def text(self) -> str:
+        """With the sequences that it includes."""
+        return str(self._module)
+
     def has(self, stage: Stage) -> bool:
         return ENTRY_POINTS[stage] in self._sequences
+
+    def calls(self, rule: str) -> bool:
+        """Whether a stage, or a sequence that one includes, has the rule switched on."""
+        pending = [name for name in ENTRY_POINTS.values() if name in self._sequences]
+        for name in pending:
+            for op in graph.nested(self._sequences[name]):
+                if op.name == "func.call" and _called_rule(op).name == rule and not _options(op).get("disabled"):
+                    return True
+                named = (
+                    strings.path_of(each)[0]
+                    for _, each in attributes_of(op)
+                    if isinstance(each, mlir.FlatSymbolRefAttr)
+                )
+                pending += [each for each in named if each in self._sequences and each not in pending]
+        return False
 
     def apply(self, stage: Stage, payload: Module, driver: Driver) -> None:
         if not self.has(stage):

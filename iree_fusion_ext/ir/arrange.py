@@ -47,7 +47,7 @@ def _sizes(groups: Groups) -> list[Expr]:
     return [product(loop.size for loop in group) for group in groups]
 
 
-def spread(read: Read, loops: Sequence[Loop]) -> Value:
+def broadcast_to(read: Read, loops: Sequence[Loop]) -> Value:
     """A tensor with one axis for each of `loops`, made by explicit transposes and broadcasts."""
     present = [loop for loop in loops if loop in read.index]
     kept = [each for each in read.index if each in present]
@@ -70,7 +70,7 @@ def merged(read: Read, groups: Groups) -> Value:
     if len(varying) == len([size for size in shape if size != 1]):
         varying, inner = list(groups), read
     loops = [loop for group in varying for loop in group if loop in inner.index or loop.size != 1]
-    small = reshape(spread(inner, loops), _sizes(varying))
+    small = reshape(broadcast_to(inner, loops), _sizes(varying))
     return build_linalg.broadcast(
         small, shape, [axis for axis, group in enumerate(groups) if not any(group is each for each in varying)]
     )
@@ -79,8 +79,8 @@ def merged(read: Read, groups: Groups) -> Value:
 def unmerged(value: Value, groups: Groups, output: Output) -> Value:
     """The inverse of `merged`, for the result of an op."""
     order = _axes(output.index, [loop for group in groups for loop in group])
-    solid = [axis for axis in order if output.shape[axis] != 1]
-    if solid == sorted(solid):
+    non_unit = [axis for axis in order if output.shape[axis] != 1]
+    if non_unit == sorted(non_unit):
         return reshape(value, output.shape)
     return build_linalg.transpose(reshape(value, [output.shape[axis] for axis in order]), inverse(order))
 

@@ -24,9 +24,11 @@ Type: TypeAlias = mlir.Type
 Value: TypeAlias = mlir.Value
 
 INPUT_NAMES = "iree_fusion.input_names"
-"""The module's attribute that keeps an ONNX model's names, which IREE's importer drops."""
+AXIS_NAMES = "iree_fusion.axis_names"
+"""The module's attributes that keep an ONNX model's names, which IREE's importer drops."""
 
 __all__ = [
+    "AXIS_NAMES",
     "INPUT_NAMES",
     "Attribute",
     "Block",
@@ -61,8 +63,14 @@ def import_onnx(path: Path, output: Path, *flags: str) -> None:
         model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(arguments))
     module = model.create_module(context=mlir.Context()).operation
     tool.onnx_importer.NodeImporter.define_function(model.main_graph, module).import_all()
-    names = [mlir.StringAttr.get(name, module.context) for name in model.main_graph.input_map]
-    module.attributes[INPUT_NAMES] = mlir.ArrayAttr.get(names, module.context)
+    inputs = model.main_graph.input_map
+    with module.context:
+        module.attributes[INPUT_NAMES] = mlir.ArrayAttr.get(list(map(mlir.StringAttr.get, inputs)))
+        axes = (
+            [mlir.StringAttr.get(axis.dim_param) for axis in each.type.tensor_type.shape.dim]
+            for each in inputs.values()
+        )
+        module.attributes[AXIS_NAMES] = mlir.ArrayAttr.get(list(map(mlir.ArrayAttr.get, axes)))
     module.verify()
     with output.open("wb") as file:
         module.write_bytecode(file)

@@ -9,13 +9,13 @@ import numpy as np
 
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, product, terms, total
+from iree_fusion_ext.ir.expr import USUAL, Dynamic, Expr, Variable, estimate, product, terms, total
 from iree_fusion_ext.ir.scalars import PREDICATES, Constant, Outer, Scalar
 from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, shape_of
 
 
 def create(
-    name: str, operands: Sequence[Value], results: Sequence[Type], regions: int = 0, **attributes: Attribute
+    name: str, operands: Sequence[Value], results: Sequence[Type], /, regions: int = 0, **attributes: Attribute
 ) -> Operation:
     return mlir.Operation.create(name, list(results), list(operands), attributes, regions=regions).operation
 
@@ -78,6 +78,15 @@ def index_value(expr: Expr, known: Mapping[Variable, Value] | None = None) -> Va
         for factors, c in terms(expr)
     ]
     return combine("arith.addi", summands)
+
+
+def ceiling(size: Expr, divisor: int) -> Expr:
+    """`size / divisor`, rounded up."""
+    if isinstance(size, int):
+        return -(-size // divisor)
+    operands = [index_value(size + (divisor - 1)), index_value(divisor)]
+    usual = {USUAL: integer(-(-estimate(size) // divisor))}
+    return Dynamic(create("arith.divui", operands, [operands[0].type], 0, **usual).result)
 
 
 def compare(predicate: str, a: Value, b: Value) -> Value:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from iree_fusion_ext.ir import build, rewriter, strings
-from iree_fusion_ext.ir.bindings import Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index
+from iree_fusion_ext.ir.tensors import DYNAMIC, is_tensor, shape_of
 
 
 def dispatch_region(
@@ -29,3 +30,28 @@ def dispatch_region(
             like.clone().regions[1].blocks[0].append_to(region.regions[1])
     rewriter.discard(holder)
     return list(region.results)
+
+
+def dispatch(
+    entry_points: Attribute,
+    workload: Sequence[Value],
+    operands: Sequence[Value],
+    results: Sequence[tuple[Index, Type]],
+    into: Sequence[Value] = (),
+) -> list[Value]:
+    """A call of an executable. With `into`, each result has the memory of one of those, whose binding comes last."""
+    types = [each.type for each in into] or [build.tensor_type(*each) for each in results]
+
+    def sizes(shapes: Iterable[tuple[Index, Type]]) -> list[Value]:
+        pairs = (pair for shape, kind in shapes for pair in zip(shape, kind.shape, strict=True))
+        return [build.index_value(size) for size, known in pairs if known == DYNAMIC]
+
+    tensors = [(shape_of(each), each.type) for each in operands if is_tensor(each)]
+    result_sizes = sizes((shape, kind) for (shape, _), kind in zip(results, types, strict=True))
+    groups = [workload, [*operands, *into], [*sizes(tensors), *(result_sizes if into else ())], result_sizes]
+    ties = [mlir.IntegerAttr.get(mlir.IndexType.get(), len(operands) + number) for number in range(len(into))]
+    attributes = {"tied_operands": mlir.ArrayAttr.get(ties)} if into else {}
+    attributes |= {"entry_points": entry_points, "operandSegmentSizes": build.segments(*groups)}
+    return list(
+        build.create("flow.dispatch", [value for group in groups for value in group], types, 0, **attributes).results
+    )

@@ -130,8 +130,8 @@ def transpose(value: Value, permutation: Sequence[int]) -> Value:
         return build.from_array(array.transpose(permutation), element)
     if (inner := Transpose.of(value)) is not None:
         return transpose(inner.source, permuted(inner.permutation, permutation))
-    if (spread := _broadcast_read(value)) is not None:
-        index, read = permuted(spread.nest.outputs[0].index, permutation), spread.nest.reads[0]
+    if (widened := _broadcast_read(value)) is not None:
+        index, read = permuted(widened.nest.outputs[0].index, permutation), widened.nest.reads[0]
         order = [read.index.index(loop) for loop in index if loop in read.index]
         added = [axis for axis, loop in enumerate(index) if loop not in read.index]
         return broadcast(transpose(read.source, order), shape, added)

@@ -7,7 +7,7 @@ from functools import cached_property
 from iree_fusion_ext.ir.arrange import behind_views, is_projection
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, find, operation_count
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, operation_count, walk
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width
 
@@ -15,11 +15,11 @@ _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.tru
 _PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 
 
-def split_step(step: Scalar) -> tuple[str, Scalar] | None:
+def split_step(step: Scalar, opaque: type[Scalar] | tuple[()] = ()) -> tuple[str, Scalar] | None:
     """`combine(accumulator, term)` as the combining op's name and the term."""
     if isinstance(step, Apply) and len(step.arguments) == 2:
         for held, term in (step.arguments, step.arguments[::-1]):
-            if isinstance(held, Accumulator) and not find(Accumulator, [term]):
+            if isinstance(held, Accumulator) and not any(isinstance(n, Accumulator) for n in walk([term], opaque)):
                 return step.name, term
     return None
 

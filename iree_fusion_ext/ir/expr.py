@@ -8,9 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import TypeAlias, TypeVar
 
 from iree_fusion_ext.ir.bindings import Value
+
+TYPICAL_DYNAMIC_SIZE = 64
+USUAL = "fusion.usual"
+"""On an op that gives a run-time size, the value to weigh costs at."""
 
 
 class _Arithmetic:
@@ -33,6 +39,10 @@ class _Arithmetic:
 class Variable(_Arithmetic):
     """An unknown in an expression."""
 
+    @property
+    def usual(self) -> int:
+        return TYPICAL_DYNAMIC_SIZE
+
 
 @dataclass(frozen=True, eq=False)
 class Loop(Variable):
@@ -48,6 +58,11 @@ class Dynamic(Variable):
 
     value: Value
     axis: int | None = None
+
+    @cached_property
+    def usual(self) -> int:
+        attributes = getattr(self.value.owner, "attributes", ()) if self.axis is None else ()
+        return attributes[USUAL].value if USUAL in attributes else TYPICAL_DYNAMIC_SIZE  # type: ignore[call-overload]
 
 
 Term: TypeAlias = tuple[tuple[Variable, ...], int]
@@ -132,6 +147,26 @@ def stride(expr: Expr, variable: Variable) -> Expr:
     )
 
 
+def divided(dividend: Expr, divisor: Expr) -> Expr | None:
+    """The quotient, if nothing remains."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and dividend % divisor == 0 else None
+    order = variables(dividend, divisor)
+
+    def leading(expr: Expr) -> tuple[list[int], int]:
+        return max(([factors.count(each) for each in order], coefficient) for factors, coefficient in terms(expr))
+
+    quotient: Expr = 0
+    while dividend != 0 and divisor != 0:
+        (above, numerator), (below, denominator) = leading(dividend), leading(divisor)
+        if numerator % denominator or any(a < b for a, b in zip(above, below, strict=True)):
+            return None
+        powers = (each for each, a, b in zip(order, above, below, strict=True) for _ in range(a - b))
+        step = product([numerator // denominator, *powers])
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient if divisor != 0 else None
+
+
 def offset(expr: Expr) -> int:
     return sum(coefficient for factors, coefficient in terms(expr) if not factors)
 
@@ -156,14 +191,11 @@ def bounds(expr: Expr) -> tuple[int, int] | None:
     return low, high
 
 
-TYPICAL_DYNAMIC_SIZE = 64
-
-
 def estimate(expr: Expr) -> int:
     """A size as a number, for weighing costs only. It must never decide what is legal."""
     if isinstance(expr, int):
         return expr
-    return max(1, sum(c * TYPICAL_DYNAMIC_SIZE ** len(factors) for factors, c in terms(expr)))
+    return max(1, sum(c * prod(each.usual for each in factors) for factors, c in terms(expr)))
 
 
 def static(expr: Expr) -> int:

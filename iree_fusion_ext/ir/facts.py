@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TypeAlias
 
-from iree_fusion_ext.ir.expr import Expr, Variable, offset, product, substitute, terms, total, variables
+from iree_fusion_ext.ir.expr import Expr, Variable, divided, offset, substitute, terms, variables
 
 Range: TypeAlias = tuple[float, float]
 ANY: Range = (-inf, inf)
@@ -71,21 +71,10 @@ class Facts:
 
     def quotient(self, dividend: Expr, divisor: Expr) -> Expr | None:
         """`dividend // divisor`, if that is a polynomial however it is rounded."""
-        if len(terms(divisor)) != 1 or not self.is_bounded(dividend):
+        if not self.is_bounded(dividend):
             return None
-        [(factors, scale)] = terms(divisor)
-        rest = offset(dividend) % scale if not factors and scale > 0 and self.is_natural(dividend) else 0
-        parts = []
-        for above, coefficient in terms(dividend - rest):
-            left = list(above)
-            for factor in factors:
-                if factor not in left:
-                    return None
-                left.remove(factor)
-            if coefficient % scale:
-                return None
-            parts.append(product([coefficient // scale, *left]))
-        return total(parts)
+        rounds_down = isinstance(divisor, int) and divisor > 0 and self.is_natural(dividend)
+        return divided(dividend - (offset(dividend) % divisor if rounds_down else 0), divisor)  # type: ignore[operator]
 
 
 def _times(a: Range, b: Range) -> Range:

@@ -149,15 +149,18 @@ def attributes_of(op: Operation) -> tuple[tuple[str, Attribute], ...]:
     return tuple((name, op.attributes[name]) for name in strings.attribute_names(op))
 
 
-def walk(roots: Iterable[Scalar]) -> list[Scalar]:
-    """Every node once, operands first. Iterative, since a fused body can be thousands of ops deep."""
+def walk(roots: Iterable[Scalar], opaque: type[Scalar] | tuple[()] = ()) -> list[Scalar]:
+    """Every node once, operands first, but for those of `opaque` nodes.
+
+    Iterative, since a fused body can be thousands of ops deep.
+    """
     done: dict[Scalar, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()
         if node in done:
             continue
-        if expanded or not node.operands:
+        if expanded or not node.operands or isinstance(node, opaque):
             done[node] = None
         else:
             stack.append((node, True))

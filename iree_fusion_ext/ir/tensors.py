@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from operator import add, mul, sub
 from typing import ClassVar, Protocol, Self
 
+from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, product, total
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, loops_in, product, stride, total
 from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
+from iree_fusion_ext.ir.scalars import Apply, Constant, Outer, Position, Scalar
 
 DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
 ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {"arith.addi": add, "arith.subi": sub, "arith.muli": mul}
@@ -72,6 +74,9 @@ def _size(value: Value, axis: int) -> Expr:
             return value.type.shape[axis]
         if op.name in _FIRST_SIZE_OPERAND:
             return size_from(op.operands[_FIRST_SIZE_OPERAND[op.name] + value.type.shape[:axis].count(DYNAMIC)])
+        if op.name == "flow.dispatch":
+            earlier = [size for each in list(op.results)[: result_number(value)] for size in each.type.shape]
+            return size_from(op.opview.result_dims[[*earlier, *value.type.shape[:axis]].count(DYNAMIC)])
         if op.name == "tensor.reshape" and (sizes := producer(op.operands[1], "tensor.from_elements")) is not None:
             return size_from(sizes.operands[axis])
         if op.name == "tensor.expand_shape":
@@ -111,6 +116,28 @@ def size_from(value: Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> Expr:
     elif name in ARITHMETIC and depth and is_size(value):
         return ARITHMETIC[name](*(size_from(each, depth - 1) for each in op.operands))
     return Dynamic(value)
+
+
+def linear_position(node: Scalar) -> Expr | None:
+    """A position as an expression with a fixed step for each loop, if it is one."""
+    known: dict[Scalar, Expr] = {}
+    for each in scalars.walk([node]):
+        if not is_size(each):
+            return None
+        match each:
+            case Position():
+                known[each] = each.expr
+            case Constant():
+                known[each] = each.attribute.value
+            case Outer():
+                known[each] = size_from(each.value)
+            case Apply(name="arith.index_cast"):
+                known[each] = known[each.arguments[0]]
+            case Apply() if each.name in ARITHMETIC:
+                known[each] = ARITHMETIC[each.name](*(known[argument] for argument in each.arguments))
+            case _:
+                return None
+    return known[node] if all(isinstance(stride(known[node], loop), int) for loop in loops_in(known[node])) else None
 
 
 def _mixed(static: Attribute, dynamic: Iterable[Value]) -> Index:
@@ -174,6 +201,12 @@ def behind_reshapes(value: Value) -> Value:
     return value
 
 
+class Recast(OneSource):
+    """The same elements in the same order, under a type that says more, less or something else of the shape."""
+
+    ROOTS = ("tensor.cast", "tensor.reshape")
+
+
 class Softmax(OneSource):
     ROOTS = ("linalg.softmax",)
 
@@ -206,6 +239,12 @@ class _Window(OneSource):
         for size in part.type.shape:
             kept.append(sizes.index(size, kept[-1] + 1 if kept else 0))
         return kept
+
+    def position_of(self, part: Value, index: Index) -> Index:
+        """Where an element of `part` is in the whole."""
+        coordinates = dict(zip(self.axes_kept_in(part), index, strict=True))
+        steps = enumerate(zip(self.offsets, self.strides, strict=True))
+        return tuple(start + coordinates.get(axis, 0) * step for axis, (start, step) in steps)
 
 
 class Slice(_Window):

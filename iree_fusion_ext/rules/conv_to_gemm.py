@@ -49,7 +49,7 @@ def convolution_to_gemm(conv: Convolution, *, form: str | None = None) -> Plan |
 
 def _gains(gemm: Gemm) -> dict[str, Gain]:
     costs, nest = cost.current(), gemm.conv.nest
-    direct = 1 if costs.fuses_through_reshapes(nest) else costs.direct_convolution_slowdown
+    direct = 1 if cost.will_be_in_a_kernel(nest) else costs.direct_convolution_slowdown
     patch_bytes = iterations(gemm.patch_loops) * bit_width(gemm.conv.image.type) // 8
     return {
         "explicit": Gain(dispatches=-3, bytes=-4 * patch_bytes, operations=nest.iterations * (direct - 1)),

@@ -1,77 +1,25 @@
-"""Every threshold that decides whether a rewrite pays, per target."""
+"""The target that the running rule optimizes for."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from iree_fusion_ext.backends.cpu import CpuBackend, support
 from iree_fusion_ext.engine import driver
-from iree_fusion_ext.engine.rule import Gain
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.kernels import support
-from iree_fusion_ext.kernels.machine import Machine
-
-
-@dataclass(frozen=True)
-class Costs:
-    dispatch_nanoseconds: float
-    bytes_per_nanosecond: float
-    operations_per_nanosecond: float
-    max_fused_inputs: int
-    """Each input takes a binding, of which a dispatch has few."""
-    min_fused_rows: int
-    """A dispatch that finishes row after row has no more parallelism than it has rows."""
-    direct_convolution_slowdown: float
-    """IREE's own convolution against its matmul, for the same number of products."""
-    implicit_gemm_slowdown: float
-    has_kernels: bool
-    """Whether `form-kernels` follows the graph rules."""
-    is_gpu: bool = False
-    strided_read_penalty: float = 0.25
-    min_rows_to_hide_weights: int = 22
-    """A product with fewer rows takes as long as one with this many, waiting for its weights."""
-    max_fused_operations: int = 512
-    max_repeated_operations: int = 2
-    """The most work for each element that is worth doing again to save a read."""
-    machine: Machine | None = None
-    """The CPU that kernels are scheduled for. None where IREE schedules everything."""
-
-    def fuses_through_reshapes(self, nest: Nest) -> bool:
-        """Whether the op will be in a kernel, which reshapes and slices do not keep apart from its neighbours."""
-        return self.has_kernels and support.obstacle(nest) is None
-
-    def nanoseconds(self, gain: Gain) -> float:
-        return (
-            gain.dispatches * self.dispatch_nanoseconds
-            + gain.bytes / self.bytes_per_nanosecond
-            + gain.operations / self.operations_per_nanosecond
-        )
-
-
-CPU = Costs(
-    dispatch_nanoseconds=3000,
-    bytes_per_nanosecond=40,
-    operations_per_nanosecond=80,
-    max_fused_inputs=16,
-    min_fused_rows=1,
-    direct_convolution_slowdown=4,
-    implicit_gemm_slowdown=30,
-    has_kernels=True,
-)
-GPU = Costs(
-    dispatch_nanoseconds=4000,
-    bytes_per_nanosecond=1000,
-    operations_per_nanosecond=10000,
-    max_fused_inputs=12,
-    min_fused_rows=16,
-    direct_convolution_slowdown=1,
-    implicit_gemm_slowdown=2,
-    has_kernels=False,
-    is_gpu=True,
-)
+from iree_fusion_ext.target.costs import Costs
 
 
 def current() -> Costs:
-    """The costs of the target that the running rule optimizes for."""
     costs = driver.pricing()
     assert isinstance(costs, Costs)
     return costs
+
+
+def backend() -> CpuBackend | None:
+    """None where IREE schedules everything."""
+    machine = current().machine
+    return None if machine is None else CpuBackend(machine)
+
+
+def will_be_in_a_kernel(nest: Nest) -> bool:
+    """Reshapes and slices then do not keep the op apart from its neighbours."""
+    return current().has_kernels and support.obstacle(nest) is None

@@ -2,47 +2,86 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from iree_fusion_ext.engine.driver import considering, prefer
-from iree_fusion_ext.engine.rule import Plan, Refusal, require, rule
-from iree_fusion_ext.ir import constants, graph
+from iree_fusion_ext.backends.backend import Backend
+from iree_fusion_ext.backends.cpu import support
+from iree_fusion_ext.backends.dispatch import Scheduled
+from iree_fusion_ext.engine.driver import prefer
+from iree_fusion_ext.engine.rule import Plan, require, rule
+from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.fusion.edits import kernels_of
+from iree_fusion_ext.fusion.kernels import KernelGroup
+from iree_fusion_ext.fusion.partition import partition
+from iree_fusion_ext.ir import build, constants, graph
+from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import Pad, Reshape, Slice, View, element_count
-from iree_fusion_ext.kernels import support
-from iree_fusion_ext.kernels.dispatch import dispatch
-from iree_fusion_ext.kernels.group import group_behind
-from iree_fusion_ext.kernels.kernel import Boundary
+from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
 from iree_fusion_ext.rules import cost
+from iree_fusion_ext.schedule.schedule import Choices
 
 
 @rule("form-kernels", on=Structured, stage="schedule")
 def form_kernel(
-    root: Structured, *, vectors: int | None = None, workgroup_cycles: int | None = None, cache_bytes: int | None = None
+    root: Structured,
+    *,
+    vector: str | None = None,
+    vectors: int | None = None,
+    row: str | None = None,
+    rows: int | None = None,
+    order: Sequence[str] = (),
+    overlap: bool = True,
+    unroll: int | None = None,
+    pack: bool = True,
+    prefetch: bool = True,
+    block: int | None = None,
+    chunk: int | None = None,
+    workgroup_cycles: int | None = None,
+    cache_bytes: int | None = None,
 ) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
-    if cost.current().machine is None or constants.splat_of(root.result) is not None:
+    if (backend := cost.backend()) is None or constants.splat_of(root.result) is not None:
         return None
-    obstacle = support.obstacle(root.nest)
+    obstacle = backend.obstacle(root.nest)
     require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
-    return kernel_ending_in(root, vectors=vectors, workgroup_cycles=workgroup_cycles, cache_bytes=cache_bytes)
+    counts = (vectors, rows, unroll, block, chunk, workgroup_cycles, cache_bytes)
+    if not all(each is None or (isinstance(each, int) and each >= 0) for each in counts):
+        raise UsageError("a size in a schedule must be a whole number")
+    machine = replace(
+        backend.machine,
+        workgroup_cycles=workgroup_cycles or backend.machine.workgroup_cycles,
+        cache_bytes=cache_bytes or backend.machine.cache_bytes,
+    )
+    choices = Choices(vector, vectors, row, rows, tuple(order), overlap, unroll, pack, prefetch, block, chunk)
+    return kernel_ending_in(root, replace(backend, machine=machine, choices=choices))
 
 
 @rule("form-kernels", on=Pad, stage="schedule")
 def form_padding_kernel(root: Pad) -> Plan | None:
     """pad(x)  ->  one dispatch, in place of a fill and a copy"""
-    return (
-        kernel_ending_in(root)
-        if cost.current().machine and support.is_storable(root.result.type.element_type)
-        else None
-    )
+    return _copying_kernel(root)
+
+
+@rule("form-kernels", on=Insert, stage="schedule")
+def form_insert_kernel(root: Insert) -> Plan | None:
+    """insert_slice(f(x), y)  ->  one dispatch that computes f into its place in y"""
+    return _copying_kernel(root)
+
+
+@rule("form-kernels", on=Concat, stage="schedule")
+def form_concat_kernels(root: Concat) -> Plan | None:
+    """concat(f(x), g(y))  ->  a dispatch for each part, which computes it into its place"""
+    # IREE puts parts that lie one after another in place by itself, and lets them run side by side.
+    is_interleaved = any(size != 1 for size in shape_of(root.result)[: root.axis])
+    return _copying_kernel(root) if is_interleaved and len(set(root.op.operands)) == len(root.op.operands) else None
 
 
 @rule("form-kernels", on=Slice, stage="schedule")
 def form_slice_kernel(root: Slice) -> Plan | None:
     """return slices of (x @ W)  ->  each is computed into its own result, and none is copied"""
-    source = Structured.of(root.source)
-    if cost.current().machine is None or source is None or support.obstacle(source.nest):
+    source, backend = Structured.of(root.source), cost.backend()
+    if backend is None or source is None or backend.obstacle(source.nest):
         return None
     parts = [Slice.match(user) for user in graph.users(root.source)]
     returned = [
@@ -50,28 +89,42 @@ def form_slice_kernel(root: Slice) -> Plan | None:
     ]
     if len(returned) < len(parts) or sum(element_count(part.result) for part in returned) > element_count(root.source):
         return None
-    return kernel_ending_in(root)
+    return kernel_ending_in(root, backend, peers=[part.op for part in returned])
 
 
-def kernel_ending_in(root: View, **tuning: int | None) -> Plan:
-    machine = cost.current().machine
-    assert machine is not None
-    machine = replace(machine, **{name: value for name, value in tuning.items() if value})
+def _copying_kernel(root: View) -> Plan | None:
+    backend = cost.backend()
+    return kernel_ending_in(root, backend) if backend and support.is_storable(root.result.type.element_type) else None
+
+
+def kernel_ending_in(root: View, backend: Backend, peers: Sequence[Operation] = ()) -> Plan:
+    """`peers` are other users of the root's operand, which each compute their own part of it."""
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     # With kernels in it, IREE moves such a loop into an initializer, and can then fail to schedule that.
     require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
-    try:
-        group = group_behind(root.op, machine)
-    except Boundary as boundary:
-        raise Refusal(boundary.code, boundary.reason) from None
-    for op, refusal in group.left_out:
-        with considering(op):
-            raise Refusal(refusal.code, refusal.reason, legal=True)
-    summary = f"made one kernel of {len(group.members)} ops"
+    members: dict[Operation, None] = {}
+    kernels = []
+    for kernel in kernels_of(root):
+        require(not kernel.reads_what_it_overwrote, "overwritten", "the op reads elements that it overwrites")
+        backend.can_launch(kernel)
+        group = KernelGroup(kernel, backend)
+        members |= partition(group, [root.op, *peers], kernel.inputs).members
+        kernels.append(Scheduled.of(group.kernel, backend))
+    members = {op: None for op in members if op == root.op or op not in peers}
+
+    def dispatches() -> list[Value]:
+        if not isinstance(root, Concat):
+            return kernels[0].dispatch(root.op)
+        whole = build.empty(shape_of(root.result), root.result.type.element_type)
+        for each in kernels:
+            [whole] = each.dispatch(root.op, into=whole)
+        return [whole]
+
     return Plan(
         [root.op],
-        lambda: dispatch(group.kernel, root.op, machine),
-        summary,
-        members=len(group.members),
-        absorbs=[op for op in reversed(group.members) if op.name not in Reshape.ROOTS],
+        dispatches,
+        f"made {'one kernel' if len(kernels) == 1 else f'{len(kernels)} kernels'} of {len(members)} ops",
+        members=len(members),
+        absorbs=[op for op in reversed(members) if op.name not in Reshape.ROOTS],
+        details=lambda: [each.described() for each in kernels],
     )

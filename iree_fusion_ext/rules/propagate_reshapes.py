@@ -64,11 +64,11 @@ def _leading_reshape(op: Structured) -> tuple[Read, Reshape] | None:
         or not is_fusible(nest)
     ):
         return None
-    solid = {loop for loop in nest.loops if loop.size != 1}
+    non_unit = {loop for loop in nest.loops if loop.size != 1}
     leader, latest = None, None
     for read in nest.reads:
         origin = behind_reshapes(read.source)
-        if not solid <= set(read.index) or _is_broadcast(origin) or constants.is_constant(origin):
+        if not non_unit <= set(read.index) or _is_broadcast(origin) or constants.is_constant(origin):
             continue
         source = graph.producer(origin)
         source = source if source is not None and source.block == op.op.block else None
@@ -189,9 +189,9 @@ def absorb_unit_reshapes(op: Structured) -> Plan | None:
         origin = behind_reshapes(read.source)
         if origin == read.source:
             continue
-        solid = [(expr, size) for expr, size in zip(read.index, shape_of(read.source), strict=True) if size != 1]
-        if [size for _, size in solid] == [size for size in shape_of(origin) if size != 1]:
-            coordinates = (expr for expr, _ in solid)
+        non_unit = [(expr, size) for expr, size in zip(read.index, shape_of(read.source), strict=True) if size != 1]
+        if [size for _, size in non_unit] == [size for size in shape_of(origin) if size != 1]:
+            coordinates = (expr for expr, _ in non_unit)
             direct[read] = Read(origin, tuple(0 if size == 1 else next(coordinates) for size in shape_of(origin)))
     return (
         Plan([op.op], lambda: build_linalg.generic(op.nest.with_reads(direct)), "folded a reshape into an indexing map")

@@ -19,7 +19,7 @@ from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, rounding, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution, is_quantized
-from iree_fusion_ext.ir.expr import Loop, iterations, loops_in, static
+from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply, number
@@ -71,7 +71,9 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         "the transforms would round too much, or not be exact",
     )
     require(
-        all(isinstance(loop.size, int) for loop in conv.positions), "dynamic-image", "the number of tiles is not known"
+        all(isinstance(loop.size, int) for loop in conv.positions) or cost.backend(),
+        "dynamic-image",
+        "only our kernels can take a number of tiles that is not known",
     )
     prefer(
         constants.is_constant(conv.filter.source),
@@ -89,7 +91,7 @@ def _gain(conv: Convolution, tile: int) -> Gain:
     costs = cost.current()
     channels, features = iterations(conv.channels), iterations(conv.features)
     points = (tile + 2) ** 2
-    tiles = iterations(conv.batch) * np.prod([ceil(static(loop.size) / tile) for loop in conv.positions]).item()
+    tiles = iterations(conv.batch) * np.prod([ceil(estimate(loop.size) / tile) for loop in conv.positions]).item()
     # With few tiles the products wait for the transformed filter, which is larger than the original.
     products = points * channels * features * max(tiles, costs.min_rows_to_hide_weights)
     return Gain(
@@ -135,10 +137,10 @@ def _build(conv: Convolution, tile: int) -> Value:
     transforms = _TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
-    down, across = (Loop(ceil(static(loop.size) / tile)) for loop in conv.positions)
+    down, across = (Loop(build.ceiling(loop.size, tile)) for loop in conv.positions)
     a, b, i, j = Loop(tile + 2), Loop(tile + 2), Loop(tile), Loop(tile)
 
-    image = _padded(conv, tile)
+    image = _padded(conv, [down.size * tile, across.size * tile])
     corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
     patches = _stored(
         _transformed(transforms.image, lambda r, s: image.at(corner | dict(zip(conv.taps, (r, s), strict=True))), a, b),
@@ -163,14 +165,15 @@ def _build(conv: Convolution, tile: int) -> Value:
     return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
 
 
-def _padded(conv: Convolution, tile: int) -> Read:
+def _padded(conv: Convolution, spans: Sequence[Expr]) -> Read:
     """The image, long enough for whole tiles. Padding that is already there grows, so there is still only one."""
     shape = shape_of(conv.image.source)
-    results = {axis: static(position.size) for axis, (position, _) in conv.windows.items()}
+    results = {axis: position.size for axis, (position, _) in conv.windows.items()}
     # A pixel that the convolution never reads could still spoil a tile.
     read = [results[axis] + 2 if axis in results else size for axis, size in enumerate(shape)]
     image = build.extract_slice(conv.image.source, [0] * len(shape), read)
-    extra = [-results.get(axis, 0) % tile for axis in range(len(shape))]
+    missing = {axis: span - size for (axis, size), span in zip(results.items(), spans, strict=True)}
+    extra = [missing.get(axis, 0) for axis in range(len(shape))]
     pad = Pad.of(image)
     if pad is not None and scalars.is_zero(filler := scalars.from_outside(pad.fill)):
         grown = build.pad(

@@ -48,12 +48,6 @@ def array_files(prefix: str, arrays: Sequence[np.ndarray]) -> tuple[list[str], d
     return [f"{type_name(array)}=@{name}" for array, name in zip(arrays, files, strict=True)], files
 
 
-def save_arrays(folder: Path, prefix: str, arrays: Sequence[np.ndarray]) -> list[str]:
-    values, files = array_files(prefix, arrays)
-    write_all([Output(folder / name, contents) for name, contents in files.items()])
-    return values
-
-
 def located(folder: Path, values: Sequence[str]) -> list[str]:
     return [value.replace("=@", f"=@{folder}/", 1) for value in values]
 

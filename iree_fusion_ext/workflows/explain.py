@@ -56,7 +56,7 @@ def explain(source: Source, options: Options, scratch: Path) -> Explanation:
 
     refusals: dict[str, list[Decision]] = defaultdict(list)
     for decision in report.decisions:
-        if decision.outcome != "applied" and decision.code not in _ABOUT_CONSTANTS:
+        if decision.outcome in ("illegal", "unprofitable") and decision.code not in _ABOUT_CONSTANTS:
             refusals[decision.location].append(decision)
     reasons = {
         edge: _boundary(edge, after.nodes[edge.source], after.nodes[edge.target], refusals) for edge in after.edges
@@ -68,6 +68,20 @@ def explain(source: Source, options: Options, scratch: Path) -> Explanation:
         replace(alike[0], count=len(alike), bytes=sum(each.bytes for each in alike)) for alike in groups.values()
     ]
     return Explanation(source.name, report, sorted(boundaries, key=lambda each: -each.bytes), before, after, reasons)
+
+
+def kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
+    """The text of each different kernel, in the model's order."""
+    texts: list[str] = []
+    report = Report(options.resolved_target.name)
+    until_rules = [
+        *flags.without(options.flags, "compile-to"),
+        f"--compile-to={pipeline.HANDOVER}",
+        "--emit-mlir-bytecode",
+    ]
+    observed = replace(options, flags=until_rules, on_plan=lambda _, plan: texts.extend(reversed(plan.details())))
+    pipeline.compile_imported(pipeline.import_model(source, options, scratch), scratch / "kernels", observed, report)
+    return report, list(dict.fromkeys(reversed(texts)))
 
 
 def _boundary(edge: Edge, producer: Node, consumer: Node, refusals: dict[str, list[Decision]]) -> Boundary:

@@ -20,6 +20,7 @@ from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.engine.rule import rule_named
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
+from iree_fusion_ext.ir.module import new_context
 from iree_fusion_ext.runtime import timing
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
@@ -88,7 +89,7 @@ def tune(
     if options.rules is not None:
         raise UsageError("tune starts from a script, so --rules does not apply")
     deadline = time.monotonic() + seconds
-    base = (options.script or options.resolved_target.script).read_text(encoding="utf-8-sig")
+    base = options.load_script(new_context(), staged=True).text
     kept = [Change(rule, {"disabled": True}) for rule in options.disable]
     tuning = Tuning(_script(base, kept, options.resolved_target.name))
     on_best(tuning)
@@ -155,7 +156,7 @@ def _changes(report: Report, script: str) -> Iterator[Change]:
     toggles = Counter(
         (each.rule, "never" if each.outcome == "applied" else "always", each.site)
         for each in report.decisions
-        if each.outcome != "illegal" and each.rule not in _BULK_RULES
+        if each.outcome in ("applied", "unprofitable") and each.rule not in _BULK_RULES
     )
     kinds = [
         [Change(rule, {verb: [site]}) for (rule, verb, site), _ in toggles.most_common()],

@@ -24,7 +24,7 @@ def test_each_family_has_a_script(name):
 
 def test_the_default_pipeline_is_the_script(tmp_path):
     """Also the canary for calling rules through `func.call`, which leans on the bindings' `attach`."""
-    lines = (TRANSFORMS / "cpu.mlir").read_text().splitlines()
+    lines = (TRANSFORMS / "common.mlir").read_text().splitlines()
     (tmp_path / "less.mlir").write_text("\n".join(line for line in lines if "hoist_layouts" not in line))
     assert optimize(text_of("channels_first_plain")).count("linalg.conv_2d_nhwc_hwcf") == 1
     assert (

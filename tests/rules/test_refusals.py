@@ -9,6 +9,7 @@ from iree_fusion_ext.engine.rule import REGISTRY
 from tests.encoded import dequantized, encoded_matmul, widened
 from tests.programs import Program
 from tests.samples import text_of
+from tests.samples.attention import attention
 from tests.samples.reductions import norm
 from tests.support import ROOT, Compiled, case, optimize
 
@@ -38,6 +39,10 @@ def _chain(p, length, op="arith.negf"):
 def _siblings(p, *weights, x=None):
     x = x or p.input(2, 5)
     return [p.matmul(x, each) for each in weights]
+
+
+def _attention(p, **options):
+    return attention(p, *(p.input(2, 3, 9, 8) for _ in range(3)), **options)
 
 
 def _conv3x3(p, dtype=np.float32, strides=None, filter=None):
@@ -146,6 +151,11 @@ refusal("behind-padding", COMPILE)(lambda p: p.pad(p.matmul(p.input(3, 4), p.inp
 refusal("operand-too-large", COMPILE)(
     lambda p: p.matmul(p.matmul(p.input(60, 500), p.input(500, 400)), p.input(400, 16))
 )
+refusal("overwritten", COMPILE)(
+    lambda p: [p.insert(p.map("arith.negf", p.slice(x, None, (0, 4, 1))), x, [0, 1]) for x in [p.input(3, 5)]]
+)
+refusal("not-a-softmax", COMPILE)(lambda p: _attention(p, after=lambda weights: p.map("math.tanh", weights)))
+refusal("streams-alone", COMPILE)(lambda p: p.contract("bhqd,de->bhqe", _attention(p), p.weight(8, 8)))
 refusal("stack-limit", COMPILE)(lambda p: norm(p, "softmax", 9, 20_000))
 refusal("needs-unrolling", COMPILE)(lambda p: text_of("wide_three_by_three_large_tiles"))
 refusal("stored-by-producer", COMPILE)(
@@ -198,10 +208,10 @@ def test_refusal(code):
 def _codes_in_the_source():
     source = "".join(
         path.read_text()
-        for folder in ("rules", "kernels")
+        for folder in ("rules", "fusion", "kernel", "schedule", "backends")
         for path in (ROOT / "iree_fusion_ext" / folder).rglob("*.py")
     )
-    return set(re.findall(r'[,(]\s*"([a-z]+(?:-[a-z0-9]+)*)",\s*f?"[A-Za-z{]\S* ', source)) - set(REGISTRY)
+    return set(re.findall(r'[,(]\s*"([a-z]+(?:-[a-z0-9]+)*)",\s*f?"[A-Za-z{][^\s"]* ', source)) - set(REGISTRY)
 
 
 def test_every_code_has_a_program_and_is_in_the_manual():

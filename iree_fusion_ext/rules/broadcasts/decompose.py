@@ -31,7 +31,7 @@ def decompose(op: Elementwise) -> Plan | None:
         if source is None or source.nest.is_elementwise:
             return None
         # The op joins its producer's dispatch, and the broadcasts take one of their own.
-        saved = 0 if cost.current().fuses_through_reshapes(source.nest) else 2 * byte_count(source.result)
+        saved = 0 if cost.will_be_in_a_kernel(source.nest) else 2 * byte_count(source.result)
         prefer_gain(
             Gain(dispatches=-0.5, bytes=saved), "not-worth-it", "the epilogue gains nothing from the merged shape"
         )
@@ -42,7 +42,7 @@ def decompose(op: Elementwise) -> Plan | None:
     )
 
     def build() -> list[Value]:
-        explicit = nest.with_reads({read: Read(arrange.spread(read, loops), loops) for read in nest.reads})
+        explicit = nest.with_reads({read: Read(arrange.broadcast_to(read, loops), loops) for read in nest.reads})
         results = build_linalg.generic(Nest(loops, tuple(replace(output, index=loops) for output in explicit.outputs)))
         return [
             arrange.unmerged(result, [[loop] for loop in loops], output)

@@ -45,7 +45,7 @@ def broadcast_the_operands(broadcast: Elementwise) -> Plan | None:
         loops = tuple(loops_in(*nest.outputs[0].index))
         wide = Nest(nest.loops, (Output(value, nest.outputs[0].index),))
         return build_linalg.generic(
-            wide.with_reads({each: Read(arrange.spread(each, loops), loops) for each in wide.reads})
+            wide.with_reads({each: Read(arrange.broadcast_to(each, loops), loops) for each in wide.reads})
         )
 
     return Plan([broadcast.op], build, "moved a broadcast onto an op's operands")
@@ -66,7 +66,7 @@ def broadcast_the_result(op: Elementwise) -> Plan | None:
     def build() -> list[Value]:
         units = {loop: 0 for loop in op.nest.loops if loop not in kept}
         [small] = build_linalg.generic(Nest(kept, (Output(scalars.evaluated_at(value, units), kept),)))
-        return [arrange.reshape(arrange.spread(Read(small, kept), loops_in(*output.index)), output.shape)]
+        return [arrange.reshape(arrange.broadcast_to(Read(small, kept), loops_in(*output.index)), output.shape)]
 
     return Plan(
         [op.op],

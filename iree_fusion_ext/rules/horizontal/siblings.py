@@ -216,7 +216,7 @@ def _gain(group: Sequence[_Member]) -> Gain:
     users = [graph.users(each.view.result) for each in group]
     epilogues = [Elementwise.match(each[0]) if len(each) == 1 else None for each in users]
     computing = [each for each in epilogues if each is not None and not each.nest.only_moves_data]
-    one_kernel = len({each.op for each in computing}) == 1 and cost.current().fuses_through_reshapes(group[0].nest)
+    one_kernel = len({each.op for each in computing}) == 1 and cost.will_be_in_a_kernel(group[0].nest)
     alike = (
         len(computing) == len(group)
         and len({scalars.shape_of_body(each.nest.values) for each in computing}) == 1

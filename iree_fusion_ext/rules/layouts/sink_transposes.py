@@ -120,8 +120,10 @@ def sink_through_reshape(reshape: Reshape) -> Plan | None:
         return _below(reshape, inverse(order), lambda: build.expand(inner.source, regrouped, permuted(shape, order)))
 
     # Axes of size one have no place in memory, so only the others need to stay together.
-    solid = [axis for axis, size in enumerate(shape_of(inner.source)) if size != 1]
-    merged = [[solid.index(a) for a in permuted(inner.permutation, group) if a in solid] for group in reshape.groups]
+    non_unit = [axis for axis, size in enumerate(shape_of(inner.source)) if size != 1]
+    merged = [
+        [non_unit.index(a) for a in permuted(inner.permutation, group) if a in non_unit] for group in reshape.groups
+    ]
     together = all(group == list(range(group[0], group[0] + len(group))) for group in merged if group)
     require(together, "reshape-mixes-axes", "the reshape merges axes that the transpose has reordered")
     movable = iter(sorted((axis for axis, group in enumerate(merged) if group), key=merged.__getitem__))

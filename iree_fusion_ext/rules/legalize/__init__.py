@@ -1,1 +1,26 @@
-"""Changes that correctness needs. No script or flag turns them off."""
+"""Changes that correctness needs, and the order in which they run. No script or flag turns them off.
+
+Most steer the IR around a fault in IREE, which each names. Check them again when IREE's version changes.
+"""
+
+from iree_fusion_ext.engine.legalization import Legalization
+from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
+from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
+
+BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
+BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
+AFTER_OPT = [hide_uniform_terms]
+AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
+
+
+def after_rules(family: str) -> list[Legalization]:
+    for_family = {"cpu": back_ends.store_convolutions_whole, "vulkan": back_ends.dispatch_scrambled_broadcasts_alone}
+    return [
+        cropping.crop_before_padding,
+        hide_uniform_terms,
+        control_flow.separate_carried_tensors,
+        in_place.separate_results,
+        control_flow.pin_control_flow,
+        back_ends.trim_unread_pixels,
+        *([for_family[family]] if family in for_family else []),
+    ]

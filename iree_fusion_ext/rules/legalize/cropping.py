@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr
@@ -9,11 +10,13 @@ from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.tensors import Pad, shape_of
 
 
-def crop_before_padding(module: Module) -> None:
+@legalization
+def crop_before_padding(module: Module) -> Changes:
     """For the pads that no kernel has taken."""
     for op in all_ops(module):
         pad = Pad.match(op)
         if pad is not None and not all(isinstance(amount, int) for amount in (*pad.low, *pad.high)):
+            yield op, "negative amounts crop its operand first"
             with op.context, op.location, mlir.InsertionPoint(op):
                 op.result.replace_all_uses_with(build.cast(_cropped_and_padded(pad), op.result.type))
             op.erase()

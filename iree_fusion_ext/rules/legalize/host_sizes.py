@@ -6,13 +6,25 @@ submit in pieces.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import floordiv
 
 from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, offset, stride, substitute, terms, variables
+from iree_fusion_ext.ir.expr import (
+    USUAL,
+    Dynamic,
+    Expr,
+    Variable,
+    estimate,
+    offset,
+    stride,
+    substitute,
+    terms,
+    variables,
+)
 from iree_fusion_ext.ir.facts import ANY, SIZE, Facts, Range
 from iree_fusion_ext.ir.tensors import ARITHMETIC, is_size, is_tensor, shape_of
 
@@ -20,6 +32,11 @@ _MAX_TERMS = 8
 _MAX_DEGREE = 6
 _MAX_COEFFICIENT = 2**40
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.floordivsi")
+_USUAL: dict[str, Callable[[int, int], int]] = {
+    **dict.fromkeys((*_DIVISIONS, "arith.ceildivsi"), floordiv),
+    **dict.fromkeys(("arith.minsi", "arith.minui"), min),
+    **dict.fromkeys(("arith.maxsi", "arith.maxui", "arith.select"), max),
+}
 # For each of `arith.cmpi`'s orderings: the sign of the difference that is at least the margin where it holds.
 _ORDERINGS = {2: (-1, 1), 3: (-1, 0), 4: (1, 1), 5: (1, 0), 6: (-1, 1), 7: (-1, 0), 8: (1, 1), 9: (1, 0)}
 _EQUAL, _NOT_EQUAL, _FIRST_UNSIGNED = 0, 1, 6
@@ -155,7 +172,14 @@ class HostSizes:
         self.hoist(op)
         if is_size(op.result):
             self._learn_range(op)
+            self._mark_usual(op)
         return op.result
+
+    def _mark_usual(self, op: Operation) -> None:
+        """So that costs are weighed at the sizes that follow from the inputs' usual ones."""
+        if op.name in _USUAL and all(map(is_size, op.operands[-2:])):
+            a, b = (estimate(self.of(each)) for each in op.operands[-2:])
+            op.attributes[USUAL] = build.integer(max(1, _USUAL[op.name](a, b or 1)))
 
     def _learn_range(self, op: Operation) -> None:
         result, operands = Dynamic(op.result), [self.of(each) for each in op.operands if is_size(each)]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from iree_fusion_ext.ir import build, graph, strings
+from iree_fusion_ext.engine.legalization import Changes, legalization
+from iree_fusion_ext.ir import build, build_flow, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir.expr import Dynamic
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Reshape, behind_reshapes, is_tensor
 
 
-def separate_results(module: Module) -> None:
+@legalization
+def separate_results(module: Module) -> Changes:
     """IREE leaves a result where it is if it is tied to an operand, so each of these gets a new buffer as one.
 
     A result that goes on to overwrite part of a tensor is otherwise computed right there, even while the kernel, or a
@@ -21,10 +24,11 @@ def separate_results(module: Module) -> None:
     ops = all_ops(module)
     overwrites = [op for op in ops if _overwritten(op)]
     for op in overwrites:
-        _separate_source(op)
+        yield from _separate_source(op)
     for op in filter(_is_untied_kernel, ops):
         has_inputs = any(map(is_tensor, op.opview.arguments))
         if (overwrites or not has_inputs) and not all(map(_is_only_read, op.results)):
+            yield op, "its results get buffers of their own"
             _tie_to_new_buffers(op)
 
 
@@ -39,7 +43,7 @@ def _overwritten(op: Operation) -> Value | None:
     return None if graph.producer(whole, "tensor.empty", "linalg.fill") else whole
 
 
-def _separate_source(op: Operation) -> None:
+def _separate_source(op: Operation) -> Changes:
     """IREE's own dispatches cannot be tied from here. A barrier keeps them apart too, but waits for the device."""
     position = list(op.operands).index(op.opview.update) if op.name == "flow.tensor.update" else 0
     source, whole = op.operands[position], _overwritten(op)
@@ -49,6 +53,7 @@ def _separate_source(op: Operation) -> None:
     reads = [(user, number) for user, number in _reads(behind_reshapes(whole)) if user != op]
     # An op that accumulates into the old contents is tied to them, and IREE then copies them where it has to.
     if reads and not any(_accumulates(*each) for each in reads):
+        yield op, "what it stores is computed elsewhere first"
         with op.context, op.location, mlir.InsertionPoint(op):
             op.operands[position] = build.barrier(source)
 
@@ -86,28 +91,17 @@ def _is_only_read(value: Value) -> bool:
 
 def _tie_to_new_buffers(op: Operation) -> None:
     """The executable stays as it is: a result's binding comes last either way."""
-    view = op.opview
+    view, sizes = op.opview, iter(op.opview.result_dims)
+    shapes = [tuple(size if size >= 0 else Dynamic(next(sizes)) for size in each.type.shape) for each in op.results]
     with op.context, op.location, mlir.InsertionPoint(op):
-        sizes = list(view.result_dims)
-        remaining = iter(sizes)
         buffers = [
-            build.create(
-                "flow.tensor.alloca",
-                [next(remaining) for size in result.type.shape if size < 0],
-                [result.type],
-            ).result
-            for result in op.results
+            build.create("flow.tensor.alloca", [size.value for size in shape if isinstance(size, Dynamic)], [each.type])
+            for shape, each in zip(shapes, op.results, strict=True)
         ]
-        groups = [list(view.workload), [*view.arguments, *buffers], [*view.argument_dims, *sizes], sizes]
-        tied = [mlir.IntegerAttr.get(mlir.IndexType.get(), len(view.arguments) + n) for n in range(len(buffers))]
-        new = build.create(
-            "flow.dispatch",
-            [value for group in groups for value in group],
-            [result.type for result in op.results],
-            entry_points=op.attributes["entry_points"],
-            tied_operands=mlir.ArrayAttr.get(tied),
-            operandSegmentSizes=build.segments(*groups),
+        results = [(shape, each.type.element_type) for shape, each in zip(shapes, op.results, strict=True)]
+        tied = build_flow.dispatch(
+            op.attributes["entry_points"], view.workload, view.arguments, results, [each.result for each in buffers]
         )
-    for old, result in zip(op.results, new.results, strict=True):
-        old.replace_all_uses_with(result)
+    for old, new in zip(op.results, tied, strict=True):
+        old.replace_all_uses_with(new)
     op.erase()

@@ -10,14 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
+from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_linalg, graph, scalars, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, stride, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, variables
 from iree_fusion_ext.ir.module import describe, functions_of
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Read, Scalar, apply, compare
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer, Position, Read, Scalar, apply, compare
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import ARITHMETIC, View, is_size, shape_of, size_from
+from iree_fusion_ext.ir.tensors import View, is_size, linear_position, shape_of
 from iree_fusion_ext.rules.legalize.origins import Origin, Origins, fail_unless
 
 
@@ -55,47 +56,34 @@ class Indexed(View):
         return indices[:rank], shape_of(self.rows)[:rank]
 
 
-def linear(node: Scalar) -> Expr | None:
-    """A position as an expression with a fixed step for each loop, if it is one."""
-    known: dict[Scalar, Expr] = {}
-    for each in scalars.walk([node]):
-        if not is_size(each):
-            return None
-        match each:
-            case Position():
-                known[each] = each.expr
-            case Constant():
-                known[each] = each.attribute.value
-            case Outer():
-                known[each] = size_from(each.value)
-            case Apply(name="arith.index_cast"):
-                known[each] = known[each.arguments[0]]
-            case Apply() if each.name in ARITHMETIC:
-                known[each] = ARITHMETIC[each.name](*(known[argument] for argument in each.arguments))
-            case _:
-                return None
-    return known[node] if all(isinstance(stride(known[node], loop), int) for loop in loops_in(known[node])) else None
-
-
 def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Index]]:
     """Each table, the position in it, and the sizes of the op's loops. A clamped coordinate counts as 0."""
     view = Structured.match(op) if _has_look_up(op) else None
     for node in filter(scalars.is_look_up, scalars.walk(view.nest.values) if view else ()):
         table, *index = node.operands
         assert view is not None and isinstance(table, Outer)
-        yield table.value, tuple(linear(each) or 0 for each in index), tuple(loop.size for loop in view.nest.loops)
+        yield (
+            table.value,
+            tuple(linear_position(each) or 0 for each in index),
+            tuple(loop.size for loop in view.nest.loops),
+        )
 
 
-def guard_look_ups(module: Module) -> None:
+@legalization
+def guard_look_ups(module: Module) -> Changes:
     functions = functions_of(module)
     twins = {f"{strings.name_of(function)}$async" for function in functions}
-    with module.context:
-        for function in functions:
-            blocks = function.regions[0].blocks
-            # Reading the result waits for the device, which a function that is only asynchronous must not.
-            may_wait = strings.name_of(function) in twins or "!hal.fence" not in map(str, blocks[0].arguments.types)
-            for block in blocks:
-                _Guard(Origins(function), may_wait).run(block)
+    for function in functions:
+        blocks = function.regions[0].blocks
+        # Reading the result waits for the device, which a function that is only asynchronous must not.
+        may_wait = strings.name_of(function) in twins or "!hal.fence" not in map(str, blocks[0].arguments.types)
+        origins, replaced = Origins(function), list[Operation]()
+        for block in blocks:
+            for op in _Guard(origins, may_wait, replaced).run(block):
+                yield op, "its positions are kept inside the table"
+        # Not before, since `origins` knows their results.
+        for op in replaced:
+            op.erase()
 
 
 def _has_look_up(op: Operation) -> bool:
@@ -106,32 +94,32 @@ def _has_look_up(op: Operation) -> bool:
 class _Guard:
     origins: Origins
     reports: bool
+    replaced: list[Operation]
     messages: list[str] = field(default_factory=list)
     worst: Value | None = None
     """Holds the number of the last message that applies, or 0."""
 
-    def run(self, block: Block) -> None:
-        ops, replaced = [op.operation for op in block.operations], []
+    def run(self, block: Block) -> list[Operation]:
+        """Gives the ops that it guarded."""
+        ops, guarded = [op.operation for op in block.operations], []
         for op in ops:
             with op.location, mlir.InsertionPoint(op):
                 if op == ops[-1] or op.name == "util.global.store":
                     self._report()
                 elif op.name in graph.CONTROL_FLOW:
                     for inner in (inner for region in op.regions for inner in region.blocks):
-                        _Guard(self.origins, self.reports).run(inner)
+                        guarded += _Guard(self.origins, self.reports, self.replaced).run(inner)
                 elif (indexed := Indexed.match(op)) is not None:
-                    self._guard_indices(indexed)
-                elif _has_look_up(op) and self._guard_body(op):
-                    replaced.append(op)
-        for op in replaced:
-            op.erase()
+                    guarded += [op] * self._guard_indices(indexed)
+                elif _has_look_up(op):
+                    guarded += [op] * self._guard_body(op)
+        return guarded
 
     def _guard_body(self, op: Operation) -> bool:
-        """Returns whether the op was replaced."""
         if (view := Structured.match(op)) is None:
             for extract in [inner for inner in graph.nested(op) if inner.name == "tensor.extract"]:
                 _clamp_in_place(extract)
-            return False
+            return True
         nest, clamps = view.nest, {}
         used_if = _conditions_of_use(nest.values)
         faults: list[tuple[Scalar, frozenset[Origin], Expr]] = []
@@ -140,7 +128,7 @@ class _Guard:
             assert isinstance(table, Outer)
             for axis, (position, size) in enumerate(zip(index, shape_of(table.value), strict=True)):
                 origins = self._origins(position, size)
-                if not origins or (linear(position) is not None and used_if[node] is None):
+                if not origins or (linear_position(position) is not None and used_if[node] is None):
                     continue
                 clamps[node, axis] = size
                 if scalars.find(Read, [position]) or any(each.axis < 0 for each in origins):
@@ -156,13 +144,14 @@ class _Guard:
             op.results, build_linalg.generic(nest.with_values(values[: len(nest.values)])), strict=True
         ):
             old.replace_all_uses_with(build.cast(new, old.type))
+        self.replaced.append(op)
         return True
 
-    def _guard_indices(self, op: Indexed) -> None:
+    def _guard_indices(self, op: Indexed) -> bool:
         indices = op.op.operands[1]
         origins = self.origins.of([indices])
         if not origins and op.table.type.has_static_shape:
-            return
+            return False
         loops = tuple(map(Loop, shape_of(indices)))
         limits = [shape_of(op.table)[axis] - op.window[axis] + 1 for axis in op.axes]
         options: list[Scalar] = list(map(Position, limits))
@@ -173,6 +162,7 @@ class _Guard:
         last = apply("arith.subi", limit, scalars.number(1, limit.type))
         inside = Apply("arith.index_cast", (apply("arith.minui", position, last),), indices.type.element_type)
         op.op.operands[1] = build.cast(build_linalg.generic(Nest(loops, (Output(inside, loops),)))[0], indices.type)
+        return True
 
     def _origins(self, position: Scalar, size: Expr) -> frozenset[Origin]:
         nodes = scalars.walk([position])

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import INPUT_NAMES, Operation, Value, mlir
 
+OURS = "fusion.check"
+"""On an assertion whose message already names the input."""
+
 
 @dataclass(frozen=True, order=True)
 class Origin:
@@ -71,4 +74,4 @@ class Origins:
 
 
 def fail_unless(condition: Value, message: str) -> None:
-    build.create("cf.assert", [condition], [], msg=mlir.StringAttr.get(message))
+    build.create("cf.assert", [condition], [], msg=mlir.StringAttr.get(message), **{OURS: mlir.UnitAttr.get()})

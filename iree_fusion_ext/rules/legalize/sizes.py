@@ -4,25 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, variables
 from iree_fusion_ext.ir.module import describe, functions_of, ops_named, run_passes
 from iree_fusion_ext.ir.tensors import is_tensor, shape_of
 from iree_fusion_ext.rules.legalize.demands import Equal, Natural, demands_of
+from iree_fusion_ext.rules.legalize.hints import with_static_shape
 from iree_fusion_ext.rules.legalize.host_sizes import HostSizes, is_host_arithmetic
-from iree_fusion_ext.rules.legalize.origins import Origins, fail_unless
+from iree_fusion_ext.rules.legalize.origins import OURS, Origins, fail_unless
 
 
-def check_sizes(module: Module) -> None:
-    with module.context, module.operation.location:
-        run_passes(module, "util.func(lower-affine)")
-        for loop in ops_named(module, "scf.for"):
-            _tie_carried_shapes(loop)
-        for function in functions_of(module):
-            origins = Origins(function)
-            for block in function.regions[0].blocks:
-                _Checker(block, origins).run()
+@legalization
+def check_sizes(module: Module) -> Changes:
+    run_passes(module, "util.func(lower-affine)")
+    for loop in ops_named(module, "scf.for"):
+        _tie_carried_shapes(loop)
+    for function in functions_of(module):
+        origins = Origins(function)
+        for block in function.regions[0].blocks:
+            yield from _Checker(block, origins).run()
+    for op in ops_named(module, "hal.tensor.import"):
+        if op.result.type.encoding is None and op.result.type != (
+            known := build.tensor_type(shape_of(op.result), op.result.type.element_type)
+        ):
+            yield op, "its shape is known"
+            with_static_shape(op, known)
     run_passes(module, "util.func(canonicalize,cse)")
 
 
@@ -56,27 +64,29 @@ class _Checker:
         self.sizes = HostSizes(block, outer)
         self.facts = self.sizes.facts
         self.origins = origins
+        self._checked: dict[Operation, None] = {}
         self._made: set[Index] = set()
 
-    def run(self) -> None:
+    def run(self) -> Changes:
         others = []
         for op in self.sizes.ops:
             with op.location:
                 if op.name == "tensor.dim" or is_host_arithmetic(op):
                     self.sizes.simplify(op)
-                elif op.name == "cf.assert":
+                elif op.name == "cf.assert" and OURS not in op.attributes:
                     self._keep(op)
                 else:
                     others.append(op)
                     for demand in demands_of(op):
                         self._equal(demand, op) if isinstance(demand, Equal) else self._natural(demand, op)
+        yield from ((op, "its sizes are checked before the call does any work") for op in self._checked)
         for op in others:
             on_host = op.name in graph.CONTROL_FLOW
             with op.location:
                 for each in [op] if on_host else [op, *graph.nested(op)]:
                     self.sizes.normalize_operands(each)
             for block in (block for region in op.regions for block in region.blocks if on_host):
-                _Checker(block, self.origins, self.sizes).run()
+                yield from _Checker(block, self.origins, self.sizes).run()
 
     def _keep(self, assertion: Operation) -> None:
         """The model's own check, which moves up with the others and gains the input's name."""
@@ -96,6 +106,7 @@ class _Checker:
             with self.sizes.earliest([a - b]):
                 fail_unless(self._test("eq", a - b), self._message([a - b], "two sizes differ", op))
             self.sizes.learn_equal(a, b)
+            self._checked[op] = None
 
     def _natural(self, demand: Natural, op: Operation) -> None:
         expr = self.sizes.normal(demand.expr)
@@ -107,6 +118,7 @@ class _Checker:
         if 0 in work or expr + 1 in work or (expr, *work) in self._made:
             return
         self._made.add((expr, *work))
+        self._checked[op] = None
         with self.sizes.earliest([expr, *work]):
             holds = self._test("sge", expr)
             for size in work:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
+from iree_fusion_ext.fusion.elementwise import inline_producers
 from iree_fusion_ext.ir import arrange, build, build_linalg, graph, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Reduction
@@ -16,7 +17,6 @@ from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Softmax, behind_reshapes, shape_of
 from iree_fusion_ext.rules import cost, propagate_reshapes
-from iree_fusion_ext.rules.producers import inline_producers
 from iree_fusion_ext.rules.reductions.regions import prefer_regular_rows
 
 _MAX_JOINED_OUTPUTS = 4
@@ -51,7 +51,7 @@ def open_softmax(softmax: Softmax) -> Plan:
 @rule("fuse-reductions", on=Reduction)
 def fuse_into_reduction(op: Reduction) -> Plan | None:
     """sum(f(x))  ->  one reduction that computes f as it goes"""
-    return inline_producers(op)
+    return inline_producers(op, cost.current())
 
 
 @rule("fuse-reductions", on=Structured)
@@ -107,7 +107,7 @@ def _joined(op: Reduction, other: Reduction, data: Read) -> Plan:
         "the joined reduction would have too many results",
     )
     prefer(
-        not cost.current().fuses_through_reshapes(op.nest),
+        not cost.will_be_in_a_kernel(op.nest),
         "shares-a-kernel",
         "the reductions can share a kernel as they are",
     )

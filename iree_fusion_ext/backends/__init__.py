@@ -1,0 +1,1 @@
+"""The instructions for each kind of device."""

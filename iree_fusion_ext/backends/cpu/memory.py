@@ -1,0 +1,193 @@
+"""Vector loads and stores at any stride, under guards."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from iree_fusion_ext.backends.cpu import nibbles
+from iree_fusion_ext.backends.cpu.code import Code
+from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.kernel.nibbles import is_nibble
+from iree_fusion_ext.kernel.nodes import Buffer
+
+LaneGuard = Sequence[tuple[Expr, Expr, Expr]]
+"""For each bound: the first lane's position, the step from lane to lane, and the size."""
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: Buffer
+    address: Expr
+    step: Expr
+    """From lane to lane."""
+    lanes: int
+    guard: LaneGuard = ()
+    active: Expr | None = None
+    offsets: Sequence[Expr] = ()
+    """Added to each lane's address, in a gather."""
+
+    @property
+    def mask(self) -> LaneGuard:
+        return self.guard if self.active is None else [*self.guard, (0, 1, self.active)]
+
+
+def stored_type(buffer: Buffer) -> str:
+    """IREE keeps a boolean in a byte, and two four-bit integers."""
+    return "i8" if str(buffer.element) in ("i1", "i4") else str(buffer.element)
+
+
+def memref_type(buffer: Buffer) -> str:
+    return f"memref<{buffer.size if isinstance(buffer.size, int) else '?'}x{stored_type(buffer)}>"
+
+
+class Memory:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.buffers: dict[Buffer, str] = {}
+        self.scalars: dict[Value, str] = {}
+        """Like the buffers, these become arguments of the function as they are first needed."""
+        self._by_tensor: dict[Hashable, Buffer] = {}
+
+    def scalar(self, value: Value) -> str:
+        return self.scalars.setdefault(value, f"%scalar{len(self.scalars)}")
+
+    def own(self, buffer: Buffer) -> Buffer:
+        """The variants of a schedule each have a buffer for a tensor, and share its binding."""
+        buffer = self._by_tensor.setdefault(buffer.value or buffer, buffer)
+        self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}")
+        return buffer
+
+    def _at(self, buffer: Buffer, address: Expr | str) -> str:
+        return f"{self.buffers[self.own(buffer)]}[{address if isinstance(address, str) else self.code.index(address)}]"
+
+    def positions(self, first: Expr, step: Expr, lanes: int, element: str) -> str:
+        code = self.code
+
+        def broadcast(expr: Expr) -> str:
+            index = code.index(expr)
+            typed = index if element == "index" else code.let(f"arith.index_cast {index} : index to {element}")
+            return code.broadcast(typed, element, lanes)
+
+        if step == 0:
+            return broadcast(first)
+        kind = f"vector<{lanes}x{element}>"
+        ramp = code.let(f"arith.constant dense<{list(range(lanes))}> : {kind}")
+        return code.let(
+            f"arith.addi {broadcast(first)}, {code.let(f'arith.muli {ramp}, {broadcast(step)} : {kind}')} : {kind}"
+        )
+
+    def mask(self, guard: LaneGuard, lanes: int) -> str:
+        def each_lane(first: Expr, step: Expr) -> str:
+            return self.positions(first, step, lanes, "i32")
+
+        # A negative position is a huge unsigned one, so one comparison tests both ends.
+        masks = [
+            self.code.broadcast(self.code.compare("ult", first, size), "i1", lanes)
+            if step == 0
+            else self.code.let(f"arith.cmpi ult, {each_lane(first, step)}, {each_lane(size, 0)} : vector<{lanes}xi32>")
+            for first, step, size in guard
+        ]
+        return self.code.all_of(masks, f"vector<{lanes}xi1>")
+
+    def _lane(self, access: Access, lane: int) -> Expr:
+        """Lanes past the end repeat the last one."""
+        return lane if access.active is None or not lane else self.code.binary("minsi", lane, access.active - 1)
+
+    def load(self, access: Access) -> str:
+        buffer, lanes, code = access.buffer, access.lanes, self.code
+        element = stored_type(buffer)
+        kind = f"vector<{lanes}x{element}>"
+        is_whole = access.step == 1 and not access.offsets
+        if is_nibble(buffer.element):
+            name = self.buffers[self.own(buffer)]
+            if is_whole and access.active is None and nibbles.is_aligned(access.address, lanes):
+                return nibbles.load_vector(code, name, memref_type(buffer), access.address, lanes)
+            return nibbles.load_each(code, name, memref_type(buffer), [self._address(access, n) for n in range(lanes)])
+        if is_whole:
+            value = self._contiguous(buffer, access.address, lanes, access.mask)
+        elif access.step == 0 and not access.offsets and not any(by != 0 for _, by, _ in access.guard):
+            value = code.broadcast(self._element(access, 0), element, lanes)
+        else:
+            value = code.let(
+                f"vector.from_elements {', '.join(self._element(access, n) for n in range(lanes))} : {kind}"
+            )
+        return (
+            value
+            if element == str(buffer.element)
+            else code.let(f"arith.trunci {value} : {kind} to vector<{lanes}xi1>")
+        )
+
+    def _contiguous(self, buffer: Buffer, address: Expr, lanes: int, mask: LaneGuard) -> str:
+        element = stored_type(buffer)
+        kind, memref = f"vector<{lanes}x{element}>", memref_type(buffer)
+        if not mask:
+            return self.code.let(f"vector.load {self._at(buffer, address)} : {memref}, {kind}")
+        zeros = self.code.broadcast(self._zero(element), element, lanes)
+        operands = f"{self._at(buffer, address)}, {self.mask(mask, lanes)}, {zeros}"
+        return self.code.let(f"vector.maskedload {operands} : {memref}, vector<{lanes}xi1>, {kind} into {kind}")
+
+    def _zero(self, element: str) -> str:
+        return self.code.let(f"arith.constant {'0' if element.startswith('i') else '0.0'} : {element}")
+
+    def _address(self, access: Access, lane: int) -> Expr:
+        return access.address + access.step * self._lane(access, lane) + (access.offsets[lane] if access.offsets else 0)
+
+    def _element(self, access: Access, lane: int) -> str:
+        code, buffer, address = self.code, access.buffer, self._address(access, lane)
+        element = stored_type(buffer)
+        guard = [(first + by * self._lane(access, lane), 0, size) for first, by, size in access.guard]
+        if not guard:
+            return code.let(f"memref.load {self._at(buffer, address)} : {memref_type(buffer)}")
+        if not isinstance(buffer.size, int):  # It may be empty, and have no first element to read instead.
+            one = self._contiguous(buffer, address, 1, guard)
+            return code.let(f"vector.extract {one}[0] : {element} from vector<1x{element}>")
+        inside = code.all_of([code.compare("ult", position, size) for position, _, size in guard])
+        safe = code.let(f"arith.select {inside}, {code.index(address)}, {code.index(0)} : index")
+        value = code.let(f"memref.load {self._at(buffer, safe)} : {memref_type(buffer)}")
+        return code.let(f"arith.select {inside}, {value}, {self._zero(element)} : {element}")
+
+    def load_transposed(self, access: Access, count: int) -> list[str]:
+        """The vectors at `count` consecutive addresses. That is a power of two, as the lanes are, and no more."""
+        code, element, lanes = self.code, stored_type(access.buffer), access.lanes
+
+        def shuffled(a: str, b: str, width: int, order: range) -> str:
+            return code.let(
+                f"vector.shuffle {a}, {b} {list(order)} : vector<{width}x{element}>, vector<{width}x{element}>"
+            )
+
+        parts, width = (
+            [self._contiguous(access.buffer, self._address(access, n), count, ()) for n in range(lanes)],
+            count,
+        )
+        while width < lanes:
+            parts = [shuffled(a, b, width, range(2 * width)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            width *= 2
+        # Each round sorts the elements by one more bit of their column.
+        for _ in range(count.bit_length() - 1):
+            pairs = list(zip(parts[::2], parts[1::2], strict=True))
+            parts = [shuffled(a, b, lanes, range(odd, 2 * lanes, 2)) for odd in (0, 1) for a, b in pairs]
+        return parts
+
+    def store(self, value: str, access: Access) -> None:
+        code, buffer, lanes = self.code, access.buffer, access.lanes
+        element = stored_type(buffer)
+        kind, memref = f"vector<{lanes}x{element}>", memref_type(buffer)
+        if element != str(buffer.element):
+            value = code.let(f"arith.extui {value} : vector<{lanes}xi1> to {kind}")
+        if access.step == 1 and access.mask:
+            operands = f"{self._at(buffer, access.address)}, {self.mask(access.mask, lanes)}, {value}"
+            code.do(f"vector.maskedstore {operands} : {memref}, vector<{lanes}xi1>, {kind}")
+        elif access.step == 1:
+            code.do(f"vector.store {value}, {self._at(buffer, access.address)} : {memref}, {kind}")
+        else:
+            for lane in range(lanes):
+                tests = [code.compare("ult", first + by * lane, size) for first, by, size in access.mask]
+                one = code.let(f"vector.extract {value}[{lane}] : {element} from {kind}")
+                store = f"memref.store {one}, {self._at(buffer, access.address + access.step * lane)} : {memref}"
+                code.do(f"scf.if {code.all_of(tests)} {{ {store} }}" if tests else store)
+
+    def prefetch(self, buffer: Buffer, address: Expr) -> None:
+        address = self.code.quotient(address, 2) if is_nibble(buffer.element) else address
+        self.code.do(f"memref.prefetch {self._at(buffer, address)}, read, locality<2>, data : {memref_type(buffer)}")

@@ -1,0 +1,148 @@
+"""Writes scalar graphs as vector code, for one vector of points at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from iree_fusion_ext.backends.cpu import functions
+from iree_fusion_ext.backends.cpu.code import Register
+from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
+from iree_fusion_ext.ir import rounding, scalars
+from iree_fusion_ext.ir.bindings import mlir
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, stride, substitute, total
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
+from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.kernel.nodes import Guard, InBounds, Load, loops_behind
+
+Known = dict[Scalar, str]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One vector of a tile: where its first lane is, and the loops that its lanes run along."""
+
+    at: Mapping[Loop, Expr]
+    lanes: int
+    across: tuple[Loop, ...]
+    active: Expr | None = None
+
+    def moved(self, to: Mapping[Loop, Expr]) -> Point:
+        return replace(self, at={**self.at, **to})
+
+    def first(self, expr: Expr) -> Expr:
+        return substitute(expr, self.at)
+
+    def step(self, expr: Expr) -> Expr:
+        return total(stride(expr, loop) for loop in self.across) if self.lanes > 1 else 0
+
+    def type_of(self, node: Scalar) -> str:
+        return f"vector<{self.lanes}x{node.type}>"
+
+
+class Values:
+    def __init__(self, memory: Memory, compute: Compute, is_guarded: bool) -> None:
+        self.memory, self.code = memory, memory.code
+        self.is_guarded = is_guarded
+        choices = ((node, scalars.choice_in(node)) for node in (compute.nodes if compute.choosing_loops else ()))
+        self._choices = {node: choice for node, choice in choices if choice and choice[0] in compute.choosing_loops}
+
+    def value(self, root: Scalar, point: Point, known: Known) -> str:
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            taken = self._branch_taken(node, point)
+            needed = [taken] if taken else () if isinstance(node, Load) else node.operands
+            if node not in known and (missing := [operand for operand in needed if operand not in known]):
+                pending += reversed(missing)
+            elif pending.pop() not in known:
+                known[node] = known[taken] if taken else self._node(node, point, known)
+        return known[root]
+
+    def _branch_taken(self, node: Scalar, point: Point) -> Scalar | None:
+        if (choice := self._choices.get(node)) is None:
+            return None
+        return node.operands[1 if point.first(choice[0]) == choice[1] else 2]
+
+    def _node(self, node: Scalar, point: Point, known: Known) -> str:
+        code, lanes = self.code, point.lanes
+        match node:
+            case Load():
+                return self.memory.load(self.access(node, point, known))
+            case InBounds() if guard := self._guard(node.guard, point):
+                return self.memory.mask(guard, lanes)
+            case InBounds():
+                return code.broadcast(code.let("arith.constant true"), "i1", lanes)
+            case Constant():
+                return code.broadcast(code.let(f"arith.constant {node.attribute}"), str(node.type), lanes)
+            case Outer():
+                return code.broadcast(self.memory.scalar(node.value), str(node.type), lanes)
+            case Position():
+                return self.memory.positions(point.first(node.expr), point.step(node.expr), lanes, "index")
+        assert isinstance(node, Apply)
+        operands = [known[operand] for operand in node.arguments]
+        if node.name == functions.SCALE:
+            return self._scaled(operands[0], operands[1], lanes)
+        if node.name in rounding.SUMS and not any(isinstance(each, Accumulator) for each in node.arguments):
+            operands = [self._rounded(each, name, point) for each, name in zip(node.arguments, operands, strict=True)]
+        if scalars.can_trap(node):
+            operands[1] = self.where_active(
+                point, operands[1], self.value(scalars.number(1, node.type), point, {}), node
+            )
+        signature = f"({', '.join(map(point.type_of, node.arguments))}) -> {point.type_of(node)}"
+        attributes = mlir.DictAttr.get(dict(node.attributes)) if node.attributes else ""
+        return code.let(f'"{node.name}"({", ".join(operands)}) {attributes} : {signature}')
+
+    def _scaled(self, value: str, exponent: str, lanes: int) -> str:
+        """A look-up's position is computed on one lane, which is widened for this."""
+        code, kind, wide = self.code, f"vector<{lanes}xf32>", "vector<16xf32>"
+        if kind != wide:
+            value, exponent = (code.let(f"vector.broadcast {each} : {kind} to {wide}") for each in (value, exponent))
+        every_lane, usual_rounding = code.let("arith.constant -1 : i16"), code.let("arith.constant 4 : i32")
+        operands = f"{value}, {exponent}, {value}, {every_lane}, {usual_rounding}"
+        call = f'llvm.call_intrinsic "{functions.SCALE}"({operands}) : ({wide}, {wide}, {wide}, i16, i32) -> {wide}'
+        result = code.let(call)
+        return result if kind == wide else code.let(f"vector.shuffle {result}, {result} [0] : {wide}, {wide}")
+
+    def where_active(self, point: Point, value: str, otherwise: str, like: Scalar) -> str:
+        if point.active is None:
+            return value
+        mask = self.memory.mask([(0, 1, point.active)], point.lanes)
+        return self.code.let(
+            f"arith.select {mask}, {value}, {otherwise} : vector<{point.lanes}xi1>, {point.type_of(like)}"
+        )
+
+    def _rounded(self, term: Scalar, name: str, point: Point) -> str:
+        """Keeps LLVM from fusing the term's last product into a sum, as it could in one copy and not in another."""
+        if not isinstance(term, Apply) or term.name in rounding.SUMS or rounding.may_fuse(term):
+            return name
+        kind = point.type_of(term)
+        return self.code.let(f'llvm.call_intrinsic "llvm.arithmetic.fence"({name}) : ({kind}) -> {kind}')
+
+    def access(self, load: Load, point: Point, known: Known) -> Access:
+        first: dict[Variable, Expr] = {}
+        offsets: list[Expr] = []
+        for each in load.gathered:
+            if point.lanes == 1 or not set(point.across) & set(loops_behind([each.position])):
+                [first[each]] = self._coordinates(each.position, Point(point.at, 1, ()), {})
+                continue
+            first[each], step = 0, stride(load.address, each)
+            lanes = self._coordinates(each.position, point, known)
+            offsets = [so_far + step * lane for so_far, lane in zip(offsets or [0] * len(lanes), lanes, strict=True)]
+        address = point.first(substitute(load.address, first) if first else load.address)
+        guard = self._guard(load.guard, point)
+        return Access(load.buffer, address, point.step(load.address), point.lanes, guard, point.active, offsets)
+
+    def _coordinates(self, position: Scalar, point: Point, known: Known) -> Sequence[Expr]:
+        def lane(vector: str, number: int) -> str:
+            return self.code.let(f"vector.extract {vector}[{number}] : index from {point.type_of(position)}")
+
+        vector = self.value(position, point, known)
+        if point.active is not None:
+            vector = self.where_active(
+                point, vector, self.code.broadcast(lane(vector, 0), "index", point.lanes), position
+            )
+        return [Register(lane(vector, number)) for number in range(point.lanes)]
+
+    def _guard(self, guard: Guard, point: Point) -> LaneGuard:
+        return [(point.first(at), point.step(at), size) for at, size in guard] if self.is_guarded else []

@@ -1,0 +1,198 @@
+"""A group that becomes a kernel of a back end.
+
+A producer is inlined where that computes nothing twice. One whose elements are needed several times becomes an
+earlier compute, if the kernel can then work through the data a few rows at a time, in scratch space.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import Protocol
+
+from iree_fusion_ext.engine.driver import considering, is_forced, prefer
+from iree_fusion_ext.engine.rule import Refusal, require
+from iree_fusion_ext.fusion import attention, edits, views
+from iree_fusion_ext.fusion.edits import Uses, in_reduction
+from iree_fusion_ext.fusion.partition import Fusion, Producer
+from iree_fusion_ext.ir import constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
+from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import behind_reshapes, element_count
+from iree_fusion_ext.kernel import nibbles
+from iree_fusion_ext.kernel.kernel import Kernel
+from iree_fusion_ext.kernel.nodes import Load
+
+
+class Backend(Protocol):
+    """What the partitioner needs to know of a device."""
+
+    def obstacle(self, nest: Nest) -> str | None:
+        """Why no kernel can compute the nest, if none can."""
+
+    def can_fuse(self, kernel: Kernel) -> None:
+        """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
+
+
+class KernelGroup:
+    # A back end has limits of its own, which no script may override.
+    max_inputs: float = inf
+    max_operations: float = inf
+    sees_through_views = True
+
+    def __init__(self, kernel: Kernel, backend: Backend) -> None:
+        self.kernel = kernel
+        self.backend = backend
+
+    def can_fuse(self, producer: Producer) -> Fusion | None:
+        uses = edits.uses_of(self.kernel, producer.op)
+        if not uses:
+            return None
+        if (view := Structured.match(producer.op)) is None or constants.splat_of(view.result) is not None:
+            kernel = views.inlined(self.kernel, producer.op)
+            return None if kernel is None else self._fusion(kernel)
+        nest = view.nest
+        is_ahead_of_time = (
+            not nest.only_moves_data and constants.is_constant(view.result) and not is_dequantization(nest)
+        )
+        if is_ahead_of_time or nibbles.is_nibble(uses[0][1].element):
+            return None
+        obstacle = self.backend.obstacle(nest)
+        require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+        if nest.only_moves_data:
+            return self._fusion(self._moved(view, uses, producer))
+        with considering(producer.op):
+            if (found := attention.streamed(self.kernel, producer, self.backend.obstacle)) is not None:
+                return replace(self._fusion(found[0]), also=found[1])
+        return self._computed(view, uses, producer)
+
+    def _fusion(self, kernel: Kernel, repeats: Nest | None = None) -> Fusion:
+        require(not kernel.reads_what_it_overwrote, "overwritten", "the kernel would read elements that it overwrites")
+        self.backend.can_fuse(kernel)
+
+        def commit() -> list[Value]:
+            self.kernel = kernel
+            return kernel.inputs
+
+        return Fusion(commit, repeats=repeats)
+
+    def _moved(self, view: Structured, uses: Uses, producer: Producer) -> Kernel:
+        nest = view.nest
+        prefer(
+            not (_moves_last_axis(nest) and any(_slides(load) for _, load in uses)),
+            "copy-is-cheaper",
+            "a window would gather every element several times",
+        )
+        # The product behind it can store its result transposed, at no cost, and keep its consumer's loops long.
+        stores_it = (
+            producer.is_owned and in_reduction(uses) and _follows_contraction(nest) and not _moves_last_axis(nest)
+        )
+        prefer(
+            not (stores_it and _is_sole_user(view)),
+            "stored-by-producer",
+            "the product before it stores its result in this order",
+        )
+        return edits.inlined(self.kernel, view)
+
+    def _computed(self, view: Structured, uses: Uses, producer: Producer) -> Fusion:
+        nest, kernel = view.nest, self.kernel
+        guarded = any(load.guard for _, load in uses)
+        nodes = scalars.walk(nest.values)
+        traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in nodes)
+        require(
+            not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding"
+        )
+        if in_reduction(uses) and is_dequantization(nest):
+            return self._fusion(edits.inlined(kernel, view))
+        evaluations = sum(compute.evaluations(load) for compute, load in uses)
+        elements = sum(map(element_count, view.op.results))
+        is_table = nest.is_elementwise and all(load.gathered for _, load in uses)
+        prefer(
+            not constants.is_constant(view.result) or (is_table and evaluations < elements),
+            "constant-result",
+            "the op is computed ahead of time",
+        )
+        if not producer.is_owned:
+            require(nest.is_elementwise, "other-users", "another dispatch needs this result too")
+            prefer(False, "other-users", "another dispatch needs this result too")
+            return self._fusion(edits.inlined(kernel, view), repeats=nest)
+        once = evaluations <= (2 if guarded else 1) * elements
+        chooses = any(map(scalars.choice_in, nodes)) or any(compute.choosing_loops for compute in kernel.computes)
+        is_plain = len(kernel.computes) == 1 and not kernel.computes[0].reductions
+        prefer(
+            not chooses or (once and nest.is_elementwise and is_plain),
+            "needs-unrolling",
+            "a tile transform is fast only in a kernel of one compute without reductions",
+        )
+        if once and (nest.is_elementwise or not in_reduction(uses)):
+            return self._fusion(edits.inlined(kernel, view))
+        if kernel.stream is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
+            return self._fusion(scaled)
+        return self._kept_or_repeated(view, uses)
+
+    def _kept_or_repeated(self, view: Structured, uses: Uses) -> Fusion:
+        try:
+            return self._fusion(self._kept(view, [load for _, load in uses]))
+        except Refusal as refusal:
+            # A row too long for the stack is computed again wherever it is needed.
+            whole_rows = len(self.kernel.computes) > 1 and all(compute.reuse(load) == 1 for compute, load in uses)
+            if not view.nest.is_elementwise or not (
+                is_forced() or (whole_rows and not _follows_contraction(view.nest))
+            ):
+                raise
+            fusion = self._fusion(edits.inlined(self.kernel, view))
+            with considering(view.op):
+                raise Refusal(refusal.code, f"{refusal.reason}, so it is computed again", legal=refusal.legal) from None
+            return fusion
+
+    def _kept(self, view: Structured, loads: Sequence[Load]) -> Kernel:
+        kernel, source = self.kernel, loads[0].source
+        shared = edits.shareable(kernel.shared, loads)
+        require(
+            all(load.source == source and not load.guard for load in loads)
+            and (kernel.stream is None or (shared == kernel.shared and view.nest.is_elementwise)),
+            "recomputed",
+            "its elements are needed several times",
+        )
+        prefer(not Convolution.accepts(view.nest), "recomputed", "its elements are needed several times")
+        prefer(not attention.weighs_by_softmax(view), "streams-alone", "attention is a kernel of its own")
+        # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
+        across_rows = _innermost(kernel.computes[-1].targets[0]) in shared
+        prefer(not across_rows or _is_statistic(view), "recomputed", "its elements are needed by every row")
+        return edits.with_earlier_compute(kernel, view, loads[0], shared)
+
+
+def _innermost(target: Load) -> Loop | None:
+    return next(reversed(target.loops), None)
+
+
+def _slides(load: Load) -> bool:
+    return any(len({loop.reduction for loop in loops_in(expr)}) == 2 for expr in load.index)
+
+
+def _moves_last_axis(nest: Nest) -> bool:
+    return any(read.index[-1:] != nest.outputs[0].index[-1:] for read in nest.reads)
+
+
+def _feeders(nest: Nest) -> list[Structured]:
+    return [view for read in nest.reads if (view := Structured.of(behind_reshapes(read.source))) is not None]
+
+
+def _is_sole_user(view: Structured) -> bool:
+    return all(view.nest.repeats(read) == 1 for read in view.nest.reads) and all(
+        len(graph.users(each.result)) == 1 for each in _feeders(view.nest)
+    )
+
+
+def _follows_contraction(nest: Nest) -> bool:
+    return not all(is_fusible(view.nest) for view in _feeders(nest))
+
+
+def _is_statistic(view: Structured) -> bool:
+    """A plain reduction, or arithmetic on the result of one."""
+    nests = [view.nest] if view.nest.reduction_loops else [each.nest for each in _feeders(view.nest)]
+    return any(iterations(nest.reduction_loops) > 1 and is_fusible(nest) for nest in nests)

@@ -1,0 +1,1 @@
+"""What a kernel computes, as data with a printer and a verifier. It knows no device."""

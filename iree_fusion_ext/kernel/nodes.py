@@ -1,0 +1,192 @@
+"""The values that a kernel has beyond those of a linalg body: guarded loads and whole reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import Type, Value, mlir
+from iree_fusion_ext.ir.contraction import split_step
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, Variable, loops_in, substitute, variables
+from iree_fusion_ext.ir.scalars import Apply, Position, Scalar
+from iree_fusion_ext.ir.tensors import bit_width
+from iree_fusion_ext.kernel import nibbles
+
+Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
+"""Pairs of a position and a size. It holds where every position is in `[0, size)`."""
+
+# Partial results of these may be combined in any order.
+_COMBINERS = frozenset(
+    f"arith.{name}"
+    for name in ["addf", "addi", "maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui"]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Temporary:
+    """A tensor that exists only inside a kernel."""
+
+    name: str
+    element: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Flat memory: a tensor of the model, a packed copy of one, or scratch space."""
+
+    element: Type
+    size: Expr
+    value: Value | None = None
+    is_constant: bool = False
+    is_scratch: bool = False
+
+
+@dataclass(frozen=True)
+class Gathered(Variable):
+    """A coordinate that is computed, as a token id is."""
+
+    position: Scalar
+
+
+@dataclass(frozen=True)
+class Load(Scalar):
+    """An element of a tensor, or of a buffer once flattened. It is zero where the guard fails."""
+
+    source: Value | Temporary | Buffer
+    index: Index
+    guard: Guard = ()
+
+    @property
+    def type(self) -> Type:
+        return nibbles.word() if nibbles.is_nibble(self.element) else self.element
+
+    @property
+    def element(self) -> Type:
+        """As it is stored."""
+        return self.source.element if isinstance(self.source, Buffer | Temporary) else self.source.type.element_type
+
+    @property
+    def bytes(self) -> float:
+        return max(bit_width(self.element), 4 if nibbles.is_nibble(self.element) else 8) / 8
+
+    @property
+    def buffer(self) -> Buffer:
+        assert isinstance(self.source, Buffer)
+        return self.source
+
+    @property
+    def address(self) -> Expr:
+        [address] = self.index
+        return address
+
+    @cached_property
+    def gathered(self) -> list[Gathered]:
+        return [each for each in variables(*self.index) if isinstance(each, Gathered)]
+
+    @cached_property
+    def operands(self) -> tuple[Scalar, ...]:
+        return tuple(each.position for each in self.gathered)
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        own = loops_in(*self.index, *(position for position, _ in self.guard))
+        return list(dict.fromkeys([*own, *loops_behind(self.operands)])) if self.operands else own
+
+    def with_operands(self, operands: tuple[Scalar, ...]) -> Load:
+        values: dict[Gathered, Expr] = dict(zip(self.gathered, map(Gathered, operands), strict=True))
+        return replace(self, index=tuple(substitute(expr, values) for expr in self.index))
+
+    def at(self, values: Mapping[Loop, Expr]) -> Load:
+        return Load(self.source, tuple(substitute(expr, values) for expr in self.index), _guard_at(self.guard, values))
+
+
+@dataclass(frozen=True)
+class InBounds(Scalar):
+    """Whether a guard holds."""
+
+    guard: Guard
+
+    @property
+    def type(self) -> Type:
+        return mlir.IntegerType.get_signless(1)
+
+    def at(self, values: Mapping[Loop, Expr]) -> InBounds:
+        return InBounds(_guard_at(self.guard, values))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Scalar):
+    """Carries a tuple from `inits` through `updates`, which read it as accumulators. Its value is the first of them."""
+
+    loops: tuple[Loop, ...]
+    inits: tuple[Scalar, ...]
+    updates: tuple[Scalar, ...]
+
+    @staticmethod
+    def of(combiner: str, loops: Sequence[Loop], init: Scalar, term: Scalar) -> Reduce:
+        return Reduce(tuple(loops), (init,), (scalars.apply(combiner, scalars.Accumulator(0, init.type), term),))
+
+    @property
+    def type(self) -> Type:
+        return self.inits[0].type
+
+    @property
+    def operands(self) -> tuple[Scalar, ...]:
+        return *self.inits, *self.updates
+
+    def with_operands(self, operands: tuple[Scalar, ...]) -> Reduce:
+        return Reduce(self.loops, operands[: len(self.inits)], operands[len(self.inits) :])
+
+    def at(self, values: Mapping[Loop, Expr]) -> Reduce:
+        return replace(self, loops=loops_at(self.loops, values))
+
+    @cached_property
+    def _parts(self) -> tuple[str, Scalar] | None:
+        return split_step(self.updates[0], opaque=Reduce) if len(self.updates) == 1 else None
+
+    @property
+    def combiner(self) -> str | None:
+        """The op that joins two partial results, if the iterations may be shared out."""
+        return self._parts[0] if self._parts and self._parts[0] in _COMBINERS else None
+
+    @property
+    def term(self) -> Scalar | None:
+        """What each iteration contributes."""
+        return self._parts and self._parts[1]
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return scalars.find(Load, self.updates)
+
+    @cached_property
+    def factors(self) -> list[Load]:
+        """The matrices or vectors that it multiplies, if it is a contraction or a convolution."""
+        streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
+        multiplies = isinstance(self.term, Apply) and self.term.name == "arith.mulf"
+        return streams if multiplies and len({frozenset(load.loops) for load in streams}) > 1 else []
+
+
+def _guard_at(guard: Guard, values: Mapping[Loop, Expr]) -> Guard:
+    return tuple((substitute(position, values), size) for position, size in guard)
+
+
+def loops_at(loops: Sequence[Loop], values: Mapping[Loop, Expr]) -> tuple[Loop, ...]:
+    return tuple(loops_in(*(values.get(loop, loop) for loop in loops)))
+
+
+def positions_in(node: Scalar) -> Index:
+    """The expressions in the node itself."""
+    if isinstance(node, Position):
+        return (node.expr,)
+    guarded = [position for position, _ in node.guard] if isinstance(node, Load | InBounds) else []
+    return *(node.index if isinstance(node, Load) else ()), *guarded
+
+
+def loops_behind(roots: Sequence[Scalar]) -> list[Loop]:
+    """The loops that the values depend on."""
+    nodes = scalars.walk(roots)
+    bound = {loop for node in nodes if isinstance(node, Reduce) for loop in node.loops}
+    return [loop for loop in loops_in(*(expr for node in nodes for expr in positions_in(node))) if loop not in bound]

@@ -1,0 +1,106 @@
+"""Forms on which IREE 3.14's own code generation fails, or gives wrong numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from iree_fusion_ext.engine.legalization import Changes, legalization
+from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir.build_linalg import generic
+from iree_fusion_ext.ir.contraction import Convolution
+from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
+from iree_fusion_ext.ir.expr import bounds, loops_in, total
+from iree_fusion_ext.ir.module import all_ops, ops_named
+from iree_fusion_ext.ir.structured import Elementwise, Structured
+from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
+
+_EPILOGUE_DEPTH = 4
+
+
+@legalization
+def store_convolutions_whole(module: Module) -> Changes:
+    """IREE's CPU backend fails on a convolution of batch 1 that stores straight into a slice."""
+    for op in [*ops_named(module, "tensor.concat"), *ops_named(module, "tensor.insert_slice")]:
+        for position, part in enumerate(op.operands if op.name == "tensor.concat" else op.operands[:1]):
+            if part.type.has_static_shape and part.type.shape[:1] == [1] and _ends(Convolution, part):
+                yield op, "a convolution is stored whole before it"
+                with op.location, mlir.InsertionPoint(op):
+                    op.operands[position] = build.barrier(part)
+
+
+def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) -> bool:
+    """Whether `value` comes from such an op that is not elementwise, through a few that are."""
+    if (epilogue := Elementwise.of(value)) is None:
+        return kind.of(value) is not None
+    return depth > 0 and any(_ends(kind, read.source, depth - 1) for read in epilogue.nest.reads)
+
+
+@legalization
+def dispatch_scrambled_broadcasts_alone(module: Module) -> Changes:
+    """IREE's Vulkan backend gives wrong numbers if it fuses a reduction with a broadcast of it along leading loops."""
+    for op in all_ops(module):
+        view = Elementwise.match(op)
+        if view is None or op.parent.name == "flow.dispatch.region" or constants.is_constant(view.result):
+            continue
+        loops = [loop for loop in loops_in(*view.nest.outputs[0].index) if loop.size != 1]
+        for read in view.nest.reads:
+            used = [loop for loop in loops_in(*read.index) if loop.size != 1]
+            if len(used) < len(loops) and used != loops[: len(used)] and _ends(Structured, read.source):
+                yield op, "it gets a dispatch of its own"
+                _dispatch_alone(op, op.results, partial(generic, view.nest))
+                break
+
+
+def _dispatch_alone(op: Operation, shaped_like: Sequence[Value], body: Callable[[], Sequence[Value]]) -> None:
+    """Replaces `op` with a dispatch of what `body` builds."""
+    with op.context, op.location, mlir.InsertionPoint(op):
+        results = build_flow.dispatch_region(list(map(shape_of, shaped_like)), body)
+        for old, new in zip(op.results, results, strict=True):
+            old.replace_all_uses_with(build.cast(new, old.type))
+    op.erase()
+
+
+@legalization
+def trim_unread_pixels(module: Module) -> Changes:
+    """Where a strided window stops short of the image's end, IREE fails on ROCm, and can pool too many pixels."""
+    for op in all_ops(module):
+        if (conv := Convolution.match(op)) is None:
+            continue
+        image = conv.image.source
+        unread = [
+            size - 1 - reach[1] if isinstance(size, int) and (reach := bounds(at)) else 0
+            for size, at in zip(shape_of(image), conv.image.index, strict=True)
+        ]
+        if any(unread):
+            yield op, "its image ends with the last pixel that it reads"
+            with op.context, op.location, mlir.InsertionPoint(op):
+                op.operands[list(op.operands).index(image)] = _shortened(image, unread)
+
+
+def _shortened(image: Value, by: Sequence[int]) -> Value:
+    """Takes what it can from the padding, which costs no copy."""
+    pad = Pad.of(image)
+    if pad is not None and all(isinstance(high, int) and high >= n for high, n in zip(pad.high, by, strict=True)):
+        high = [total([size, -n]) for size, n in zip(pad.high, by, strict=True)]
+        return build.pad(pad.source, pad.low, high, scalars.from_outside(pad.fill))
+    sizes = [total([size, -n]) for size, n in zip(shape_of(image), by, strict=True)]
+    return build.extract_slice(image, [0] * len(by), sizes)
+
+
+@legalization
+def repack_in_a_dispatch_of_its_own(module: Module) -> Changes:
+    """For unpack, epilogue and pack in one dispatch, IREE squares its tile sizes, and then fails on AVX-512."""
+    for op in all_ops(module):
+        encoding = SetEncoding.match(op)
+        if encoding is None or DispatchRegion.around(op) is not None:
+            continue
+        region = graph.producer(behind_reshapes(encoding.source), *DispatchRegion.ROOTS)
+        if region is not None and any(each.name == "iree_encoding.unset_encoding" for each in graph.nested(region)):
+            yield op, "it gets a dispatch of its own"
+            _dispatch_alone(op, [encoding.source], partial(_copy_of, op))
+
+
+def _copy_of(op: Operation) -> Sequence[Value]:
+    return graph.clone(op, {}).results

@@ -1,0 +1,143 @@
+"""Chooses the register tile of a compute, and the tails that go with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from iree_fusion_ext.ir.expr import Dynamic, Loop, estimate, iterations, stride, variables
+from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.schedule import cycles
+from iree_fusion_ext.schedule.schedule import Choices, Split, Tiling
+from iree_fusion_ext.target.machine import Machine
+
+_CYCLES_PER_UNROLLED_POINT = 8
+# Rows this far apart compete for the eight ways of one set of the first-level cache.
+_CACHE_WAY_BYTES = 4096
+_MAX_ALIASING_ROWS = 6
+_MAX_UNROLLED_OPERATIONS = 1500
+_MAX_VECTORS, _MAX_VECTORS_IN_A_MAP = 8, 4
+# A hint is no promise, so a tile is never fitted to fewer iterations than this.
+_MIN_ASSUMED_SIZE = 24
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    cycles: float
+    vector: Loop | None = None
+    lanes: int = 1
+    vectors: int = 1
+    row: Loop | None = None
+    rows: int = 1
+
+
+def choose_tile(compute: Compute, machine: Machine, choices: Choices, name: Callable[[Loop], str]) -> Tiling:
+    search = _Search(compute, machine, choices, name)
+    best = min(search.candidates(), key=lambda each: each.cycles)
+    if best.vector is None:
+        return Tiling(cycles=best.cycles)
+    vectors, estimated = best.vectors, best.cycles
+    if compute.choosing_loops:
+        # Its points share their loads and much of their arithmetic, and one vector of each fills the registers.
+        vectors, estimated = 1, iterations(compute.loops) / best.lanes * _CYCLES_PER_UNROLLED_POINT
+    splits = {best.vector: search.vector_split(best.vector, best.lanes, vectors)}
+    if best.row is not None:
+        splits[best.row] = search.row_split(best.row, best.rows)
+    return Tiling(best.vector, best.lanes, best.row, splits, cycles=estimated)
+
+
+def _is_open(loop: Loop) -> bool:
+    """Whether its size can be anything. A block's or a chunk's is usually its largest."""
+    return any(isinstance(each, Dynamic) for each in variables(loop.size))
+
+
+def _assumed(loop: Loop) -> int:
+    return max(estimate(loop.size), _MIN_ASSUMED_SIZE if _is_open(loop) else 1)
+
+
+class _Search:
+    def __init__(self, compute: Compute, machine: Machine, choices: Choices, name: Callable[[Loop], str]) -> None:
+        self.compute, self.machine, self.choices, self.name = compute, machine, choices, name
+        self.may_overlap = choices.overlap and not compute.reads_its_result
+
+    def vector_split(self, loop: Loop, lanes: int, vectors: int) -> Split:
+        if not isinstance(loop.size, int):
+            return Split(vectors * lanes, "mask")
+        width = min(vectors * lanes, loop.size if self.may_overlap else loop.size // lanes * lanes)
+        return Split(width, "none" if loop.size % width == 0 else "overlap" if self.may_overlap else "mask")
+
+    def row_split(self, loop: Loop, rows: int) -> Split:
+        if not isinstance(loop.size, int):
+            middle = rows // 2 if rows <= 8 else 4
+            return Split(rows, "peel", (middle, 1) if middle > 1 else (1,))
+        rest = loop.size % rows
+        return Split(rows) if not rest else Split(rows, "overlap") if self.may_overlap else Split(rows, "peel", (rest,))
+
+    def candidates(self) -> Iterator[_Candidate]:
+        compute, choices = self.compute, self.choices
+        depends = cycles.dependence(compute)
+        loops = [loop for loop in compute.loops if loop not in compute.choosing_loops]
+        if all(self.name(loop) != choices.vector for loop in loops):
+            yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes))
+        for vector in self._named(loops, choices.vector):
+            lanes = min(self.machine.lanes, vector.size if isinstance(vector.size, int) else _assumed(vector))
+            for row in self._named([None, *(loop for loop in loops if loop is not vector)], choices.row):
+                transposes = any(cycles.can_transpose(compute, load, vector, row, lanes) for load in compute.loads)
+                if row is None or compute.reductions or (transposes and not compute.choosing_loops):
+                    model = cycles.TileModel(compute, depends, vector, lanes, row, choices.pack)
+                    for vectors, rows in self._shapes(vector, lanes, row):
+                        cost = self._cycles(model, vector, lanes, vectors, row, rows)
+                        yield _Candidate(cost, vector, lanes, vectors, row, rows)
+
+    def _named(self, loops: Sequence[Loop | None], wanted: str | None) -> list[Loop]:
+        return [loop for loop in loops if loop and self.name(loop) == wanted] or loops  # type: ignore[return-value]
+
+    def _shapes(self, vector: Loop, lanes: int, row: Loop | None) -> Iterator[tuple[int, int]]:
+        reduces = bool(self.compute.reductions)
+        widest = min(_MAX_VECTORS if reduces else 1 if row else _MAX_VECTORS_IN_A_MAP, ceil(_assumed(vector) / lanes))
+        chosen = self.choices.vectors if reduces else None
+        for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
+            most = 1 if row is None else min(_assumed(row), (self.machine.registers - 1) // vectors - 1)
+            if row is not None and self.choices.rows and reduces:
+                yield vectors, min(self.choices.rows, _assumed(row))
+                continue
+            if row is not None and self._rows_share_a_cache_set(row):
+                most = min(most, _MAX_ALIASING_ROWS)
+            for rows in range(1 if row is None else 2, (most if reduces else min(most, lanes)) + 1):
+                if vectors * rows == 1 or vectors * rows * len(self.compute.nodes) <= _MAX_UNROLLED_OPERATIONS:
+                    yield vectors, rows
+
+    def _rows_share_a_cache_set(self, row: Loop) -> bool:
+        factors = (load for reduction in self.compute.reductions for load in reduction.factors)
+        steps = ((stride(load.address, row), load.bytes) for load in factors)
+        return any(isinstance(step, int) and step and size * step % _CACHE_WAY_BYTES == 0 for step, size in steps)
+
+    def _cycles(
+        self, model: cycles.TileModel, vector: Loop, lanes: int, vectors: int, row: Loop | None, rows: int
+    ) -> float:
+        across = _tiles(vector, self.vector_split(vector, lanes, vectors), lanes)
+        down = [(1.0, 1)] if row is None else _tiles(row, self.row_split(row, rows), 1)
+        others = iterations(loop for loop in self.compute.loops if loop not in (vector, row))
+        if row is not None and self.choices.rows is None and _is_open(row) and estimate(row.size) < rows:
+            others *= 2  # Where another loop has the rows, they are better taken from there.
+        return others * sum(
+            n * m * model.cycles(ceil(width / lanes), height) for n, width in across for m, height in down
+        )
+
+
+def _tiles(loop: Loop, split: Split, lanes: int) -> list[tuple[float, int]]:
+    """How many tiles there are of each size."""
+    size = estimate(loop.size)
+    if split.tail in ("none", "overlap"):
+        return [(ceil(size / split.size), split.size)]
+    smaller = split.smaller or (lanes,)
+    if _is_open(loop):
+        # Over all sizes near this one, the rest is half a tile.
+        rest = min((split.size - 1) / 2, size / 2)
+        return [((size - rest) / split.size, split.size), *((rest / len(smaller) / each, each) for each in smaller)]
+    tiles, left = [(float(size // split.size), split.size)], size % split.size
+    for each in smaller:
+        count = ceil(left / each) if each == smaller[-1] else left // each
+        tiles, left = [*tiles, (count, each)], left - count * each
+    return tiles

@@ -1,0 +1,57 @@
+"""Attention, in each way that exporters write it."""
+
+import numpy as np
+
+from tests.programs import Tensor
+
+FORMS = ("softmax op", "decomposed", "reciprocal", "normalized last", "scaled keys", "flat rows", "no maximum")
+
+
+def _maximum(p, scores):
+    return p.reduce("arith.maximumf", scores, "bhqk->bhq", -np.inf)
+
+
+def _powers(p, scores):
+    return p.map("math.exp", p.map("arith.subf", scores, _maximum(p, scores), spec="bhqk,bhq->bhqk"))
+
+
+def _by_row(p, op, x, row):
+    return p.map(op, x, row, spec="bhqk,bhq->bhqk")
+
+
+def _sum(p, powers):
+    return p.reduce("arith.addf", powers, "bhqk->bhq")
+
+
+def _flat_softmax(p, scores):
+    rows = p.softmax(p.collapse(scores, [0, 1, 2], [3]), 1)
+    sizes = ", ".join(str(p.size(scores, axis)) for axis in range(4))
+    op = f"tensor.expand_shape {rows.name} [[0, 1, 2], [3]] output_shape [{sizes}] : {rows.type} into {scores.type}"
+    return Tensor(p.emit(op), rows.array.reshape(scores.shape), scores.dynamic)
+
+
+def zero_where_nan(p, x):
+    init = p.empty(x.shape, np.float32, [p.size(x, axis) for axis in range(4)])
+    body = "%n = arith.cmpf une, %a0, %a0 : f32\n%z = arith.constant 0.0 : f32\n%r = arith.select %n, %z, %a0 : f32"
+    return p.generic("abcd->abcd", [x], init, body, np.nan_to_num(x.array, nan=0))
+
+
+def attention(p, q, k, v, form="softmax op", mask=lambda scores: scores, after=lambda weights: weights):
+    """The operands are [batch, head, position, feature]."""
+    if form == "scaled keys":
+        q, k = (p.map("arith.mulf", each, p.splat(0.5)) for each in (q, k))
+    scores = p.contract("bhqd,bhkd->bhqk", q, k)
+    scores = mask(scores if form == "scaled keys" else p.map("arith.mulf", scores, p.splat(0.25)))
+    if form == "normalized last":
+        powers = _powers(p, scores)
+        return _by_row(p, "arith.divf", p.contract("bhqk,bhkd->bhqd", powers, v), _sum(p, powers))
+    if form in ("decomposed", "no maximum"):
+        powers = _powers(p, scores) if form == "decomposed" else p.map("math.exp", scores)
+        weights = _by_row(p, "arith.divf", powers, _sum(p, powers))
+    elif form == "reciprocal":
+        powers = _powers(p, scores)
+        reciprocal = p.map("arith.divf", p.splat(1.0), _sum(p, powers), spec=",abc->abc")
+        weights = _by_row(p, "arith.mulf", powers, reciprocal)
+    else:
+        weights = _flat_softmax(p, scores) if form == "flat rows" else p.softmax(scores, 3)
+    return p.contract("bhqk,bhkd->bhqd", after(weights), v)
