@@ -1,0 +1,68 @@
+// The default pipeline for CPUs.
+module attributes {transform.with_named_sequence} {
+  func.func private @fusion.conv_to_gemm()
+  func.func private @fusion.decompose_broadcasts()
+  func.func private @fusion.form_kernels()
+  func.func private @fusion.fuse_elementwise()
+  func.func private @fusion.fuse_horizontal()
+  func.func private @fusion.fuse_reductions()
+  func.func private @fusion.hoist_encodings()
+  func.func private @fusion.hoist_layouts()
+  func.func private @fusion.propagate_reshapes()
+  func.func private @fusion.rewrite_broadcasts()
+  func.func private @fusion.winograd()
+  transform.named_sequence private @regions.form(!transform.any_op {transform.consumed}) -> !transform.any_op
+
+  // Linalg in, linalg out. This is all that `opt` runs.
+  transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      // Asking for a result's size would otherwise count as a use of the result.
+      transform.apply_patterns.memref.resolve_ranked_shaped_type_result_dims
+      func.call @fusion.hoist_layouts() : () -> ()
+      transform.apply_patterns.canonicalization
+    } : !transform.any_op
+    transform.apply_cse to %model : !transform.any_op
+
+    transform.apply_patterns to %model {
+      func.call @fusion.fuse_elementwise() : () -> ()
+    } : !transform.any_op
+
+    transform.apply_patterns to %model {
+      func.call @fusion.conv_to_gemm() : () -> ()
+      func.call @fusion.decompose_broadcasts() : () -> ()
+      func.call @fusion.propagate_reshapes() : () -> ()
+      func.call @fusion.rewrite_broadcasts() : () -> ()
+      transform.apply_patterns.canonicalization
+    } : !transform.any_op
+    transform.apply_cse to %model : !transform.any_op
+
+    transform.apply_patterns to %model {
+      func.call @fusion.fuse_elementwise() : () -> ()
+      func.call @fusion.fuse_reductions() {regions = false} : () -> ()
+      func.call @fusion.fuse_horizontal() : () -> ()
+      func.call @fusion.hoist_encodings() : () -> ()
+      transform.apply_patterns.canonicalization
+    } : !transform.any_op
+    transform.yield
+  }
+
+  // `compile` goes on to decide what shares a dispatch, and how its loops run.
+  transform.named_sequence @schedule(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.winograd() : () -> ()
+    } : !transform.any_op
+    transform.apply_patterns to %model {
+      func.call @fusion.form_kernels() : () -> ()
+    } : !transform.any_op
+    transform.yield
+  }
+
+  // Runs when contractions are left that no kernel took, such as integer ones, and that data tiling speeds up.
+  transform.named_sequence @dispatch(%model: !transform.any_op {transform.consumed}) {
+    %regions = transform.include @regions.form failures(propagate) (%model) : (!transform.any_op) -> !transform.any_op
+    transform.apply_patterns to %regions {
+      func.call @fusion.hoist_encodings() : () -> ()
+    } : !transform.any_op
+    transform.yield
+  }
+}
