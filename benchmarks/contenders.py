@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -21,7 +22,7 @@ from iree_fusion_ext.ir.bindings import find_tool
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.program import Program
 
-THREADS = 2
+THREADS = int(os.environ.get("IREE_FUSION_THREADS", 2))
 TOLERANCE = 1e-4
 
 
@@ -36,6 +37,8 @@ class Entrant:
     compile_seconds: float | None = None
     dispatches: int | None = None
     module_bytes: int | None = None
+    intermediate_bytes: int | None = None
+    """As the compiler planned them. Tensors of dynamic size are not counted."""
     rules: Collection[str] = ()
     """Those of ours that changed the model."""
 
@@ -93,9 +96,16 @@ def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
     bound = function.bind(case.inputs)
     error = case.error_of(name, function(*case.inputs)[0])
     report = module.with_suffix(".report")
-    rules = json.loads(report.read_text())["rewrites_by_rule"] if report.exists() else ()
+    found = json.loads(report.read_text()) if report.exists() else {}
+    planned = json.loads(module.with_suffix(".statistics").read_text())["stream-aggregate"]["execution"]
+    sizes = module.stat().st_size, planned["transient-memory-size"]
     return Entrant(
-        lambda: function.seconds(bound), error, facts["seconds"], facts["dispatches"], module.stat().st_size, rules
+        lambda: function.seconds(bound),
+        error,
+        facts["seconds"],
+        facts["dispatches"],
+        *sizes,
+        found.get("rewrites_by_rule", ()),
     )
 
 
@@ -123,14 +133,22 @@ def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:
     return Entrant(call, case.error_of(name, infer()))
 
 
-def onnx_runtime(case: Case, model: Path) -> Entrant:
+def _session(model: Path, inputs: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
-    feed = {each.name: array for each, array in zip(session.get_inputs(), case.inputs, strict=True)}
-    return _peer("ONNX Runtime", case, lambda: session.run(None, feed)[0])
+    feed = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, feed)[0]
+
+
+def onnx_runtime_result(model: Path, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    return _session(model, inputs)()
+
+
+def onnx_runtime(case: Case, model: Path) -> Entrant:
+    return _peer("ONNX Runtime", case, _session(model, case.inputs))
 
 
 def openvino(case: Case, model: Path) -> Entrant:

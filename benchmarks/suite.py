@@ -30,23 +30,37 @@ def pretrained(repository: str, kind: str = "AutoModel", **options: Any) -> Call
     return load
 
 
+def with_statistics(model: Any) -> Any:
+    import torch
+
+    # Fresh batch-norm statistics let activations vanish, which would make every comparison trivial.
+    norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    for norm in norms:
+        norm.momentum = 1.0
+        torch.nn.init.uniform_(norm.weight, 0.5, 1.0)
+        torch.nn.init.uniform_(norm.bias, 0.0, 1.0)
+    if norms:
+        with torch.no_grad():
+            model.train()(torch.randn(8, 3, 128, 128))
+    return model
+
+
+def detector() -> Any:
+    import torch
+
+    from benchmarks.detector import Detector
+
+    torch.manual_seed(0)
+    return with_statistics(Detector())
+
+
 def seeded(family: str, kind: str = "ForImageClassification", **config: Any) -> Callable[[], Any]:
     def build() -> Any:
         import torch
         import transformers
 
         torch.manual_seed(0)
-        model = getattr(transformers, family + kind)(getattr(transformers, family + "Config")(**config))
-        # Fresh batch-norm statistics let activations vanish, which would make every comparison trivial.
-        norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
-        for norm in norms:
-            norm.momentum = 1.0
-            torch.nn.init.uniform_(norm.weight, 0.5, 1.0)
-            torch.nn.init.uniform_(norm.bias, 0.0, 1.0)
-        if norms:
-            with torch.no_grad():
-                model.train()(torch.randn(8, 3, 128, 128))
-        return model
+        return with_statistics(getattr(transformers, family + kind)(getattr(transformers, family + "Config")(**config)))
 
     return build
 
@@ -211,5 +225,15 @@ FORMS = [
     Model("minilm-archive", MINILM, tokens(128), archived=True),
     Model("smollm2-int8", with_int8_weights(SMOLLM2), tokens(1)),
 ]
+
+
+def long_encoder(length: int) -> Model:
+    sizes = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536, "num_hidden_layers": 4}
+    load = seeded("Bert", "Model", max_position_embeddings=4096, attn_implementation="eager", **sizes)
+    return Model(f"encoder-{length}", load, tokens(length))
+
+
+DETECTOR = Model("detector", detector, image(320, batch=2), dynamic_axes=(0, 2, 3))
+LONG_ENCODERS = list(map(long_encoder, (1000, 1500, 4000)))
 
 MODELS = {model.name: model for model in SUITE + BEYOND + FORMS}
