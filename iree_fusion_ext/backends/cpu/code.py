@@ -13,6 +13,9 @@ from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, offset, terms
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {"minsi": min, "maxsi": max, "divui": floordiv, "remui": mod}
 
+# IREE widens these itself, with a pass that takes every operand for a scalar.
+WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
+
 
 @dataclass(frozen=True)
 class Register(Variable):
@@ -42,6 +45,13 @@ class Code:
             name = self._known[op] = self.fresh()
             self.do(f"{name} = {op}")
         return name
+
+    def on_vectors(self, name: str, a: str, b: str, kind: str) -> str:
+        if name not in WIDENED_FROM_F16 or not kind.endswith("xf16>"):
+            return self.let(f"{name} {a}, {b} : {kind}")
+        wide = kind.replace("f16", "f32")
+        a, b = (self.let(f"arith.extf {each} : {kind} to {wide}") for each in (a, b))
+        return self.let(f"arith.truncf {self.on_vectors(name, a, b, wide)} : {wide} to {kind}")
 
     @contextmanager
     def region(self, header: str) -> Iterator[None]:

@@ -89,7 +89,7 @@ class ReductionWriter:
         seed = code.let(f"arith.constant {scalars.number(-0.0, self.reduction.type).attribute}") if is_sum else first
         seeds = [code.broadcast(seed, element, lanes)] * (1 if whole == 0 else self.how.unroll)
         parts = self._nest(outer, loop.size, {}, seeds, [kind] * len(seeds), row)
-        vector = reduce(lambda a, b: code.let(f"{combiner} {a}, {b} : {kind}"), parts)
+        vector = reduce(lambda a, b: code.on_vectors(combiner, a, b, kind), parts)
         name = "add" if is_sum else combiner.removeprefix("arith.")
         reduced = code.let(f"vector.reduction <{name}>, {vector} : {kind} into {element}")
         return code.broadcast(code.let(f"{combiner} {first}, {reduced} : {element}"), element, 1)
