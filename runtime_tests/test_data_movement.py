@@ -118,13 +118,13 @@ def test_halves_are_summed_in_f32():
 
 
 @pytest.mark.parametrize("dynamic", [(), (1,)])
-@pytest.mark.parametrize("name", ["arith.maximumf", "arith.minimumf", "math.powf"])
+@pytest.mark.parametrize("name", ["arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf", "math.powf"])
 def test_ops_on_halves_that_iree_would_widen(name, dynamic):
     p = Program()
     x = p.input(array=(np.arange(5 * 70).reshape(5, 70) % 3 + 1).astype(np.float16), dynamic=dynamic)
     y = p.input(array=x.array[:, ::-1].copy(), dynamic=dynamic)
-    value = {"arith.maximumf": np.maximum, "arith.minimumf": np.minimum, "math.powf": np.power}[name](x.array, y.array)
+    value = (np.maximum if "max" in name else np.minimum if "min" in name else np.power)(x.array, y.array)
     init = p.empty(x.shape, np.float16, [p.size(x, axis) for axis in dynamic])
     both = p.generic("ab,ab->ab", [x, y], init, f"%r = {name} %a0, %a1 : f16", value)
-    p.returning(both, p.reduce("arith.maximumf", both, "ab->a", 0.0))
+    p.returning(both, p.reduce(name if "arith" in name else "arith.maximumf", both, "ab->a", 2.0))
     assert "form-kernel" in Compiled(p.text).check(p.inputs, p.expected).applied

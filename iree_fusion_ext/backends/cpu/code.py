@@ -14,7 +14,10 @@ from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, offset, terms
 _FOLDS: dict[str, Callable[[int, int], int]] = {"minsi": min, "maxsi": max, "divui": floordiv, "remui": mod}
 
 # IREE widens these itself, with a pass that takes every operand for a scalar.
-WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
+_WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
+# For these LLVM calls the C library, which a module does not have.
+_COMPARED_IN_F16 = {"arith.maxnumf": "ogt", "arith.minnumf": "olt"}
+SPELLED_OUT_FOR_F16 = (*_WIDENED_FROM_F16, *_COMPARED_IN_F16)
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,14 @@ class Code:
         return name
 
     def on_vectors(self, name: str, a: str, b: str, kind: str) -> str:
-        if name not in WIDENED_FROM_F16 or not kind.endswith("xf16>"):
+        if name not in SPELLED_OUT_FOR_F16 or not kind.endswith("xf16>"):
             return self.let(f"{name} {a}, {b} : {kind}")
+        if name in _COMPARED_IN_F16:
+            truth = kind.replace("f16", "i1")
+            wins = self.let(f"arith.cmpf {_COMPARED_IN_F16[name]}, {a}, {b} : {kind}")
+            is_alone = self.let(f"arith.cmpf uno, {b}, {b} : {kind}")
+            is_taken = self.let(f"arith.ori {wins}, {is_alone} : {truth}")
+            return self.let(f"arith.select {is_taken}, {a}, {b} : {truth}, {kind}")
         wide = kind.replace("f16", "f32")
         a, b = (self.let(f"arith.extf {each} : {kind} to {wide}") for each in (a, b))
         return self.let(f"arith.truncf {self.on_vectors(name, a, b, wide)} : {wide} to {kind}")

@@ -91,8 +91,14 @@ class ReductionWriter:
         parts = self._nest(outer, loop.size, {}, seeds, [kind] * len(seeds), row)
         vector = reduce(lambda a, b: code.on_vectors(combiner, a, b, kind), parts)
         name = "add" if is_sum else combiner.removeprefix("arith.")
-        reduced = code.let(f"vector.reduction <{name}>, {vector} : {kind} into {element}")
-        return code.broadcast(code.let(f"{combiner} {first}, {reduced} : {element}"), element, 1)
+        if element == "f16":
+            vector = code.let(f"arith.extf {vector} : {kind} to vector<{lanes}xf32>")
+            reduced = code.let(f"vector.reduction <{name}>, {vector} : vector<{lanes}xf32> into f32")
+            reduced = code.let(f"arith.truncf {reduced} : f32 to f16")
+        else:
+            reduced = code.let(f"vector.reduction <{name}>, {vector} : {kind} into {element}")
+        first, reduced = (code.broadcast(each, element, 1) for each in (first, reduced))
+        return code.on_vectors(combiner, first, reduced, f"vector<1x{element}>")
 
     def _updated(self, point: Point, held: Sequence[str]) -> list[str]:
         known: Known = {each: held[each.output] for each in self.accumulators}

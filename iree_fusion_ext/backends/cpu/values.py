@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.backends.cpu import functions
-from iree_fusion_ext.backends.cpu.code import WIDENED_FROM_F16, Register
+from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16, Register
 from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
 from iree_fusion_ext.ir import rounding, scalars
 from iree_fusion_ext.ir.bindings import mlir
@@ -83,7 +83,7 @@ class Values:
         operands = [known[operand] for operand in node.arguments]
         if node.name == functions.SCALE:
             return self._scaled(operands[0], operands[1], lanes)
-        if node.name in WIDENED_FROM_F16 and str(node.type) == "f16":
+        if node.name in SPELLED_OUT_FOR_F16 and str(node.type) == "f16":
             return code.on_vectors(node.name, operands[0], operands[1], point.type_of(node))
         if node.name in rounding.SUMS and not any(isinstance(each, Accumulator) for each in node.arguments):
             operands = [self._rounded(each, name, point) for each, name in zip(node.arguments, operands, strict=True)]
