@@ -27,6 +27,16 @@ def test_a_product_is_added_to_a_slice_once(backend):
     backend.check(p.text, p.inputs, p.expected)
 
 
+@pytest.mark.parametrize("dynamic", [(), (1,)])
+@pytest.mark.parametrize("summed", [False, True])
+def test_an_input_that_is_updated_is_returned_as_it_was(backend, summed, dynamic):
+    p = Program()
+    x = p.input(2, 17, dynamic=dynamic)
+    row = p.slice(x, (1, 1, 1), (0, 17, 1))
+    p.returning(p.insert(p.matmul(p.input(1, 5), p.input(5, 17), row) if summed else p.input(1, 17), x, [1, 0]), x)
+    backend.check(p.text, p.inputs, p.expected)
+
+
 def test_an_update_reads_other_positions_than_it_writes():
     p = Program()
     y = doubled(p, 70, 35)

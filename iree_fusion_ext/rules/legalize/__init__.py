@@ -19,6 +19,7 @@ def after_rules(family: str) -> list[Legalization]:
         cropping.crop_before_padding,
         hide_uniform_terms,
         control_flow.separate_carried_tensors,
+        in_place.keep_returned_inputs,
         in_place.separate_results,
         control_flow.pin_control_flow,
         back_ends.trim_unread_pixels,

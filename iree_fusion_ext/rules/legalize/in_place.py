@@ -8,7 +8,7 @@ from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_flow, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic
-from iree_fusion_ext.ir.module import all_ops
+from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Reshape, behind_reshapes, is_tensor
 
@@ -30,6 +30,21 @@ def separate_results(module: Module) -> Changes:
         if (overwrites or not has_inputs) and not all(map(_is_only_read, op.results)):
             yield op, "its results get buffers of their own"
             _tie_to_new_buffers(op)
+
+
+@legalization
+def keep_returned_inputs(module: Module) -> Changes:
+    """IREE hands such an input's buffer straight back, and then takes it for one that it may update in place."""
+    for op in ops_named(module, "hal.tensor.import"):
+        returns = [use for use in op.opview.source.uses if use.owner.operation.name == "util.return"]
+        if returns and any(_reads(op.result)):
+            yield op, "it is returned as it was before any update"
+            sizes, places = list(op.opview.target_dims), [(use.owner.operation, use.operand_number) for use in returns]
+            for user, position in places:
+                with op.context, op.location, mlir.InsertionPoint(user):
+                    operands, encoding = [build.barrier(op.result), *sizes], op.attributes["target_encoding"]
+                    export = build.create("hal.tensor.export", operands, [op.opview.source.type], source_encoding=encoding)
+                user.operands[position] = export.result
 
 
 def _overwritten(op: Operation) -> Value | None:
