@@ -2,6 +2,12 @@ import itertools
 
 import pytest
 
+from tests import emulator
+
+
+def pytest_configure():
+    emulator.stand_in()
+
 
 @pytest.fixture(autouse=True)
 def _same_data_in_any_order(monkeypatch):

@@ -31,8 +31,8 @@ def backend(request, monkeypatch):
         reason = f"no {drivers[0]} device: {devices.DRIVERS[drivers[0]]}"
         required = request.config.getoption("--require-device")
         (pytest.fail if request.param in required or drivers[0] in required else pytest.skip)(reason)
-    if request.param == "vulkan":
-        # On lavapipe two of IREE's threads spin for as long as the device is open, and would slow every later test.
+    if request.param != "cpu":
+        # A fault ends a device for good, and on lavapipe two of IREE's threads spin for as long as it is open.
         monkeypatch.setattr(iree.runtime, "get_device", partial(iree.runtime.get_device, cache=False))
     return Backend(request.param, drivers)
 

@@ -27,13 +27,24 @@ def test_a_product_is_added_to_a_slice_once(backend):
     backend.check(p.text, p.inputs, p.expected)
 
 
-@pytest.mark.parametrize("dynamic", [(), (1,)])
+@pytest.mark.parametrize("view", ["whole", "dynamic", "reshaped", "sliced"])
 @pytest.mark.parametrize("summed", [False, True])
-def test_an_input_that_is_updated_is_returned_as_it_was(backend, summed, dynamic):
+def test_an_input_that_is_updated_is_returned_as_it_was(backend, summed, view):
     p = Program()
-    x = p.input(2, 17, dynamic=dynamic)
+    x = p.input(2, 17, dynamic=(1,) * (view == "dynamic"))
     row = p.slice(x, (1, 1, 1), (0, 17, 1))
-    p.returning(p.insert(p.matmul(p.input(1, 5), p.input(5, 17), row) if summed else p.input(1, 17), x, [1, 0]), x)
+    old = p.collapse(x, [0, 1]) if view == "reshaped" else row if view == "sliced" else x
+    p.returning(p.insert(p.matmul(p.input(1, 5), p.input(5, 17), row) if summed else p.input(1, 17), x, [1, 0]), old)
+    backend.check(p.text, p.inputs, p.expected)
+
+
+def test_an_update_does_not_overtake_a_read_that_nothing_waits_for(backend):
+    p = Program()
+    x = p.input(70, 30, dynamic=(0,))
+    negated, peaks = p.map("arith.negf", x), p.reduce("arith.maximumf", x, "ab->a0", -np.inf)
+    read = p.map("arith.negf", peaks)
+    updated = p.insert(p.map("arith.addf", p.slice(peaks, (11, 30, 1), None), p.splat(1.0)), peaks, [11, 0])
+    p.returning(p.map("arith.subf", x, p.input(70, 30, dynamic=(0,))), negated, read, updated, peaks)
     backend.check(p.text, p.inputs, p.expected)
 
 

@@ -10,8 +10,6 @@ from tests.support import Stock
 @pytest.mark.parametrize("name", SAMPLES)
 def test_with_its_rules_forced(backend, name):
     sample = SAMPLES[name]
-    if "form-kernels" in sample.rules and backend.target != "cpu":
-        pytest.skip("kernels are for CPUs")
     program = sample.program()
     compiled = backend.check(program.text, program.inputs, program.expected, *sample.rules, tolerance=sample.tolerance)
     assert {decision.rule for decision in compiled.report.applied} == set(sample.rules)

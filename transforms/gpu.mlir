@@ -1,5 +1,6 @@
-// The default pipeline for GPUs. IREE schedules every dispatch; the rules decide what goes into them.
+// The default pipeline for GPUs.
 module attributes {transform.with_named_sequence} {
+  func.func private @fusion.form_kernels()
   func.func private @fusion.fuse_reductions()
   transform.named_sequence private @common.graph(!transform.any_op {transform.readonly})
 
@@ -9,8 +10,12 @@ module attributes {transform.with_named_sequence} {
     transform.yield
   }
 
-  // `compile` goes on to put the reductions of a row, and the ops around them, in one dispatch.
+  // `compile` goes on to decide what shares a dispatch, and how its threads share the work.
   transform.named_sequence @schedule(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.form_kernels() : () -> ()
+    } : !transform.any_op
+    // What no kernel took is left to IREE, with the reductions of a row and the ops around them in one dispatch.
     transform.apply_patterns to %model {
       func.call @fusion.fuse_reductions() : () -> ()
     } : !transform.any_op

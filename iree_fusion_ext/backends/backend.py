@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Protocol
 
+import numpy as np
+
+from iree_fusion_ext.backends.executable import Executable
 from iree_fusion_ext.fusion import kernels
-from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.expr import Variable
+from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.schedule.program import Program
-from iree_fusion_ext.schedule.schedule import Choices, Schedule
-from iree_fusion_ext.target.machine import Machine
 
 
-@dataclass(frozen=True)
-class Executable:
-    text: str
-    """A `stream.executable` whose own name and whose function's are both `@kernel`."""
-    workload: list[Variable]
-    """The sizes that the number of workgroups depends on."""
-    inputs: list[Buffer]
-    scalars: list[Value]
-    sizes: list[Variable]
-    """The function takes these three in turn, and then the results."""
+class Launch(Protocol):
+    """A kernel with its schedule."""
+
+    @property
+    def kernel(self) -> Kernel:
+        """On flat buffers."""
+
+    @property
+    def program(self) -> Program: ...
+
+    def prepared(self) -> Mapping[Buffer, np.ndarray | Launch]:
+        """The inputs that are no tensors of the model, each with its contents or with what computes them."""
+
+    def described(self) -> list[str]: ...
+
+    def executable(self, user: Operation) -> Executable: ...
 
 
 class Backend(kernels.Backend, Protocol):
     @property
-    def machine(self) -> Machine: ...
-
-    @property
-    def choices(self) -> Choices: ...
+    def types(self) -> Collection[str]:
+        """The element types that kernels store and compute in."""
 
     def can_launch(self, kernel: Kernel) -> None:
         """Raises Refusal if the runtime could not call the kernel."""
 
-    def executable(self, schedule: Schedule, program: Program) -> Executable: ...
+    def scheduled(self, kernel: Kernel) -> Launch: ...

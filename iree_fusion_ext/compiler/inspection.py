@@ -9,6 +9,7 @@ from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.ir import constants, graph
 from iree_fusion_ext.ir.bindings import Module, Operation
 from iree_fusion_ext.ir.contraction import Contraction
+from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.machine import Machine
 
 _DATA_TILING_FLAGS = (
@@ -25,15 +26,18 @@ def top_level(module: Module, name: str) -> list[Operation]:
     return [op.operation for op in module.body.operations if op.operation.name == name]
 
 
-def machine_of(module: Module) -> Machine | None:
-    """The CPU of a module whose only target is one, as IREE has resolved it. The attribute has no Python class."""
+def machine_of(module: Module) -> Machine | Gpu | None:
+    """The device of a module that has one target, as IREE has resolved it. The attribute has no Python class."""
     values = (
         op.attributes["initial_value"]
         for op in top_level(module, "util.global")
         if str(op.attributes["type"]) == "!hal.device" and "initial_value" in op.attributes
     )
     devices = " ".join(map(str, values))
-    if re.findall(r'#hal\.executable\.target<"([^"]*)"', devices) != ["llvm-cpu"]:
+    backends = re.findall(r'#hal\.executable\.target<"([^"]*)"', devices)
+    if backends in (["cuda"], ["rocm"], ["vulkan-spirv"]):
+        return _gpu(devices, backends[0])
+    if backends != ["llvm-cpu"]:
         return None
     fields = dict(re.findall(r'(\w+) = "?([^" ]*)', devices))
     return Machine.of(
@@ -41,6 +45,24 @@ def machine_of(module: Module) -> Machine | None:
         features=fields.get("cpu_features", "").split(","),
         vector_bytes=int(fields["native_vector_size"]),
         stack_bytes=int(fields["max_stack_allocation_size"]),
+    )
+
+
+def _gpu(target: str, backend: str) -> Gpu | None:
+    fields = {name: re.findall(r"\w+", text) for name, text in re.findall(r"(\w+) = (\[[^]]*]|\"?[\w|]+)", target)}
+    if "subgroup_size_choices" not in fields:
+        return None
+    return Gpu.of(
+        architecture=fields["arch"][0],
+        units=int(fields.get("wgp_count", ["0"])[0]),
+        arithmetic=fields["compute"],
+        storage=fields["storage"],
+        matrix_instructions=fields.get("mma", []),
+        subgroup=min(map(int, fields["subgroup_size_choices"])) if "shuffle" in fields["subgroup"] else 1,
+        max_threads=min(int(fields["max_thread_count_per_workgroup"][0]), int(fields["max_workgroup_sizes"][0])),
+        max_workgroups=int(fields["max_workgroup_counts"][0]),
+        shared_bytes=int(fields["max_workgroup_memory_bytes"][0]),
+        is_vulkan=backend == "vulkan-spirv",
     )
 
 

@@ -21,6 +21,7 @@ from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.rules import legalize
 from iree_fusion_ext.rules.legalize.hints import apply_hints
+from iree_fusion_ext.target.machine import Machine
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _OUTPUT_FLAGS = ("compile-to", "output-format")
@@ -122,7 +123,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             list(options.skipped),
             list(options.disable),
         )
-    generate_code(Source(rewritten), output, options, report, chosen)
+    generate_code(Source(rewritten), output, options, report, [*chosen, *legalize.flags_for(report.decisions)])
 
 
 def _rewrite_graph(
@@ -152,7 +153,7 @@ def _rewrite_graph(
         wanted = (
             inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
         )
-    if machine is None or not wanted:
+    if not isinstance(machine, Machine) or not wanted:
         return None
     # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
     steered = any(
@@ -226,7 +227,8 @@ def optimize_module(module: Module, options: Options) -> Report:
     if options.sizes:
         raise UsageError("sizes are for compiling; the graph rules alone leave a function's inputs as they are")
     script, costs = options.load_script(module.context, staged=False), options.resolved_target.costs
-    has_kernels = costs.has_kernels and "form-kernels" not in options.disable and script.calls("form-kernels")
+    # Which ops a GPU's kernels take depends on the device, and only compiling resolves that.
+    has_kernels = not costs.is_gpu and "form-kernels" not in options.disable and script.calls("form-kernels")
     driver = options.driver(replace(costs, has_kernels=has_kernels))
     script.apply("graph", module, driver)
     driver.legalize(module, legalize.AFTER_OPT)

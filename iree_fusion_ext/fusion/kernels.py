@@ -31,11 +31,26 @@ from iree_fusion_ext.kernel.nodes import Load
 class Backend(Protocol):
     """What the partitioner needs to know of a device."""
 
+    @property
+    def hides_tests(self) -> bool:
+        """Whether testing a load's position costs less than a padded copy would, however often it is read."""
+
     def obstacle(self, nest: Nest) -> str | None:
         """Why no kernel can compute the nest, if none can."""
 
+    def advantage_of_iree(self, op: Structured) -> str | None:
+        """Why IREE's own code for the op is likely to be faster, if it is."""
+
     def can_fuse(self, kernel: Kernel) -> None:
         """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
+
+
+def check_op(op: Structured, backend: Backend) -> None:
+    """Raises Refusal if the op is for IREE to schedule."""
+    obstacle = backend.obstacle(op.nest)
+    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+    advantage = backend.advantage_of_iree(op)
+    prefer(advantage is None, "faster-in-iree", f"IREE schedules this op: {advantage}")
 
 
 class KernelGroup:
@@ -53,7 +68,7 @@ class KernelGroup:
         if not uses:
             return None
         if (view := Structured.match(producer.op)) is None or constants.splat_of(view.result) is not None:
-            kernel = views.inlined(self.kernel, producer.op)
+            kernel = views.inlined(self.kernel, producer.op, self.backend.hides_tests)
             return None if kernel is None else self._fusion(kernel)
         nest = view.nest
         is_ahead_of_time = (
@@ -61,8 +76,7 @@ class KernelGroup:
         )
         if is_ahead_of_time or nibbles.is_nibble(uses[0][1].element):
             return None
-        obstacle = self.backend.obstacle(nest)
-        require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+        check_op(view, self.backend)
         if nest.only_moves_data:
             return self._fusion(self._moved(view, uses, producer))
         with considering(producer.op):

@@ -24,7 +24,7 @@ _MAX_PARTS_TO_TRY = 3
 _MAX_PARTS_TO_SUM = 8
 
 
-def inlined(kernel: Kernel, op: Operation) -> Kernel | None:
+def inlined(kernel: Kernel, op: Operation, hides_tests: bool = False) -> Kernel | None:
     """None if the op is no view."""
     uses = uses_of(kernel, op)
     loads = list(dict.fromkeys(load for _, load in uses))
@@ -41,7 +41,7 @@ def inlined(kernel: Kernel, op: Operation) -> Kernel | None:
     if (splat := constants.splat_of(loads[0].source)) is not None:
         return with_loads(kernel, {load: access.zero_outside(load.guard, splat) for load in loads})
     if (pad := Pad.match(op)) is not None:
-        _check_guards(uses)
+        _check_guards(uses, hides_tests)
         return with_loads(kernel, {load: access.through_pad(pad, load) for load in loads})
     if (concat := Concat.match(op)) is not None:
         return _part_by_part(kernel, concat, uses) or _trying_each_part(kernel, concat, uses)
@@ -84,10 +84,10 @@ def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
     return replace(compute, stores=tuple(Store(guard(store.target), store.value) for store in compute.stores))
 
 
-def _check_guards(uses: Uses) -> None:
+def _check_guards(uses: Uses, hides_tests: bool = False) -> None:
     require(not any(load.gathered for _, load in uses), "copy-is-cheaper", "a look-up would have to test its positions")
     reused = any(load.guard or (compute.reduction_around(load) and compute.reuse(load) > 1) for compute, load in uses)
-    prefer(not reused, "copy-is-cheaper", "a test on every load would cost more than a padded copy")
+    prefer(hides_tests or not reused, "copy-is-cheaper", "a test on every load would cost more than a padded copy")
 
 
 def _trying_each_part(kernel: Kernel, concat: Concat, uses: Uses) -> Kernel:

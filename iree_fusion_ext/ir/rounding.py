@@ -32,7 +32,11 @@ def may_fuse(node: Apply) -> bool:
 def exposed_products(roots: Sequence[Scalar]) -> set[Scalar]:
     """The products that a sum uses, or that a sum after `roots` could."""
     sums = [node for node in scalars.find(Apply, roots) if node.name in SUMS]
-    pending, seen = [*roots, *(operand for node in sums for operand in node.operands)], set[Apply]()
+    return _products_ending([*roots, *(operand for node in sums for operand in node.operands)])
+
+
+def _products_ending(terms: Sequence[Scalar]) -> set[Scalar]:
+    pending, seen = list(terms), set[Apply]()
     while pending:
         if isinstance(node := pending.pop(), Apply) and node not in seen:
             seen.add(node)
@@ -40,10 +44,15 @@ def exposed_products(roots: Sequence[Scalar]) -> set[Scalar]:
     return {node for node in seen if node.name == "arith.mulf" and not may_fuse(node)}
 
 
+def ends_in_a_product(term: Scalar) -> bool:
+    """Whether a sum that uses the term could skip a rounding that the program asks for."""
+    return bool(_products_ending([term]))
+
+
 def with_rounded_products(roots: Sequence[Scalar], user: Operation) -> list[Scalar]:
     """For code that IREE generates. Each exposed product is multiplied by a one that no compiler can see."""
     exposed = exposed_products(roots)
-    one = _opaque_one(user) if exposed else None
+    one = opaque_one(user) if exposed else None
     new: dict[Scalar, Scalar] = {}
     for node in scalars.walk(roots):
         new[node] = node.with_operands(tuple(new[operand] for operand in node.operands))
@@ -52,7 +61,7 @@ def with_rounded_products(roots: Sequence[Scalar], user: Operation) -> list[Scal
     return [new[root] for root in roots]
 
 
-def _opaque_one(user: Operation) -> Scalar:
+def opaque_one(user: Operation) -> Outer:
     module = graph.module_of(user)
     if _ONE not in mlir.SymbolTable(module):
         variable = mlir.Operation.parse(f"util.global private @{_ONE} = 1.0 : f32")

@@ -75,6 +75,11 @@ class Compute:
     def positions(self) -> Iterator[Expr]:
         return (expr for node in (*self.nodes, *self.targets) for expr in positions_in(node))
 
+    def exprs(self) -> list[Expr]:
+        """Every position and size in it."""
+        loops = [*self.loops, *(loop for reduction in self.reductions for loop in reduction.loops)]
+        return [*self.positions(), *(size for _, size in self.guards), *(loop.size for loop in loops)]
+
     def reduction_around(self, load: Load) -> Reduce | None:
         return next((reduction for reduction in self.reductions if load in reduction.loads), None)
 

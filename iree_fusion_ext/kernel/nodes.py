@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf, nan
 from typing import TypeAlias
 
 from iree_fusion_ext.ir import scalars
@@ -19,10 +20,9 @@ Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
 # Partial results of these may be combined in any order.
-_COMBINERS = frozenset(
-    f"arith.{name}"
-    for name in ["addf", "addi", "maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui"]
-)
+_IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}
+_IDENTITIES |= {"arith.minnumf": nan, "arith.addi": 0, "arith.maxui": 0, "arith.minui": -1}
+_COMBINERS = frozenset([*_IDENTITIES, "arith.maxsi", "arith.minsi"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +156,13 @@ class Reduce(Scalar):
     def term(self) -> Scalar | None:
         """What each iteration contributes."""
         return self._parts and self._parts[1]
+
+    @property
+    def identity(self) -> Scalar:
+        """What the combiner leaves any value unchanged by."""
+        assert self.combiner is not None
+        least = -(1 << bit_width(self.type) - 1)
+        return scalars.number({"arith.maxsi": least, "arith.minsi": ~least, **_IDENTITIES}[self.combiner], self.type)
 
     @cached_property
     def loads(self) -> list[Load]:

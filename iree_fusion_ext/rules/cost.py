@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.backends.cpu import CpuBackend, support
+from iree_fusion_ext.backends import cpu
+from iree_fusion_ext.backends.cpu import CpuBackend
+from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine import driver
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.target.costs import Costs
+from iree_fusion_ext.target.gpu import Gpu
 
 
 def current() -> Costs:
@@ -14,12 +17,16 @@ def current() -> Costs:
     return costs
 
 
-def backend() -> CpuBackend | None:
+def backend() -> CpuBackend | GpuBackend | None:
     """None where IREE schedules everything."""
     machine = current().machine
-    return None if machine is None else CpuBackend(machine)
+    return None if machine is None else GpuBackend(machine) if isinstance(machine, Gpu) else CpuBackend(machine)
 
 
 def will_be_in_a_kernel(nest: Nest) -> bool:
     """Reshapes and slices then do not keep the op apart from its neighbours."""
-    return current().has_kernels and support.obstacle(nest) is None
+    if not current().has_kernels:
+        return False
+    if isinstance(device := backend(), GpuBackend):
+        return device.obstacle(nest) is None and not device.has_matrix_instructions(nest)
+    return cpu.obstacle(nest) is None

@@ -1,4 +1,4 @@
-"""`form-kernels`: on CPUs, ops are grouped into dispatches whose loops are already tiled and vectorized."""
+"""`form-kernels`: ops are grouped into dispatches whose loops are already tiled, for vectors or for threads."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from iree_fusion_ext.backends.backend import Backend
-from iree_fusion_ext.backends.cpu import support
+from iree_fusion_ext.backends.cpu import CpuBackend
 from iree_fusion_ext.backends.dispatch import Scheduled
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.fusion.edits import kernels_of
-from iree_fusion_ext.fusion.kernels import KernelGroup
+from iree_fusion_ext.fusion.kernels import KernelGroup, check_op
 from iree_fusion_ext.fusion.partition import partition
 from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
@@ -39,22 +39,30 @@ def form_kernel(
     chunk: int | None = None,
     workgroup_cycles: int | None = None,
     cache_bytes: int | None = None,
+    threads: int | None = None,
+    team: int | None = None,
+    tile: Sequence[int] = (),
+    split: int | None = None,
 ) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
     if (backend := cost.backend()) is None or constants.splat_of(root.result) is not None:
         return None
-    obstacle = backend.obstacle(root.nest)
-    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
-    counts = (vectors, rows, unroll, block, chunk, workgroup_cycles, cache_bytes)
+    check_op(root, backend)
+    counts = (vectors, rows, unroll, block, chunk, workgroup_cycles, cache_bytes, threads, team, *tile, split)
     if not all(each is None or (isinstance(each, int) and each >= 0) for each in counts):
         raise UsageError("a size in a schedule must be a whole number")
-    machine = replace(
-        backend.machine,
-        workgroup_cycles=workgroup_cycles or backend.machine.workgroup_cycles,
-        cache_bytes=cache_bytes or backend.machine.cache_bytes,
-    )
+    if len(tile) not in (0, 2) or any(each.bit_count() != 1 for each in (threads or 1, team or 1, *tile)):
+        raise UsageError("threads, team and the two sizes of a tile must be powers of two")
+    if isinstance(backend, CpuBackend):
+        machine = replace(
+            backend.machine,
+            workgroup_cycles=workgroup_cycles or backend.machine.workgroup_cycles,
+            cache_bytes=cache_bytes or backend.machine.cache_bytes,
+        )
+        backend = replace(backend, machine=machine)
     choices = Choices(vector, vectors, row, rows, tuple(order), overlap, unroll, pack, prefetch, block, chunk)
-    return kernel_ending_in(root, replace(backend, machine=machine, choices=choices))
+    choices = replace(choices, threads=threads, team=team, tile=tuple(tile), split=split)
+    return kernel_ending_in(root, replace(backend, choices=choices))
 
 
 @rule("form-kernels", on=Pad, stage="schedule")
@@ -81,7 +89,7 @@ def form_concat_kernels(root: Concat) -> Plan | None:
 def form_slice_kernel(root: Slice) -> Plan | None:
     """return slices of (x @ W)  ->  each is computed into its own result, and none is copied"""
     source, backend = Structured.of(root.source), cost.backend()
-    if backend is None or source is None or backend.obstacle(source.nest):
+    if backend is None or source is None or backend.obstacle(source.nest) or backend.advantage_of_iree(source):
         return None
     parts = [Slice.match(user) for user in graph.users(root.source)]
     returned = [
@@ -94,7 +102,7 @@ def form_slice_kernel(root: Slice) -> Plan | None:
 
 def _copying_kernel(root: View) -> Plan | None:
     backend = cost.backend()
-    return kernel_ending_in(root, backend) if backend and support.is_storable(root.result.type.element_type) else None
+    return kernel_ending_in(root, backend) if backend and str(root.result.type.element_type) in backend.types else None
 
 
 def kernel_ending_in(root: View, backend: Backend, peers: Sequence[Operation] = ()) -> Plan:

@@ -81,6 +81,9 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         "the filter would have to be transformed on every call",
     )
     prefer(not is_quantized(conv.filter), "filter-quantized", "the transformed filter would be stored widened")
+    prefer(
+        not cost.current().is_gpu, "not-on-gpus", "the transforms would add dispatches, for a gain that is unmeasured"
+    )
     prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
     gains = {size: _gain(conv, size) for size in _TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))

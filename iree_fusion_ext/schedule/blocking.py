@@ -29,7 +29,7 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
         return Staging()
     if kernel.stream is not None:
         return _for_stream(kernel, kernel.stream, machine, choices)
-    scratch = _row_bytes(kernel, 1)
+    scratch = row_bytes(kernel, 1)
     needed = f"{scratch} bytes" if isinstance(scratch, int) else "an unknown amount"
     require(
         isinstance(scratch, int) and scratch <= _room(kernel, machine),
@@ -64,7 +64,7 @@ def _room(kernel: Kernel, machine: Machine) -> int:
     return machine.stack_bytes - 64 * len(kernel.computes) - 1024
 
 
-def _row_bytes(kernel: Kernel, chunk: int) -> Expr:
+def row_bytes(kernel: Kernel, chunk: int) -> Expr:
     def size(target: Load) -> Expr:
         own = (loop for loop in target.loops if loop not in kernel.shared)
         return product(chunk if loop is kernel.stream else loop.size for loop in own) * ceil(target.bytes)
@@ -101,10 +101,7 @@ def _blocked(kernel: Kernel, row: Loop | None, block: int) -> Staging:
 
 def _for_stream(kernel: Kernel, stream: Loop, machine: Machine, choices: Choices) -> Staging:
     """Lanes run along the queries, so that keys and values are read as they lie, and no sum crosses lanes."""
-    keyed = [load for load in kernel.loads if stream in load.loops and not isinstance(load.source, Temporary)]
-    in_products = [load for each in kernel.computes for part in each.reductions for load in part.loads if load in keyed]
-    queries = [loop for loop in kernel.shared if not any(loop in load.loops for load in in_products)]
-    row = max(reversed(queries), key=lambda loop: estimate(loop.size), default=None)
+    row = query_loop(kernel)
     if row is not None and isinstance(row.size, int) and row.size <= FEW_ROWS:
         row = None
     lanes = machine.lanes
@@ -114,15 +111,23 @@ def _for_stream(kernel: Kernel, stream: Loop, machine: Machine, choices: Choices
     for block in [*(blocks if row else ()), 1]:
         block = min(block, row.size) if row and isinstance(row.size, int) else block
         for chunk in [choices.chunk] if choices.chunk else _chunks(stream):
-            scratch = _row_bytes(kernel, chunk)
+            scratch = row_bytes(kernel, chunk)
             if block > 1:
                 scratch += total(product(loop.size for loop in own) * 4 for _, own in row_operands(kernel, row))
             if isinstance(scratch, int) and scratch * (block + spare) <= _room(kernel, machine) - 64 * 12 * spare:
                 row = row if block > 1 else None
-                rows, keys = _left(row, block, "rows"), _left(stream, chunk, "keys")
+                rows, keys = left(row, block, "rows"), left(stream, chunk, "keys")
                 return Staging(row, block, True, chunk, rows, keys)
     require(False, "stack-limit", f"a row of the result would not fit in {machine.stack_bytes} bytes of stack")
     raise AssertionError
+
+
+def query_loop(kernel: Kernel) -> Loop | None:
+    """The longest of the shared loops whose iterations all read the same keys and values."""
+    keyed = [load for load in kernel.loads if kernel.stream in load.loops and not isinstance(load.source, Temporary)]
+    in_products = [load for each in kernel.computes for part in each.reductions for load in part.loads if load in keyed]
+    queries = [loop for loop in kernel.shared if not any(loop in load.loops for load in in_products)]
+    return max(reversed(queries), key=lambda loop: estimate(loop.size), default=None)
 
 
 def _chunks(stream: Loop) -> list[int]:
@@ -133,7 +138,8 @@ def _chunks(stream: Loop) -> list[int]:
     return [*([stream.size] if stream.size <= 128 else even), *(size for size in _CHUNKS if size < stream.size)]
 
 
-def _left(loop: Loop | None, step: int, name: str) -> Expr:
+def left(loop: Loop | None, step: int, name: str) -> Expr:
+    """The length of the present step of a loop."""
     return step if loop is None or (isinstance(loop.size, int) and loop.size % step == 0) else Local(name, step)
 
 

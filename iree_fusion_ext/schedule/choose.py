@@ -88,7 +88,7 @@ def _order(compute: Compute, tiling: Tiling, machine: Machine) -> tuple[list[Loo
     )
     if fits and is_known and not (waits and any(each.buffer.is_constant for each in reused)):
         return [*columns[:-1], *rows, columns[-1]], []
-    return [*columns, *rows], [load for load in reused if tiling.panel in load.loops]
+    return [*columns, *rows], [load for load in reused if tiling.panel in load.loops and not load.gathered]
 
 
 def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: Choices) -> Accumulation:

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from iree_fusion_ext.ir.expr import Loop
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.printer import Printer, indented
-from iree_fusion_ext.schedule.program import For, If, Let, Program, Statement, Tile
+from iree_fusion_ext.schedule.program import Barrier, For, If, Let, Program, SharedTile, Statement, Tile
 from iree_fusion_ext.schedule.schedule import Schedule, Tiling
 
 
 def described(schedule: Schedule, program: Program) -> list[str]:
     names = Printer(schedule.kernel)
+    return [*_variant(schedule, names), *loops(program, names)]
+
+
+def loops(program: Program, names: Printer) -> list[str]:
     launch = [*_statements(program.before_launch, names), f"{names.expr(program.workgroups)} workgroups"]
-    return [
-        *_variant(schedule, names),
-        "loops:",
-        *indented([*launch, *_statements(program.body, names)]),
-    ]
+    return ["loops:", *indented([*launch, *_statements(program.body, names)])]
 
 
 def _variant(schedule: Schedule, names: Printer) -> Iterator[str]:
@@ -75,7 +75,7 @@ def _statements(statements: Sequence[Statement], names: Printer) -> Iterator[str
             case Let():
                 yield f"{spell(each.variable)} = {each.operator}({spell(each.a)}, {spell(each.b)})"
             case For():
-                step = f" by {each.step}" * (each.step != 1)
+                step = f" by {spell(each.step)}" * (each.step != 1)
                 yield f"for {spell(each.counter)} from {spell(each.start)} to {spell(each.stop)}{step}:"
                 yield from indented(_statements(each.body, names))
             case If():
@@ -83,6 +83,11 @@ def _statements(statements: Sequence[Statement], names: Printer) -> Iterator[str
                 yield from indented(_statements(each.then, names))
                 yield "else:"
                 yield from indented(_statements(each.otherwise, names))
+            case Barrier():
+                yield "barrier"
+            case SharedTile():
+                size = "x".join(str(axis.tile) for axis in each.mapping.axes)
+                yield f"{size} of {names.source(each.compute.targets[0])} at {', '.join(map(spell, each.starts))}"
             case Tile():
                 corner = ", ".join(f"{spell(loop)} = {spell(each.corner[loop])}" for loop in each.tiling.order)
                 masked = "" if each.active is None else f", {spell(each.active)} lanes"

@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.expr import Dynamic, Expr, Loop, Variable, variables
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.kernel.verifier import check
+from iree_fusion_ext.schedule.gpu.schedule import ThreadMapping
 from iree_fusion_ext.schedule.schedule import Local, Tiling
 
 WORKGROUP = Local("workgroup")
@@ -33,7 +34,7 @@ class For:
     counter: Local
     start: Expr
     stop: Expr
-    step: int
+    step: Expr
     body: list[Statement]
 
 
@@ -69,7 +70,24 @@ class Tile:
     prefetches: Sequence[Prefetch] = ()
 
 
-Statement: TypeAlias = Let | For | If | Tile
+@dataclass(frozen=True)
+class SharedTile:
+    """A tile that the threads of a workgroup compute together."""
+
+    compute: Compute
+    mapping: ThreadMapping
+    corner: Mapping[Loop, Expr]
+    """Of the kernel's shared loops."""
+    starts: tuple[Expr, ...]
+    """Along each axis of the mapping."""
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """The threads of a workgroup wait for each other, and then see what the others have stored."""
+
+
+Statement: TypeAlias = Let | For | If | Tile | SharedTile | Barrier
 
 
 @dataclass(frozen=True)
@@ -106,8 +124,13 @@ class Builder:
         self.statements = outer
 
     @contextmanager
-    def loop(self, name: str | Local, start: Expr, stop: Expr, step: int = 1) -> Iterator[Expr]:
-        if isinstance(name, str) and isinstance(length := stop - start, int) and length <= step:
+    def loop(self, name: str | Local, start: Expr, stop: Expr, step: Expr = 1) -> Iterator[Expr]:
+        if (
+            isinstance(name, str)
+            and isinstance(length := stop - start, int)
+            and isinstance(step, int)
+            and length <= step
+        ):
             with self.into(self.statements if length > 0 else []):
                 yield start
             return
@@ -139,7 +162,7 @@ def _verify(statements: Sequence[Statement], outer: set[Variable]) -> None:
                 uses(each.a, each.b)
                 defined.add(each.variable)
             case For():
-                uses(each.start, each.stop)
+                uses(each.start, each.stop, each.step)
                 _verify(each.body, {*defined, each.counter})
             case If():
                 uses(*(expr for bound in each.bounds for expr in bound))
@@ -150,3 +173,7 @@ def _verify(statements: Sequence[Statement], outer: set[Variable]) -> None:
                 check(
                     {*each.compute.loops} <= {*each.corner, *each.compute.choosing_loops}, "a tile leaves a loop open"
                 )
+            case SharedTile():
+                uses(*each.corner.values(), *each.starts, *(axis.size for axis in each.mapping.axes))
+                mapped = {loop for axis in each.mapping.axes for loop in axis.loops}
+                check(mapped == {*each.compute.loops}, "a tile leaves a loop open")

@@ -45,6 +45,10 @@ class Choices:
     prefetch: bool = True
     block: int | None = None
     chunk: int | None = None
+    threads: int | None = None
+    team: int | None = None
+    tile: tuple[int, ...] = ()
+    split: int | None = None
 
 
 @dataclass(frozen=True)

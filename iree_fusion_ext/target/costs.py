@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from iree_fusion_ext.engine.rule import Gain
+from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.machine import Machine
 
 
@@ -29,8 +30,8 @@ class Costs:
     max_fused_operations: int = 512
     max_repeated_operations: int = 2
     """The most work for each element that is worth doing again to save a read."""
-    machine: Machine | None = None
-    """The CPU that kernels are scheduled for. None where IREE schedules everything."""
+    machine: Machine | Gpu | None = None
+    """The device that kernels are scheduled for. None where IREE schedules everything."""
 
     def nanoseconds(self, gain: Gain) -> float:
         return (
@@ -58,6 +59,6 @@ GPU = Costs(
     min_fused_rows=16,
     direct_convolution_slowdown=1,
     implicit_gemm_slowdown=2,
-    has_kernels=False,
+    has_kernels=True,
     is_gpu=True,
 )

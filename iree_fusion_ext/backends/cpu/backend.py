@@ -2,70 +2,89 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from iree_fusion_ext.backends.backend import Executable
-from iree_fusion_ext.backends.cpu import support
-from iree_fusion_ext.backends.cpu.executable import executable_of
-from iree_fusion_ext.engine.rule import require
-from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.expr import Dynamic, variables
+import numpy as np
+
+from iree_fusion_ext.backends import support
+from iree_fusion_ext.backends.backend import Launch
+from iree_fusion_ext.backends.cpu.writer import CpuWriter
+from iree_fusion_ext.backends.executable import Executable
+from iree_fusion_ext.ir.bindings import Operation
+from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.tensors import shape_of
-from iree_fusion_ext.kernel import host_scalars
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Temporary
-from iree_fusion_ext.schedule import blocking
+from iree_fusion_ext.kernel.nodes import Buffer
+from iree_fusion_ext.schedule import blocking, packing, printer
+from iree_fusion_ext.schedule.choose import choose
+from iree_fusion_ext.schedule.lower import lower
 from iree_fusion_ext.schedule.program import Program
-from iree_fusion_ext.schedule.schedule import Choices, Schedule
+from iree_fusion_ext.schedule.schedule import Choices, Packing, Schedule
 from iree_fusion_ext.target.machine import Machine
 
-_MAX_COMPUTES = 16
-_MAX_NODES = 600
 _MAX_TENSORS = 24
-# Past this a module compiles, and cannot be loaded.
 _MAX_PUSH_CONSTANTS = 64
+
+
+def obstacle(nest: Nest) -> str | None:
+    if (reason := support.obstacle(nest, support.TYPES)) is not None:
+        return reason
+    is_integer_product = factors_of(nest) is not None and str(nest.values[0].type) not in ("f32", "f16")
+    return "IREE's microkernels have the CPU's integer dot products" if is_integer_product else None
 
 
 @dataclass(frozen=True)
 class CpuBackend:
     machine: Machine
     choices: Choices = field(default_factory=Choices)
+    types = support.TYPES
+    hides_tests = False
 
     def obstacle(self, nest: Nest) -> str | None:
-        return support.obstacle(nest)
+        return obstacle(nest)
+
+    def advantage_of_iree(self, op: Structured) -> str | None:
+        return None
 
     def can_fuse(self, kernel: Kernel) -> None:
-        require(
-            len(kernel.computes) <= _MAX_COMPUTES
-            and len(kernel.inputs) <= _MAX_TENSORS
-            and sum(len(compute.nodes) for compute in kernel.computes) <= _MAX_NODES,
-            "too-large",
-            "the kernel would have more computes, inputs or code than compiles well",
-        )
+        support.check_size(kernel, _MAX_TENSORS)
         self.can_launch(kernel)
         blocking.staging_of(kernel, self.machine, self.choices)
 
     def can_launch(self, kernel: Kernel) -> None:
-        require(_push_constants(kernel) <= _MAX_PUSH_CONSTANTS, "too-large", "there are too many inputs and sizes")
+        packed = sum(len(part.loads) - 1 for each in kernel.computes for part in each.reductions if part.factors)
+        support.check_push_constants(kernel, packed, _MAX_PUSH_CONSTANTS)
 
-    def executable(self, schedule: Schedule, program: Program) -> Executable:
-        return executable_of(schedule, program, self.machine)
+    def scheduled(self, kernel: Kernel) -> Launch:
+        staging = blocking.staging_of(kernel, self.machine, self.choices)
+        return _Launch(choose(kernel, staging, self.machine, self.choices), self.machine)
 
 
-def _push_constants(kernel: Kernel) -> int:
-    """At most: two for each scalar, each run-time size and the offset of each buffer, packed copies included."""
-    computes = kernel.rewritten(host_scalars.inlined).computes
-    accessed = {access.source for compute in computes for access in (*compute.loads, *compute.targets)}
-    tensors = [each for each in accessed if not isinstance(each, Temporary)]
-    reductions = [reduction for compute in computes for reduction in compute.reductions]
-    sizes = [
-        *(size for tensor in tensors for size in shape_of(tensor)),
-        *(expr for compute in computes for expr in compute.positions()),
-        *(size for compute in computes for _, size in compute.guards),
-        *(loop.size for compute in computes for loop in compute.loops),
-        *(loop.size for reduction in reductions for loop in reduction.loops),
-    ]
-    outer = {node for compute in computes for node in compute.nodes if isinstance(node, scalars.Outer)}
-    packed = sum(len(reduction.loads) - 1 for reduction in reductions if reduction.factors)
-    return 2 * (len(tensors) + len(outer) + packed + sum(isinstance(each, Dynamic) for each in variables(*sizes)))
+@dataclass(frozen=True)
+class _Launch:
+    schedule: Schedule
+    machine: Machine
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.schedule.kernel
+
+    @cached_property
+    def program(self) -> Program:
+        return lower(self.schedule)
+
+    def prepared(self) -> Mapping[Buffer, np.ndarray | Launch]:
+        return {each.packed.buffer: self._packed(each) for each in self.schedule.packings}
+
+    def _packed(self, each: Packing) -> np.ndarray | Launch:
+        array = packing.as_array(each)
+        return _Launch(packing.as_copy(each, self.machine), self.machine) if array is None else array
+
+    def described(self) -> list[str]:
+        return printer.described(self.schedule, self.program)
+
+    def executable(self, user: Operation) -> Executable:
+        return CpuWriter(self.machine).executable(self.kernel, self.program)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from iree_fusion_ext.backends.arguments import Arguments, memref_type, stored_type
 from iree_fusion_ext.backends.cpu import nibbles
 from iree_fusion_ext.backends.cpu.code import Code
-from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr
 from iree_fusion_ext.kernel.nibbles import is_nibble
 from iree_fusion_ext.kernel.nodes import Buffer
@@ -33,34 +33,8 @@ class Access:
         return self.guard if self.active is None else [*self.guard, (0, 1, self.active)]
 
 
-def stored_type(buffer: Buffer) -> str:
-    """IREE keeps a boolean in a byte, and two four-bit integers."""
-    return "i8" if str(buffer.element) in ("i1", "i4") else str(buffer.element)
-
-
-def memref_type(buffer: Buffer) -> str:
-    return f"memref<{buffer.size if isinstance(buffer.size, int) else '?'}x{stored_type(buffer)}>"
-
-
-class Memory:
-    def __init__(self, code: Code) -> None:
-        self.code = code
-        self.buffers: dict[Buffer, str] = {}
-        self.scalars: dict[Value, str] = {}
-        """Like the buffers, these become arguments of the function as they are first needed."""
-        self._by_tensor: dict[Hashable, Buffer] = {}
-
-    def scalar(self, value: Value) -> str:
-        return self.scalars.setdefault(value, f"%scalar{len(self.scalars)}")
-
-    def own(self, buffer: Buffer) -> Buffer:
-        """The variants of a schedule each have a buffer for a tensor, and share its binding."""
-        buffer = self._by_tensor.setdefault(buffer.value or buffer, buffer)
-        self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}")
-        return buffer
-
-    def _at(self, buffer: Buffer, address: Expr | str) -> str:
-        return f"{self.buffers[self.own(buffer)]}[{address if isinstance(address, str) else self.code.index(address)}]"
+class Memory(Arguments):
+    code: Code
 
     def positions(self, first: Expr, step: Expr, lanes: int, element: str) -> str:
         code = self.code
@@ -123,13 +97,10 @@ class Memory:
         element = stored_type(buffer)
         kind, memref = f"vector<{lanes}x{element}>", memref_type(buffer)
         if not mask:
-            return self.code.let(f"vector.load {self._at(buffer, address)} : {memref}, {kind}")
-        zeros = self.code.broadcast(self._zero(element), element, lanes)
-        operands = f"{self._at(buffer, address)}, {self.mask(mask, lanes)}, {zeros}"
+            return self.code.let(f"vector.load {self.at(buffer, address)} : {memref}, {kind}")
+        zeros = self.code.broadcast(self.code.zero(element), element, lanes)
+        operands = f"{self.at(buffer, address)}, {self.mask(mask, lanes)}, {zeros}"
         return self.code.let(f"vector.maskedload {operands} : {memref}, vector<{lanes}xi1>, {kind} into {kind}")
-
-    def _zero(self, element: str) -> str:
-        return self.code.let(f"arith.constant {'0' if element.startswith('i') else '0.0'} : {element}")
 
     def _address(self, access: Access, lane: int) -> Expr:
         return access.address + access.step * self._lane(access, lane) + (access.offsets[lane] if access.offsets else 0)
@@ -139,14 +110,14 @@ class Memory:
         element = stored_type(buffer)
         guard = [(first + by * self._lane(access, lane), 0, size) for first, by, size in access.guard]
         if not guard:
-            return code.let(f"memref.load {self._at(buffer, address)} : {memref_type(buffer)}")
+            return code.let(f"memref.load {self.at(buffer, address)} : {memref_type(buffer)}")
         if not isinstance(buffer.size, int):  # It may be empty, and have no first element to read instead.
             one = self._contiguous(buffer, address, 1, guard)
             return code.let(f"vector.extract {one}[0] : {element} from vector<1x{element}>")
         inside = code.all_of([code.compare("ult", position, size) for position, _, size in guard])
         safe = code.let(f"arith.select {inside}, {code.index(address)}, {code.index(0)} : index")
-        value = code.let(f"memref.load {self._at(buffer, safe)} : {memref_type(buffer)}")
-        return code.let(f"arith.select {inside}, {value}, {self._zero(element)} : {element}")
+        value = code.let(f"memref.load {self.at(buffer, safe)} : {memref_type(buffer)}")
+        return code.let(f"arith.select {inside}, {value}, {self.code.zero(element)} : {element}")
 
     def load_transposed(self, access: Access, count: int) -> list[str]:
         """The vectors at `count` consecutive addresses. That is a power of two, as the lanes are, and no more."""
@@ -177,17 +148,17 @@ class Memory:
         if element != str(buffer.element):
             value = code.let(f"arith.extui {value} : vector<{lanes}xi1> to {kind}")
         if access.step == 1 and access.mask:
-            operands = f"{self._at(buffer, access.address)}, {self.mask(access.mask, lanes)}, {value}"
+            operands = f"{self.at(buffer, access.address)}, {self.mask(access.mask, lanes)}, {value}"
             code.do(f"vector.maskedstore {operands} : {memref}, vector<{lanes}xi1>, {kind}")
         elif access.step == 1:
-            code.do(f"vector.store {value}, {self._at(buffer, access.address)} : {memref}, {kind}")
+            code.do(f"vector.store {value}, {self.at(buffer, access.address)} : {memref}, {kind}")
         else:
             for lane in range(lanes):
                 tests = [code.compare("ult", first + by * lane, size) for first, by, size in access.mask]
                 one = code.let(f"vector.extract {value}[{lane}] : {element} from {kind}")
-                store = f"memref.store {one}, {self._at(buffer, access.address + access.step * lane)} : {memref}"
+                store = f"memref.store {one}, {self.at(buffer, access.address + access.step * lane)} : {memref}"
                 code.do(f"scf.if {code.all_of(tests)} {{ {store} }}" if tests else store)
 
     def prefetch(self, buffer: Buffer, address: Expr) -> None:
         address = self.code.quotient(address, 2) if is_nibble(buffer.element) else address
-        self.code.do(f"memref.prefetch {self._at(buffer, address)}, read, locality<2>, data : {memref_type(buffer)}")
+        self.code.do(f"memref.prefetch {self.at(buffer, address)}, read, locality<2>, data : {memref_type(buffer)}")

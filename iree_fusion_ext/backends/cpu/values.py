@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from iree_fusion_ext.backends.code import Register
 from iree_fusion_ext.backends.cpu import functions
-from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16, Register
+from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16
 from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
 from iree_fusion_ext.ir import rounding, scalars
 from iree_fusion_ext.ir.bindings import mlir

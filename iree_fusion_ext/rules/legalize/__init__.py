@@ -3,7 +3,10 @@
 Most steer the IR around a fault in IREE, which each names. Check them again when IREE's version changes.
 """
 
+from collections.abc import Iterable
+
 from iree_fusion_ext.engine.legalization import Legalization
+from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
 from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
 
@@ -11,6 +14,13 @@ BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
 AFTER_OPT = [hide_uniform_terms]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
+
+
+def flags_for(decisions: Iterable[Decision]) -> list[str]:
+    """What IREE must be told for the changes that were logged to hold."""
+    return (
+        [in_place.IN_ORDER] if any(each.code == in_place.keep_reads_before_updates.code for each in decisions) else []
+    )
 
 
 def after_rules(family: str) -> list[Legalization]:
@@ -21,6 +31,7 @@ def after_rules(family: str) -> list[Legalization]:
         control_flow.separate_carried_tensors,
         in_place.keep_returned_inputs,
         in_place.separate_results,
+        in_place.keep_reads_before_updates,
         control_flow.pin_control_flow,
         back_ends.trim_unread_pixels,
         *([for_family[family]] if family in for_family else []),

@@ -12,6 +12,8 @@ from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Reshape, behind_reshapes, is_tensor
 
+IN_ORDER = "--iree-stream-partitioning-favor=debug"
+
 
 @legalization
 def separate_results(module: Module) -> Changes:
@@ -35,6 +37,12 @@ def separate_results(module: Module) -> Changes:
 @legalization
 def keep_returned_inputs(module: Module) -> Changes:
     """IREE hands such an input's buffer straight back, and then takes it for one that it may update in place."""
+    for op in ops_named(module, "hal.tensor.export"):
+        source = graph.producer(behind_reshapes(op.operands[0]), "hal.tensor.import")
+        if source is not None and any(user != op for user, _ in _reads(source.result)):
+            yield op, "it returns an input as it was before any update"
+            with op.context, op.location, mlir.InsertionPoint(op):
+                op.operands[0] = build.barrier(op.operands[0])
     for op in ops_named(module, "hal.tensor.import"):
         returns = [use for use in op.opview.source.uses if use.owner.operation.name == "util.return"]
         if returns and any(_reads(op.result)):
@@ -43,8 +51,30 @@ def keep_returned_inputs(module: Module) -> Changes:
             for user, position in places:
                 with op.context, op.location, mlir.InsertionPoint(user):
                     operands, encoding = [build.barrier(op.result), *sizes], op.attributes["target_encoding"]
-                    export = build.create("hal.tensor.export", operands, [op.opview.source.type], source_encoding=encoding)
+                    export = build.create(
+                        "hal.tensor.export", operands, [op.opview.source.type], source_encoding=encoding
+                    )
                 user.operands[position] = export.result
+
+
+@legalization
+def keep_reads_before_updates(module: Module) -> Changes:
+    """IREE orders groups of concurrent dispatches by their operands alone, so an update can overtake an earlier read.
+
+    The cure is the flag `IN_ORDER`, since IREE cannot read back the attribute that would say the same of one function.
+    """
+    for function in ops_named(module, "util.func"):
+        updated = (each for op in graph.nested(function) for each in _updated_in_place(op))
+        if any(len({user for user, _ in _reads(behind_reshapes(each))}) > 1 for each in updated):
+            yield function, "dispatches run one after another"
+
+
+def _updated_in_place(op: Operation) -> list[Value]:
+    if op.name == "flow.dispatch" and "tied_operands" in op.attributes:
+        return [op.opview.arguments[each.value] for each in op.attributes["tied_operands"] if each.value >= 0]
+    inits = [each for number, each in enumerate(op.operands) if _accumulates(op, number)]
+    updated = inits if (whole := _overwritten(op)) is None else [whole]
+    return [each for each in updated if not graph.producer(each, "tensor.empty", "linalg.fill", "arith.constant")]
 
 
 def _overwritten(op: Operation) -> Value | None:

@@ -1,0 +1,1 @@
+"""Schedules for GPUs: how workgroups and their threads share a kernel."""

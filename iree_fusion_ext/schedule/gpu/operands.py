@@ -1,0 +1,81 @@
+"""What a compute reads, and along which loops that lies together in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.expr import Loop, estimate, iterations, stride, terms
+from iree_fusion_ext.ir.scalars import Apply, Scalar
+from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.kernel.nodes import Load, Reduce, loops_behind
+
+_PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+
+
+def largest(loads: Iterable[Load]) -> Load | None:
+    """The one that moves the most bytes, in global memory if any does."""
+    return max(loads, key=lambda load: (not load.buffer.is_scratch, iterations(load.loops) * load.bytes), default=None)
+
+
+def in_memory_order(loops: Sequence[Loop], load: Load | None) -> tuple[Loop, ...]:
+    """Those with the shortest steps come last."""
+
+    def step(loop: Loop) -> float:
+        distance = stride(load.address, loop) if load else 0
+        return abs(distance) or float("inf") if isinstance(distance, int) else estimate(distance)
+
+    return tuple(sorted(loops, key=step, reverse=True))
+
+
+def fastest_loop(load: Load | None, loops: Sequence[Loop]) -> Loop | None:
+    """The one of `loops` along which the load takes the shortest steps."""
+    moving = [loop for loop in loops if load and terms(stride(load.address, loop))]
+    return in_memory_order(moving, load)[-1] if moving else None
+
+
+def steps_of(reduction: Reduce) -> tuple[Loop, ...]:
+    """Its loops in the order in which they run."""
+    return in_memory_order(reduction.loops, largest(reduction.loads)) if reduction.combiner else reduction.loops
+
+
+def factors_of(reduction: Reduce) -> tuple[Scalar, ...]:
+    """The two values that a sum of products multiplies, with all the arithmetic that makes each."""
+    term = reduction.term
+    is_product = isinstance(term, Apply) and term.name == _PRODUCTS.get(reduction.combiner or "")
+    return term.operands if term and is_product and str(term.type) in ("f32", "i32") else ()
+
+
+def runs_along_steps(factor: Scalar, reduction: Reduce, others: Sequence[Loop]) -> bool:
+    return fastest_loop(largest(scalars.find(Load, [factor])), [*others, *reduction.loops]) in reduction.loops
+
+
+def factors_by_axis(reduction: Reduce, rows: Sequence[Loop], columns: Sequence[Loop]) -> tuple[Scalar, ...]:
+    """The factor that is the same for all columns, then the one that is the same for all rows, if there are such."""
+    factors = factors_of(reduction)
+    for left, right in (factors, factors[::-1]) if factors else ():
+        if not {*columns} & {*loops_behind([left])} and not {*rows} & {*loops_behind([right])}:
+            return left, right
+    return ()
+
+
+@dataclass(frozen=True)
+class Product:
+    """The loops of a compute, by their roles in its longest sum of products."""
+
+    batch: tuple[Loop, ...]
+    rows: tuple[Loop, ...]
+    columns: tuple[Loop, ...]
+    """They hold the loop along which the result is stored, unless that is a batch loop."""
+
+    @staticmethod
+    def of(compute: Compute) -> Product | None:
+        reduction = max(filter(factors_of, compute.reductions), key=lambda each: iterations(each.loops), default=None)
+        if reduction is None:
+            return None
+        loops = in_memory_order(compute.loops, compute.targets[0])
+        first, second = (set(loops_behind([factor])) for factor in factors_of(reduction))
+        sides = [tuple(loop for loop in loops if loop in own) for own in (first - second, second - first)]
+        rows, columns = sorted(sides, key=lambda side: loops.index(side[-1]) if side else -1)
+        return Product(tuple(loop for loop in loops if loop not in (*rows, *columns)), rows, columns)

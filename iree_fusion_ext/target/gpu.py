@@ -1,0 +1,60 @@
+"""What a schedule needs to know about a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+# The multiprocessors of each architecture's larger products. A target that names a product has its own number.
+_UNITS = {"sm_60": 56, "sm_70": 80, "sm_75": 68, "sm_80": 108, "sm_86": 82, "sm_87": 16, "sm_89": 128, "sm_120": 170}
+_UNITS |= {"gfx908": 120, "gfx90a": 104, "gfx942": 304, "gfx950": 256, "gfx1100": 48, "gfx1101": 30, "gfx1103": 6}
+_UNITS |= {"gfx1150": 8, "gfx1151": 20, "gfx1200": 16, "gfx1201": 32, "sm_121": 48, "valhall4": 16, "adreno": 4}
+_USUAL_UNITS = 64
+# With more for each workgroup, too few of them would fit a multiprocessor to hide its waits.
+_MAX_SHARED_BYTES = 48 * 1024
+_NEEDS = {"f32": ("fp32", "b32"), "f16": ("fp16", "b16"), "i1": ("int8", "b8"), "i4": ("int8", "b8")}
+_NEEDS |= {f"i{bits}": (f"int{bits}", f"b{bits}") for bits in (8, 16, 32, 64)}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    units: int
+    """Multiprocessors, each of which runs whole workgroups."""
+    types: frozenset[str]
+    """Those that it both stores and computes in."""
+    matrix_types: frozenset[str]
+    """The operand types of its matrix instructions."""
+    subgroup: int
+    """How many neighbouring threads can shuffle values."""
+    max_threads: int
+    max_workgroups: int
+    shared_bytes: int
+    is_vulkan: bool
+
+    @staticmethod
+    def of(
+        architecture: str,
+        units: int,
+        arithmetic: Collection[str],
+        storage: Collection[str],
+        matrix_instructions: Collection[str],
+        subgroup: int,
+        max_threads: int,
+        max_workgroups: int,
+        shared_bytes: int,
+        is_vulkan: bool,
+    ) -> Gpu:
+        """From the words of IREE's `#iree_gpu.target`. An instruction is named like `MFMA_F32_16x16x16_F16`."""
+        return Gpu(
+            units or _UNITS.get(architecture, _USUAL_UNITS),
+            frozenset(
+                name for name, (computed, stored) in _NEEDS.items() if computed in arithmetic and stored in storage
+            ),
+            frozenset(re.sub(r".*_", "", name).lower() for name in matrix_instructions),
+            subgroup,
+            max_threads,
+            max_workgroups,
+            min(shared_bytes, _MAX_SHARED_BYTES),
+            is_vulkan,
+        )
