@@ -151,3 +151,11 @@ def test_a_bad_hint_is_a_usage_error(convolution, sizes):
 def test_the_graph_rules_alone_refuse_sizes(convolution):
     with pytest.raises(UsageError, match="sizes are for compiling"):
         fusion.optimize(convolution, sizes={"batch": 1})
+
+
+def test_a_concat_whose_sizes_turn_out_to_be_static():
+    p = Program()
+    x = p.input(6, 33, dynamic=[1])
+    joined = p.concat(0, x, p.map("arith.negf", x))
+    p.returning(joined, p.cast(joined, [0]))
+    Compiled(p.text).check(p.inputs, p.expected)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from iree_fusion_ext.rules import legalize
 from tests.programs import Program, Tensor
 from tests.support import Compiled
 
@@ -45,7 +46,9 @@ def test_an_update_does_not_overtake_a_read_that_nothing_waits_for(backend):
     read = p.map("arith.negf", peaks)
     updated = p.insert(p.map("arith.addf", p.slice(peaks, (11, 30, 1), None), p.splat(1.0)), peaks, [11, 0])
     p.returning(p.map("arith.subf", x, p.input(70, 30, dynamic=(0,))), negated, read, updated, peaks)
-    backend.check(p.text, p.inputs, p.expected)
+    # Whether it would overtake depends on IREE's order of equals and on a race, so the cure is checked too.
+    decisions = backend.check(p.text, p.inputs, p.expected).report.decisions
+    assert legalize.flags_for(decisions) == [legalize.in_place.IN_ORDER]
 
 
 def test_an_update_reads_other_positions_than_it_writes():

@@ -64,3 +64,10 @@ def test_the_padding_of_an_empty_tensor():
     x = p.input(array=np.zeros((0, 5), np.float32), dynamic=[0])
     p.returning(p.transpose(p.pad(x, [2, 1], [1, 1], 3.0), 1, 0))
     Compiled(p.text).check(p.inputs, p.expected)
+
+
+def test_a_product_that_loads_lane_by_lane_fits_a_workers_stack():
+    p = Program()
+    image = p.pad(p.input(1, 31, 40, 8, dynamic=[1, 2]), [0, 0, 1, 0], [0, 1, 1, 0])
+    p.returning(p.conv("conv_2d_nhwc_hwcf", image, p.weight(3, 3, 8, 1), dynamic=[1, 2]))
+    Compiled(p.text).check(p.inputs, p.expected)

@@ -11,7 +11,7 @@ from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import USUAL, Dynamic, Expr, Variable, estimate, product, terms, total
 from iree_fusion_ext.ir.scalars import PREDICATES, Constant, Outer, Scalar
-from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, shape_of
+from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, is_tensor, shape_of
 
 
 def create(
@@ -112,8 +112,15 @@ def yield_first_argument(op: Operation, element: Type) -> None:
 
 
 def barrier(value: Value) -> Value:
-    """`value`, about which IREE may assume nothing."""
-    return create("util.optimization_barrier", [value], [value.type]).result
+    """`value`, about which IREE may assume nothing but its shape."""
+    hidden = create("util.optimization_barrier", [value], [value.type]).result
+    return with_shape(hidden, shape_of(value)) if is_tensor(value) and not value.type.has_static_shape else hidden
+
+
+def with_shape(value: Value, shape: Sequence[Expr]) -> Value:
+    """Tells IREE the run-time sizes of a tensor that it cannot trace them through."""
+    sizes = [index_value(size) for size, known in zip(shape, value.type.shape, strict=True) if known == DYNAMIC]
+    return create("flow.tensor.tie_shape", [value, *sizes], [value.type]).result
 
 
 def cast(value: Value, to: Type) -> Value:

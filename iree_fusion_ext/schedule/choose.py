@@ -21,6 +21,7 @@ _FULLY_UNROLLED_STEPS = 9
 _UNROLL = 4
 # More updates than this in one loop body cost compile time and gain nothing.
 _MAX_UPDATES_IN_BODY = 48
+_MAX_SCATTERED_VECTORS_TO_UNROLL = 4
 _PARTIAL_RESULTS = 4
 # A product's tile has no registers to spare for the sum of its blocks, so those are longer.
 _TERMS_IN_A_BLOCK, _PRODUCTS_IN_A_BLOCK = 256, 2048
@@ -97,12 +98,14 @@ def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: 
     if tiling.vector is None and (along := cycles.along(reduction, machine.lanes)) is not None:
         return Accumulation(along, _PARTIAL_RESULTS, block)
     size = reduction.loops[-1].size if reduction.loops else 1
-    if not isinstance(size, int):
+    points = tiling.rows * -(-tiling.width // tiling.lanes)
+    scattered = cycles.scattered_loads(reduction, tiling.vector) if tiling.vector else []
+    # Unrolled, their values would spill by the hundred, past the end of a worker's stack.
+    if not isinstance(size, int) or len(scattered) * points > _MAX_SCATTERED_VECTORS_TO_UNROLL:
         return Accumulation(block=block)
     if choices.unroll is None and size <= _FULLY_UNROLLED_STEPS:
         whole = iterations(reduction.loops)
         is_short = all(isinstance(loop.size, int) for loop in reduction.loops) and whole <= _FULLY_UNROLLED_STEPS
         return Accumulation(unroll=whole if is_short else size, block=block)
-    points = tiling.rows * -(-tiling.width // tiling.lanes)
     most = choices.unroll or max(1, min(_UNROLL, _MAX_UPDATES_IN_BODY // points))
     return Accumulation(unroll=max(n for n in range(1, most + 1) if size % n == 0), block=block)

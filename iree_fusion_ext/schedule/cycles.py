@@ -28,6 +28,11 @@ def is_contiguous(load: Load, loop: Loop) -> bool:
     return stride(load.address, loop) in (0, 1) and not (load.operands and loop in loops_behind(load.operands))
 
 
+def scattered_loads(reduction: Reduce, vector: Loop) -> list[Load]:
+    """Those that take a vector lane by lane, which is much code to unroll."""
+    return [load for load in reduction.loads if not is_contiguous(load, vector)]
+
+
 def can_transpose(compute: Compute, load: Load, vector: Loop, row: Loop | None, lanes: int) -> bool:
     """Whether a tile can load its columns whole, and turn them into rows in registers."""
     if row is None or lanes & (lanes - 1) or load.guard or load.gathered or load.bytes != 4:

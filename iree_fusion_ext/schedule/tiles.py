@@ -9,6 +9,7 @@ from math import ceil
 from iree_fusion_ext.ir.expr import Dynamic, Loop, estimate, iterations, stride, variables
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule import cycles
+from iree_fusion_ext.schedule.packing import can_pack
 from iree_fusion_ext.schedule.schedule import Choices, Split, Tiling
 from iree_fusion_ext.target.machine import Machine
 
@@ -97,6 +98,11 @@ class _Search:
         reduces = bool(self.compute.reductions)
         widest = min(_MAX_VECTORS if reduces else 1 if row else _MAX_VECTORS_IN_A_MAP, ceil(_assumed(vector) / lanes))
         chosen = self.choices.vectors if reduces else None
+        operations = len(self.compute.nodes) + 2 * lanes * sum(
+            not (self.choices.pack and can_pack(self.compute, load, vector))
+            for reduction in self.compute.reductions
+            for load in cycles.scattered_loads(reduction, vector)
+        )
         for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
             most = 1 if row is None else min(_assumed(row), (self.machine.registers - 1) // vectors - 1)
             if row is not None and self.choices.rows and reduces:
@@ -105,7 +111,7 @@ class _Search:
             if row is not None and self._rows_share_a_cache_set(row):
                 most = min(most, _MAX_ALIASING_ROWS)
             for rows in range(1 if row is None else 2, (most if reduces else min(most, lanes)) + 1):
-                if vectors * rows == 1 or vectors * rows * len(self.compute.nodes) <= _MAX_UNROLLED_OPERATIONS:
+                if vectors * rows == 1 or vectors * rows * operations <= _MAX_UNROLLED_OPERATIONS:
                     yield vectors, rows
 
     def _rows_share_a_cache_set(self, row: Loop) -> bool:

@@ -62,7 +62,7 @@ class Values:
         return code.let(f'"{node.name}"({", ".join(operands)}) {attributes} : {signature}')
 
     def _rounded(self, term: Scalar, name: str) -> str:
-        """A driver may fuse a product into a sum in one copy of a value and not in another. It gets this one instead."""
+        """A driver may fuse a product into a sum in just one copy of a value. It gets this product instead."""
         if not rounding.ends_in_a_product(term):
             return name
         one = self.memory.scalar(self._opaque_one().value)

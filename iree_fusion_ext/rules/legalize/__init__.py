@@ -27,6 +27,7 @@ def after_rules(family: str) -> list[Legalization]:
     for_family = {"cpu": back_ends.store_convolutions_whole, "vulkan": back_ends.dispatch_scrambled_broadcasts_alone}
     return [
         cropping.crop_before_padding,
+        back_ends.refine_concats,
         hide_uniform_terms,
         control_flow.separate_carried_tensors,
         in_place.keep_returned_inputs,

@@ -38,6 +38,19 @@ def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) ->
 
 
 @legalization
+def refine_concats(module: Module) -> Changes:
+    """IREE takes a concat apart too late to convert the cast that it needs if its sizes turn out to be static."""
+    for op in ops_named(module, "tensor.concat"):
+        types = [build.tensor_type(shape_of(each), each.type.element_type) for each in op.operands]
+        if types != [each.type for each in op.operands]:
+            yield op, "its type has the sizes that are known"
+            with op.context, op.location, mlir.InsertionPoint(op):
+                joined = build.concat(list(map(build.cast, op.operands, types)), op.attributes["dim"].value)
+                op.result.replace_all_uses_with(build.cast(joined, op.result.type))
+            op.erase()
+
+
+@legalization
 def dispatch_scrambled_broadcasts_alone(module: Module) -> Changes:
     """IREE's Vulkan backend gives wrong numbers if it fuses a reduction with a broadcast of it along leading loops."""
     for op in all_ops(module):

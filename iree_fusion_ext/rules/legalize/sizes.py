@@ -44,19 +44,13 @@ def _tie_carried_shapes(loop: Operation) -> None:
         if not is_tensor(init) or init.type.has_static_shape:
             continue
         if all(size in before for size, *before in zip(*map(shape_of, (last, held, init)), strict=True)):
-            with loop.location, mlir.InsertionPoint(loop):
-                sizes = [
-                    build.index_value(size)
-                    for size, known in zip(shape_of(init), init.type.shape, strict=True)
-                    if known < 0
-                ]
             for value, place in (
                 (held, mlir.InsertionPoint.at_block_begin(body)),
                 (result, mlir.InsertionPoint.after(loop)),
             ):
                 with loop.location, place:
-                    tie = build.create("flow.tensor.tie_shape", [value, *sizes], [value.type])
-                value.replace_all_uses_except(tie.result, tie)
+                    tied = build.with_shape(value, shape_of(init))
+                value.replace_all_uses_except(tied, tied.owner.operation)
 
 
 class _Checker:

@@ -70,6 +70,7 @@ def _rereads(compute: Compute) -> bool:
 
 def _blocked(kernel: Kernel, most_rows: int, gpu: Gpu, choices: Choices) -> Staging:
     across = next(reversed(kernel.computes[-1].targets[0].loops), None)
+    row: Loop | None
     if across in kernel.shared:
         row, block = across, _ROWS_ACROSS
     else:

@@ -90,7 +90,7 @@ def _by_points(compute: Compute, rows: tuple[Loop, ...], room: Room, choices: Ch
     threads = room.threads // team
     outer = (Axis(rows, 1, power_above(iterations(rows))),) if rows else ()
     across = operands.fastest_loop(read, loops)
-    if not compute.reductions and across not in (None, *loops[-1:]) and iterations(loops[-1:]) >= 8:
+    if not compute.reductions and across and across not in loops[-1:] and iterations(loops[-1:]) >= 8:
         # A transposition. A warp stores whole sectors, and two rounds of it read whole ones.
         rest = tuple(loop for loop in loops[:-1] if loop is not across)
         return ThreadMapping((Axis((*rest, across), threads // 8), Axis(loops[-1:], 8, _POINTS_EACH)))

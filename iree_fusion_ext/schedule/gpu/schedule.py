@@ -43,7 +43,7 @@ class ThreadMapping:
     is_team_adjacent: bool = False
     """Its members are neighbours, so that they read along a reduction together."""
     depth: int = 0
-    """The steps of a product whose operands are in shared memory at a time. The last two axes are its rows and columns."""
+    """The steps of a product that are in shared memory at a time. The last two axes are its rows and columns."""
 
     @property
     def threads(self) -> int:
