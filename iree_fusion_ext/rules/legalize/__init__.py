@@ -14,13 +14,16 @@ BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
 AFTER_OPT = [hide_uniform_terms]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
+_FLAGS = {
+    in_place.keep_reads_before_updates: in_place.IN_ORDER,
+    back_ends.compute_constants_on_the_device: back_ends.AT_LOAD_TIME,
+}
 
 
 def flags_for(decisions: Iterable[Decision]) -> list[str]:
     """What IREE must be told for the changes that were logged to hold."""
-    return (
-        [in_place.IN_ORDER] if any(each.code == in_place.keep_reads_before_updates.code for each in decisions) else []
-    )
+    codes = {each.code for each in decisions}
+    return [flag for needs_it, flag in _FLAGS.items() if needs_it.code in codes]
 
 
 def after_rules(family: str) -> list[Legalization]:
@@ -36,4 +39,5 @@ def after_rules(family: str) -> list[Legalization]:
         control_flow.pin_control_flow,
         back_ends.trim_unread_pixels,
         *([for_family[family]] if family in for_family else []),
+        *([] if family == "cpu" else [back_ends.compute_constants_on_the_device]),
     ]

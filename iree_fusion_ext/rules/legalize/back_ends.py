@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
@@ -12,10 +12,11 @@ from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import bounds, loops_in, total
-from iree_fusion_ext.ir.module import all_ops, ops_named
+from iree_fusion_ext.ir.module import all_ops, functions_of, ops_named
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
 
+AT_LOAD_TIME = "--iree-opt-const-eval=false"
 _EPILOGUE_DEPTH = 4
 
 
@@ -35,6 +36,22 @@ def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) ->
     if (epilogue := Elementwise.of(value)) is None:
         return kind.of(value) is not None
     return depth > 0 and any(_ends(kind, read.source, depth - 1) for read in epilogue.nest.reads)
+
+
+@legalization
+def compute_constants_on_the_device(module: Module) -> Changes:
+    """IREE evaluates constants on the host, which cannot run a GPU's kernel. The cure is the flag `AT_LOAD_TIME`."""
+    varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
+    for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
+        if not varying.isdisjoint(graph.needs(op)):
+            varying.update(op.results)
+        elif op.name == "flow.dispatch":
+            yield op, "constants are computed when the module is loaded"
+            return
+
+
+def _host_ops(holder: Operation) -> Iterator[Operation]:
+    return graph.nested(holder) if holder.name in ("util.func", "util.initializer") else iter(())
 
 
 @legalization

@@ -36,17 +36,17 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
             axis.name: hint for hint in hints for axis in axes if axis.name and hint.axis in (axis.name, axis.place)
         }
         by_place = {hint.axis: hint for hint in hints}
-        pinned: dict[Operation, dict[int, int]] = {}
+        pinned: dict[Value, Operation] = {}  # By result, since an op's hash changes with its operands.
         for axis in axes:
             kind, hint = axis.tensor.result.type, by_place.get(axis.place) or by_name.get(axis.name)
             is_dynamic = [size == DYNAMIC for size in kind.shape]
             guess = usual_without_a_hint(is_dynamic, axis.place[1], isinstance(kind.element_type, mlir.IntegerType))
             axis.size.owner.attributes[USUAL] = build.integer(hint.usual if hint else guess)
             if hint and hint.is_pinned:
-                pinned.setdefault(axis.tensor, {})[axis.place[1]] = hint.low
+                pinned[axis.tensor.result] = axis.tensor
                 with axis.tensor.location, mlir.InsertionPoint(axis.size.owner):
                     axis.size.replace_all_uses_with(build.index_value(hint.low))
-        for tensor in pinned:
+        for tensor in pinned.values():
             yield tensor, "its shape is pinned"
             _forget_declaration(tensor.parent)
             with_static_shape(tensor, build.tensor_type(shape_of(tensor.result), tensor.result.type.element_type))
