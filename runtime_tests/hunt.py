@@ -14,6 +14,7 @@ from runtime_tests.generator import generate
 from runtime_tests.triage import NO_MODULE, Triage
 from runtime_tests.trial import functions
 from runtime_tests.worker import Worker
+from tests import emulator
 
 _SECONDS_BETWEEN_REPORTS = 60
 
@@ -102,6 +103,7 @@ def main():
     parser.add_argument("--no-verifier", action="store_true", help="save the time of IREE's checks after each pass")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run recorded failures again, and stop")
     arguments = parser.parse_args()
+    emulator.stand_in()
     with closing(Worker()) as worker:
         passed = _replay(worker, arguments.replay) if arguments.replay else _hunt(worker, arguments)
     sys.exit(0 if passed else 1)

@@ -9,6 +9,7 @@ from tests.programs import Program
 from tests.support import MLP, Compiled, cli
 
 ELEMENTS = ["f32", "f16", "bf16", "f8E4M3FN", "i1", "i8", "i16", "i32", "i64", "complex<f32>"]
+ASYNC = "--iree-execution-model=async-external"
 TWO_FUNCTIONS = """
 func.func @twice(%x: tensor<?x3xi32>) -> tensor<?x3xi32> {
   %y = arith.addi %x, %x : tensor<?x3xi32>
@@ -48,6 +49,14 @@ def test_buffers_stay_on_the_device_and_mistakes_are_named(backend):
             call()
 
 
+def test_a_module_that_takes_fences_is_called_like_any_other(backend):
+    program = Compiled(TWO_FUNCTIONS, target=backend.target, flags=[ASYNC]).load()
+    twice, x = program.function("twice"), np.arange(6, dtype=np.int32).reshape(2, 3)
+    np.testing.assert_array_equal(twice(*twice.on_device(x))[0], 4 * x)
+    assert program.function("next")(4) == [5]
+    assert cli("bench", MLP, ASYNC, f"--device={backend.devices[0]}", "--seconds=0.01").returncode == 0
+
+
 @pytest.mark.parametrize("suffix", [".irpa", ".safetensors"])
 def test_parameters_are_bound(backend, archive, suffix):
     p = Program()
@@ -78,7 +87,10 @@ def test_bench_checks_times_and_profiles(backend):
     assert [each["name"] for each in benchmark["results"]] == ["ours", "stock", "stock --iree-opt-strip-assertions"]
     ours = benchmark["results"][0]
     assert min(ours["median_ms"], ours["dispatches"], ours["peak_bytes"]) > 0
-    assert ours["profile"][0]["location"].startswith(f"{MLP}:")
+    if backend.target in ("cuda", "rocm"):
+        assert "there are no times by dispatch" in done.stderr
+    else:
+        assert ours["profile"][0]["location"].startswith(f"{MLP}:")
 
 
 def test_bench_times_nothing_that_is_wrong():

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import devices, vulkan
 from tests.programs import Program
 from tests.samples.reductions import norm
@@ -16,6 +17,18 @@ def test_a_device_is_taken_by_number_and_by_uuid(backend):
     for path in (devices.devices_of("vulkan").index(device), device.path):
         assert cli("run", MLP, f"--device=vulkan://{path}").stdout.startswith(b"result[0]: 32x128xf32=")
     assert vulkan.capabilities(device.path) == vulkan.capabilities(device.name)
+
+
+def test_portability_drivers_are_asked_for_and_a_refusal_is_a_message(backend, monkeypatch):
+    def refuse(request, allocator):
+        assert request.flags & vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
+        assert vk.ffi.string(request.ppEnabledExtensionNames[0]) == b"VK_KHR_portability_enumeration"
+        raise vk.VkErrorIncompatibleDriver
+
+    vk = pytest.importorskip("vulkan")
+    monkeypatch.setattr(vk, "vkCreateInstance", refuse)
+    with pytest.raises(FusionError, match="VkErrorIncompatibleDriver"):
+        vulkan.capabilities("GPU-00")
 
 
 @pytest.mark.parametrize("kind", ["layer_norm", "softmax"])

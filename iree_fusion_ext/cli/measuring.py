@@ -50,6 +50,11 @@ def bench_command(arguments: Namespace) -> None:
     if arguments.json not in ("", "-"):
         for benchmark in benchmarks:
             _show(benchmark)
+    if arguments.profile and any(each.device and not each.results[0].profile for each in benchmarks):
+        print(
+            "there are no times by dispatch; IREE records none on CUDA and HIP, where nsys and rocprofv3 do",
+            file=sys.stderr,
+        )
 
 
 def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Case:

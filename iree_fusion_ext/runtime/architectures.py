@@ -38,6 +38,12 @@ KNOWN = {
         "vp_android_baseline_2022",
     ],
 }
+# IREE knows these by name, with their numbers of multiprocessors.
+PRODUCTS = {
+    "cuda": "a100 rtx3070 rtx3070ti rtx3080 rtx3080ti rtx3090 rtx3090ti rtx4060 rtx4070 rtx4080 rtx4090",
+    "rocm": "mi100 mi210 mi250 mi250x mi300a mi300x mi308x mi325x mi350x mi355x rx7700xt rx7800xt rx7900xt rx7900xtx "
+    "rx9060xt rx9070 rx9070xt r9700 v710 w7700 w7800 w7900 phoenix strix-point strix-halo",
+}
 _DRIVER = {"cuda": "cuda", "rocm": "hip", "vulkan": "vulkan"}
 
 
@@ -45,15 +51,22 @@ def driver_of(family: str) -> str:
     return _DRIVER.get(family, "local-task" if family == "cpu" else family)
 
 
+def choices(family: str) -> list[str]:
+    return [*KNOWN[family], *PRODUCTS.get(family, "").split()]
+
+
 def nearest(family: str, architecture: str) -> str:
-    if architecture in KNOWN[family]:
+    if architecture in choices(family):
         return architecture
     # A module holds PTX, which the driver compiles for any newer GPU. AMD's code runs on its own architecture only.
     if family == "cuda" and (version := re.fullmatch(r"sm_(\d+)[af]?", architecture)):
-        older = [each for each in KNOWN[family] if int(each[3:]) <= int(version[1])]
-        if older:
-            return older[-1]
-    raise UsageError(f"IREE has no {family} architecture '{architecture}'; the choices are {', '.join(KNOWN[family])}")
+        wanted = int(version[1])
+        if older := [number for each in KNOWN[family] if (number := int(each[3:])) <= wanted]:
+            # The late members of an older generation can need a newer driver than this GPU does.
+            return f"sm_{older[-1] if older[-1] // 10 == wanted // 10 else older[-1] // 10 * 10}"
+    raise UsageError(
+        f"IREE has no {family} architecture '{architecture}'; the choices are {', '.join(choices(family))}"
+    )
 
 
 def require_device(family: str, uri: str | None = None) -> devices.Device:

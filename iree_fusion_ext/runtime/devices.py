@@ -126,7 +126,7 @@ def describe(uri: str) -> str:
     name = find(uri).name
     return (
         f"{name}, a software device whose timings say nothing about GPUs"
-        if re.search("llvmpipe|lavapipe|SwiftShader", name)
+        if re.search("llvmpipe|lavapipe|SwiftShader|emulator", name)
         else name
     )
 

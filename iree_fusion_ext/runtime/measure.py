@@ -98,7 +98,7 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
             _profile(
                 folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations
             )
-            if settings.profile
+            if settings.profile and _can_profile(functions[each.name].program.device_name)
             else [],
         )
         for each in case.contenders
@@ -106,6 +106,11 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     return Benchmark(
         case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results
     )
+
+
+def _can_profile(device: str) -> bool:
+    """IREE's CUDA and HIP drivers record no dispatches."""
+    return devices.driver_in(device) not in ("cuda", "hip")
 
 
 def _profile(

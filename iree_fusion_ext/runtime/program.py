@@ -134,7 +134,7 @@ class Program:
         return Resident(view, self.device)
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
-        """Returns once the device has finished."""
+        """Returns once the device has finished, unless the function takes fences."""
         results = rt.VmVariantList(1)
         try:
             self._context.invoke(function, arguments, results)
@@ -150,6 +150,7 @@ class Function:
         self._function = function
         declaration = exports.reflection(function).get("iree.abi.declaration")
         self.signature = Signature.parse(declaration) if declaration else None
+        self._takes_fences = exports.reflection(function).get("iree.abi.model") == "coarse-fences"
         limits = json.loads(exports.reflection(function).get("iree_fusion.input_limits", "{}"))
         self.input_limits = {int(number): limit for number, limit in limits.items()}
 
@@ -165,7 +166,7 @@ class Function:
 
     def on_device(self, *arguments: Any) -> list[Any]:
         """Takes arrays or residents, and leaves the results on the device."""
-        results = self.program.invoke(self._function, self.bind(arguments))
+        results = self._invoke(self.bind(arguments))
         values = [results.get_variant(number) for number in range(len(results))]
         return [
             Resident(each.deref(rt.HalBufferView), self.program.device) if isinstance(each, rt.VmRef) else each
@@ -175,8 +176,23 @@ class Function:
     def seconds(self, bound: rt.VmVariantList) -> float:
         """The time of one call, without transfers."""
         start = time.perf_counter()
-        self.program.invoke(self._function, bound)
+        self._invoke(bound)
         return time.perf_counter() - start
+
+    def _invoke(self, bound: rt.VmVariantList) -> rt.VmVariantList:
+        if not self._takes_fences:
+            return self.program.invoke(self._function, bound)
+        timeline = self.program.device.create_semaphore(0)
+        ready, done = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
+        fenced = rt.VmVariantList(len(bound) + 2)
+        for each in (*map(bound.get_variant, range(len(bound))), ready, done):
+            {int: fenced.push_int, float: fenced.push_float}.get(type(each), fenced.push_ref)(each)
+        results = self.program.invoke(self._function, fenced)
+        try:
+            done.wait()
+        except RUNTIME_ERRORS as error:
+            raise FusionError(f"calling {self.name} failed: {status_of(error)}") from None
+        return results
 
     def bind(self, arguments: Sequence[Any]) -> rt.VmVariantList:
         kinds: Sequence[ValueType | None] = self.signature.inputs if self.signature else [None] * len(arguments)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +29,7 @@ def capabilities(device_name: str) -> Capabilities:
     """`device_name` is IREE's `GPU-<uuid>`, or else its name for the device, which several may share."""
     import vulkan as vk  # Loads the Vulkan library, which only this target needs.
 
-    application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
-    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
-    try:
+    with _instance() as instance:
         device = next((each for each in vk.vkEnumeratePhysicalDevices(instance) if _is_called(each, device_name)), None)
         if device is None:
             raise FusionError(f"Vulkan has no device {device_name}")
@@ -41,8 +41,6 @@ def capabilities(device_name: str) -> Capabilities:
         since_1_1 = vk.VkPhysicalDeviceVulkan11Features(pNext=since_1_2)
         features = vk.VkPhysicalDeviceFeatures2(pNext=since_1_1)
         vk.lib.vkGetPhysicalDeviceFeatures2(device, vk.ffi.addressof(features))
-    finally:
-        vk.vkDestroyInstance(instance, None)
 
     def present(**supported: object) -> list[str]:
         return [name for name, is_supported in supported.items() if is_supported]
@@ -73,6 +71,28 @@ def capabilities(device_name: str) -> Capabilities:
         workgroup_counts=[min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount],
         subgroup_size_varies=sizes.minSubgroupSize != sizes.maxSubgroupSize,
     )
+
+
+@contextmanager
+def _instance() -> Iterator[Any]:
+    import vulkan as vk
+
+    try:
+        # The loader hides drivers such as MoltenVK from an instance that does not ask for them.
+        offered = [each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)]
+        portability = [each for each in offered if each == "VK_KHR_portability_enumeration"]
+        request = vk.VkInstanceCreateInfo(
+            flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portability else 0,
+            pApplicationInfo=vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0)),
+            ppEnabledExtensionNames=portability,
+        )
+        instance = vk.vkCreateInstance(request, None)
+        try:
+            yield instance
+        finally:
+            vk.vkDestroyInstance(instance, None)
+    except vk.VkError as error:
+        raise FusionError(f"Vulkan's driver cannot describe its device: {type(error).__name__}") from None
 
 
 def _is_called(device: Any, name: str) -> bool:

@@ -48,7 +48,7 @@ def test_rocm_takes_a_stride_that_leaves_pixels_unread(padding, dispatches):
 
 @pytest.mark.parametrize("family", architectures.KNOWN)
 def test_iree_knows_every_listed_architecture(family):
-    for each in architectures.KNOWN[family]:
+    for each in architectures.choices(family):
         assert (
             b"iree_gpu.target"
             in Compiled("module {}", target=f"{family}:{each}", flags=["--compile-to=preprocessing"]).module
@@ -56,7 +56,8 @@ def test_iree_knows_every_listed_architecture(family):
 
 
 def test_an_unknown_nvidia_gpu_gets_the_nearest_older_one():
-    assert targets.resolve("cuda:sm_90").name == "cuda:sm_89"
+    nearest = {"sm_72": "sm_70", "sm_88": "sm_87", "sm_90": "sm_80", "sm_100a": "sm_80", "sm_130": "sm_120"}
+    assert {each: targets.resolve(f"cuda:{each}").name[5:] for each in nearest} == nearest
     assert architectures.parse_dump("cuda", "- gpu-compute-capability: 9.0") == ["sm_90"]
     assert architectures.parse_dump("rocm", "- gpu-arch-name: gfx90a:sramecc+:xnack-") == ["gfx90a"]
 
