@@ -11,7 +11,7 @@ from pathlib import Path
 
 from iree_fusion_ext.engine.rule import REGISTRY
 from runtime_tests.generator import generate
-from runtime_tests.triage import NO_MODULE, Triage
+from runtime_tests.triage import Triage
 from runtime_tests.trial import functions
 from runtime_tests.worker import Worker
 from tests import emulator
@@ -46,7 +46,7 @@ class Hunt:
             title = f"{failure.kind}{', as with stock IREE' * shared}"
             self.counts[title] += 1
             # That stock IREE is wrong too does not excuse a module that is.
-            self.counts["failures"] += not (shared and failure.kind == NO_MODULE)
+            self.counts["failures"] += not (shared and failure.is_a_refusal)
             self._record(failure, title, mode, rules)
         self.counts.update({f"{rule}, {mode}": count for rule, count in triage.counts.items()})
 

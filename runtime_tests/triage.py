@@ -22,6 +22,11 @@ class Failure:
     trials: dict
     """By their numbers in the hunt."""
 
+    @property
+    def is_a_refusal(self):
+        """IREE launches its own kernels on empty tensors too, which CUDA reports as an error."""
+        return self.kind == NO_MODULE or "a launch of no workgroups" in self.message
+
 
 def _build(batch, rules, compile_, options):
     return build(batch, rules, compile_, **options)

@@ -54,6 +54,8 @@ class Worker:
             self.close()
             raise Crash(signal.Signals(-code).name if code < 0 else f"exit status {code}") from None
         if error is not None:
+            if isinstance(error, RuntimeError):
+                self.close()  # A fault ends a GPU for the whole process.
             raise error
         return result
 

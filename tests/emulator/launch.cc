@@ -91,7 +91,8 @@ void launch(const Function& function, const uint32_t grid[3], const uint32_t blo
             void** parameters, Counters* counters) {
   int threads = block[0] * block[1] * block[2];
   uint64_t blocks = uint64_t(grid[0]) * grid[1] * grid[2];
-  if (!threads || threads > 1024 || !blocks || grid[0] > INT_MAX || grid[1] > 65535 || grid[2] > 65535)
+  if (!blocks) throw Fault("a launch of no workgroups, which CUDA refuses");
+  if (!threads || threads > 1024 || grid[0] > INT_MAX || grid[1] > 65535 || grid[2] > 65535)
     throw Fault("a launch of a size that CUDA refuses");
   // LLVM counts on whole vectors here too.
   SharedMemory shared(function.shared_bytes + (shared_bytes + 15) / 16 * 16, function.narrowest_shared_access);
