@@ -26,8 +26,8 @@ _MAX_NODES = 400
 Obstacle = Callable[[Nest], str | None]
 
 
-def weighs_by_softmax(view: Structured) -> bool:
-    return Contraction.accepts(view.nest) and any(_follows_exponential(read.source) for read in view.nest.reads)
+def weighs_by_softmax(nest: Nest) -> bool:
+    return Contraction.accepts(nest) and any(_follows_exponential(read.source) for read in nest.reads)
 
 
 def _follows_exponential(value: Value, distance: int = _MAX_DISTANCE) -> bool:

@@ -45,10 +45,14 @@ class Backend(Protocol):
         """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
 
 
-def check_op(op: Structured, backend: Backend) -> None:
-    """Raises Refusal if the op is for IREE to schedule."""
+def _check_obstacle(op: Structured, backend: Backend) -> None:
     obstacle = backend.obstacle(op.nest)
     require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
+
+
+def check_op(op: Structured, backend: Backend) -> None:
+    """Raises Refusal if the op is for IREE to schedule."""
+    _check_obstacle(op, backend)
     advantage = backend.advantage_of_iree(op)
     prefer(advantage is None, "faster-in-iree", f"IREE schedules this op: {advantage}")
 
@@ -76,7 +80,10 @@ class KernelGroup:
         )
         if is_ahead_of_time or nibbles.is_nibble(uses[0][1].element):
             return None
-        check_op(view, self.backend)
+        if all(compute.is_streamed and not compute.reduction_around(load) for compute, load in uses):
+            _check_obstacle(view, self.backend)  # Scores that IREE computed would have to be stored.
+        else:
+            check_op(view, self.backend)
         if nest.only_moves_data:
             return self._fusion(self._moved(view, uses, producer))
         with considering(producer.op):
@@ -173,7 +180,7 @@ class KernelGroup:
             "its elements are needed several times",
         )
         prefer(not Convolution.accepts(view.nest), "recomputed", "its elements are needed several times")
-        prefer(not attention.weighs_by_softmax(view), "streams-alone", "attention is a kernel of its own")
+        prefer(not attention.weighs_by_softmax(view.nest), "streams-alone", "attention is a kernel of its own")
         # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
         across_rows = _innermost(kernel.computes[-1].targets[0]) in shared
         prefer(not across_rows or _is_statistic(view), "recomputed", "its elements are needed by every row")

@@ -28,5 +28,5 @@ def will_be_in_a_kernel(nest: Nest) -> bool:
     if not current().has_kernels:
         return False
     if isinstance(device := backend(), GpuBackend):
-        return device.obstacle(nest) is None and not device.has_matrix_instructions(nest)
+        return device.obstacle(nest) is None and not device.leaves_to_iree(nest)
     return cpu.obstacle(nest) is None

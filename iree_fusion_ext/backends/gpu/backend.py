@@ -12,6 +12,7 @@ from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.backend import Launch
 from iree_fusion_ext.backends.executable import Executable
 from iree_fusion_ext.backends.gpu.writer import GpuWriter
+from iree_fusion_ext.fusion import attention
 from iree_fusion_ext.ir import constants, graph, rounding
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import factors_of
@@ -62,15 +63,25 @@ class GpuBackend:
         is_static = all(isinstance(loop.size, int) for loop in left ^ right | {*nest.reduction_loops})
         return is_static and all(iterations(side) >= _MATRIX_SIZE for side in sides)
 
+    def leaves_to_iree(self, nest: Nest) -> bool:
+        # In f32 the instructions at most double the rate, which does not pay for storing the scores of attention.
+        return self.has_matrix_instructions(nest) and not (
+            str(nest.reads[0].type) == "f32" and attention.weighs_by_softmax(nest)
+        )
+
     def advantage_of_iree(self, op: Structured) -> str | None:
-        if self.has_matrix_instructions(op.nest):
+        if self.leaves_to_iree(op.nest):
             return "it has the device's matrix instructions"
         products = [Structured.of(read.source) for read in op.nest.reads if op.nest.repeats(read) == 1]
         if op.nest.is_elementwise and any(
-            each and graph.users(each.result) == [op.op] and self.has_matrix_instructions(each.nest)
-            for each in products
+            each and graph.users(each.result) == [op.op] and self.leaves_to_iree(each.nest) for each in products
         ):
             return "it joins the product before it, which has the device's matrix instructions"
+        if op.nest.only_moves_data and all(
+            user and user.nest.outputs[0].init == op.result and self.leaves_to_iree(user.nest)
+            for user in map(Structured.match, graph.users(op.result))
+        ):
+            return "it starts the sums of a product that has the device's matrix instructions"
         return None
 
     def can_fuse(self, kernel: Kernel) -> None:
