@@ -24,8 +24,8 @@ class Failure:
 
     @property
     def is_a_refusal(self):
-        """IREE launches its own kernels on empty tensors too, which CUDA reports as an error."""
-        return self.kind == NO_MODULE or "a launch of no workgroups" in self.message
+        """On GPUs, IREE reports an error for some empty tensors."""
+        return self.kind == NO_MODULE or bool(re.search("launch of no workgroups|empty buffer range", self.message))
 
 
 def _build(batch, rules, compile_, options):

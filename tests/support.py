@@ -117,6 +117,13 @@ class Stock(Compiled):
     compile = staticmethod(pipeline.compile_stock)
 
 
+def gpu_script_with(options, folder):
+    """The default script, with options for `form-kernels`."""
+    call, path = "call @fusion.form_kernels()", folder / "script.mlir"
+    path.write_text((ROOT / "transforms" / "gpu.mlir").read_text().replace(call, f"{call} {options}"))
+    return path
+
+
 def cli(*arguments, stdin=None, cwd=ROOT, python=sys.executable):
     done = subprocess.run(
         [python, "-m", "iree_fusion_ext", *map(str, arguments)], input=stdin, capture_output=True, cwd=cwd, timeout=300

@@ -62,7 +62,7 @@ def _gpu(target: str, backend: str) -> Gpu | None:
         max_threads=min(int(fields["max_thread_count_per_workgroup"][0]), int(fields["max_workgroup_sizes"][0])),
         max_workgroups=int(fields["max_workgroup_counts"][0]),
         shared_bytes=int(fields["max_workgroup_memory_bytes"][0]),
-        is_vulkan=backend == "vulkan-spirv",
+        backend=backend,
     )
 
 

@@ -170,7 +170,10 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     iree_compile(
         Source(path),
         optimized,
-        [*_until("global-optimization", options), f"--compile-from={HANDOVER}"],
+        flags.merged(
+            [f"--compile-from={HANDOVER}", *legalize.flags_for(driver.log.decisions)],
+            _until("global-optimization", options),
+        ),
         timeout=options.timeout,
     )
     context = modules.new_context()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 
 from iree_fusion_ext.fusion import edits, views
@@ -55,28 +55,41 @@ def _is_summed(value: Value) -> bool:
 
 def streamed(kernel: Kernel, producer: Producer, obstacle: Obstacle) -> tuple[Kernel, list[Operation]] | None:
     """The kernel with the whole softmax that ends in `producer`, and the ops of that softmax."""
+    found = producer.is_owned and inlined_softmax(kernel, producer.op.results, producer.so_far.members, obstacle)
+    return (online_softmax.streamed(found[0].kernel, found[0].side), found[1]) if found else None
+
+
+def inlined_softmax(
+    kernel: Kernel, candidates: Iterable[Value], members: Iterable[Operation], obstacle: Obstacle
+) -> tuple[Softmax, list[Operation]] | None:
+    """For a kernel of one product, of whose factors one reads a softmax among the `candidates`."""
     [compute, *others] = kernel.computes
-    if others or len(compute.reductions) != 1 or not producer.is_owned:
+    if others or len(compute.reductions) != 1:
         return None
     [product] = compute.reductions
     if not product.factors or len(product.loops) != 1 or product.combiner != "arith.addf" or str(product.type) != "f32":
         return None
     assert product.term is not None
-    sides = [n for n, factor in enumerate(product.term.operands) if set(_tensors_in(factor)) & set(producer.op.results)]
-    if len(sides) != 1 or not _follows_exponential(producer.op.results[0]):
+    offered = set(candidates)
+    sides = [
+        side
+        for side, factor in enumerate(product.term.operands)
+        if any(map(_follows_exponential, offered.intersection(_tensors_in(factor))))
+    ]
+    if len(sides) != 1:
         return None
-    softmax = _Softmax(kernel, sides[0], obstacle)
-    taken = partition(softmax, producer.so_far.members, _tensors_in(softmax.weights))
+    softmax = Softmax(kernel, sides[0], obstacle)
+    taken = partition(softmax, members, _tensors_in(softmax.weights))
     if not scalars.find(Reduce, [softmax.weights]) or len(softmax.product.loops) != 1:
         return None
-    return online_softmax.streamed(softmax.kernel, sides[0]), list(taken.members)
+    return softmax, list(taken.members)
 
 
 def _tensors_in(value: Scalar) -> list[Value]:
     return [load.source for load in scalars.find(Load, [value])]
 
 
-class _Softmax:
+class Softmax:
     """A group that inlines all the work on a row of scores into the factor, however often that repeats it."""
 
     max_inputs: float = inf
@@ -94,6 +107,11 @@ class _Softmax:
     def weights(self) -> Scalar:
         assert self.product.term is not None
         return self.product.term.operands[self.side]
+
+    @property
+    def values(self) -> Scalar:
+        assert self.product.term is not None
+        return self.product.term.operands[1 - self.side]
 
     def can_fuse(self, producer: Producer) -> Fusion | None:
         op = producer.op

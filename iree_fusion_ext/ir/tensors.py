@@ -250,6 +250,13 @@ class _Window(OneSource):
 class Slice(_Window):
     ROOTS = ("tensor.extract_slice",)
 
+    @property
+    def is_contiguous(self) -> bool:
+        first = next((axis for axis, size in enumerate(self.sizes) if size != 1), len(self.sizes))
+        return self.sizes[first + 1 :] == shape_of(self.source)[first + 1 :] and all(
+            step == 1 for step in self.strides[first:]
+        )
+
 
 class Insert(_Window):
     ROOTS = ("tensor.insert_slice",)

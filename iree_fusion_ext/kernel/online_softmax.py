@@ -60,6 +60,22 @@ def streamed(kernel: Kernel, side: int) -> Kernel:
     )
 
 
+def plain_score(weights: Scalar, key: Loop) -> Scalar | None:
+    """`s`, if the weights are `exp(s - max(s))` over their sum. Casts are left out."""
+    [bare] = scalars.rewrite([weights], lambda node: node.operands[0] if _is_cast(node) else node)
+    match _merged(bare, key):
+        case Apply(
+            "arith.divf",
+            (Apply("math.exp", (Apply("arith.subf", (score, Reduce() as peak)),)) as power, Reduce() as total),
+        ) if peak.combiner in _MAXIMA and total.combiner == "arith.addf" and scalars.is_zero(total.inits[0]):
+            return score if peak.term is score and total.term is power else None
+    return None
+
+
+def _is_cast(node: Scalar) -> bool:
+    return isinstance(node, Apply) and node.name in _CASTS
+
+
 class _Stream:
     def __init__(self, key: Loop, rows: tuple[Loop, ...], weights: Scalar) -> None:
         self.key, self.rows = key, rows
@@ -110,7 +126,7 @@ class _Stream:
             return _Weight(self.chunk, lambda total: apply("arith.mulf", total, self.factor))
         _expect(isinstance(node, Apply), "the weights are not a multiple of the exponential")
         assert isinstance(node, Apply)
-        if node.name in _CASTS:
+        if _is_cast(node):
             return self.weight(node.arguments[0])
         if node.name == "arith.select":
             return self._chosen(*node.arguments)

@@ -9,6 +9,7 @@ from iree_fusion_ext.rules import (
     horizontal,
     layouts,
     propagate_reshapes,
+    raise_attention,
     reductions,
     winograd,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "horizontal",
     "layouts",
     "propagate_reshapes",
+    "raise_attention",
     "reductions",
     "winograd",
 ]

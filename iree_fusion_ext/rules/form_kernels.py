@@ -8,6 +8,7 @@ from dataclasses import replace
 from iree_fusion_ext.backends.backend import Backend
 from iree_fusion_ext.backends.cpu import CpuBackend
 from iree_fusion_ext.backends.dispatch import Scheduled
+from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.errors import UsageError
@@ -98,6 +99,14 @@ def form_slice_kernel(root: Slice) -> Plan | None:
     if len(returned) < len(parts) or sum(element_count(part.result) for part in returned) > element_count(root.source):
         return None
     return kernel_ending_in(root, backend, peers=[part.op for part in returned])
+
+
+@rule("form-kernels", on=Slice, stage="schedule")
+def form_slice_copy(root: Slice) -> Plan | None:
+    """slice(x), which no kernel reads in place  ->  a copy that a GPU can also launch when it is empty"""
+    is_left_over = all(user.name.startswith(("flow.", "hal.")) for user in graph.users(root.result))
+    may_be_empty = not root.result.type.has_static_shape and not root.is_contiguous
+    return _copying_kernel(root) if is_left_over and may_be_empty and isinstance(cost.backend(), GpuBackend) else None
 
 
 def _copying_kernel(root: View) -> Plan | None:

@@ -30,7 +30,17 @@ class Gpu:
     max_threads: int
     max_workgroups: int
     shared_bytes: int
-    is_vulkan: bool
+    backend: str
+    """As IREE names it."""
+
+    @property
+    def is_vulkan(self) -> bool:
+        return self.backend == "vulkan-spirv"
+
+    @property
+    def has_matrix_attention(self) -> bool:
+        """Whether IREE's attention op uses matrix instructions. On CUDA it does not, and for Vulkan it fails."""
+        return self.backend == "rocm"
 
     @staticmethod
     def of(
@@ -43,7 +53,7 @@ class Gpu:
         max_threads: int,
         max_workgroups: int,
         shared_bytes: int,
-        is_vulkan: bool,
+        backend: str,
     ) -> Gpu:
         """From the words of IREE's `#iree_gpu.target`. An instruction is named like `MFMA_F32_16x16x16_F16`."""
         return Gpu(
@@ -56,5 +66,5 @@ class Gpu:
             max_threads,
             max_workgroups,
             min(shared_bytes, _MAX_SHARED_BYTES),
-            is_vulkan,
+            backend,
         )

@@ -6,7 +6,7 @@ from iree_fusion_ext.runtime import architectures
 from tests.programs import Program
 from tests.samples import SAMPLES, text_of
 from tests.samples.reductions import norm
-from tests.support import EXAMPLE, Compiled
+from tests.support import EXAMPLE, Compiled, case
 
 FAMILIES = [
     "transposed_and_broadcast_chain_static",
@@ -44,6 +44,10 @@ def test_rocm_takes_a_stride_that_leaves_pixels_unread(padding, dispatches):
     image = p.pad(p.input(1, 28, 28, 128), border, border)
     p.returning(p.relu(p.conv("conv_2d_nhwc_hwcf", image, p.input(3, 3, 128, 256), (2, 2), bias=p.input(256))))
     assert Compiled(p.text, target="rocm:gfx942").report.dispatch_count <= dispatches
+
+
+def test_rocm_takes_a_dynamic_sum_of_a_scalar():
+    assert Compiled(case("bc_dynamic_sum_of_a_scalar"), target="rocm:gfx942").report.dispatch_count == 1
 
 
 @pytest.mark.parametrize("family", architectures.KNOWN)

@@ -55,3 +55,19 @@ def attention(p, q, k, v, form="softmax op", mask=lambda scores: scores, after=l
     else:
         weights = _flat_softmax(p, scores) if form == "flat rows" else p.softmax(scores, 3)
     return p.contract("bhqk,bhkd->bhqd", after(weights), v)
+
+
+def in_halves(p, queries, keys, mask=lambda scores: scores, rounds_scores=True):
+    """As PyTorch's exporter writes f16: heads in a batch of products that sum in f32."""
+
+    def heads(length):
+        x = p.input(array=np.random.default_rng(len(p.lines)).standard_normal((2, length, 3, 32)).astype(np.float16))
+        return p.collapse(p.transpose(x, 0, 2, 1, 3), [0, 1], [2], [3])
+
+    q, k, v = heads(queries), heads(keys), heads(keys)
+    scores = p.matmul(q, p.transpose(k, 0, 2, 1), dtype=np.float32)
+    if rounds_scores:
+        scores = p.convert("arith.extf", p.convert("arith.truncf", scores, "f16"), "f32")
+    scores = mask(p.map("arith.mulf", p.expand(scores, [2, 3], [queries], [keys]), p.splat(0.17)))
+    weights = p.collapse(p.convert("arith.truncf", p.softmax(scores, 3), "f16"), [0, 1], [2], [3])
+    return p.convert("arith.truncf", p.matmul(weights, v, dtype=np.float32), "f16")

@@ -78,7 +78,7 @@ class GpuBackend:
         ):
             return "it joins the product before it, which has the device's matrix instructions"
         if op.nest.only_moves_data and all(
-            user and user.nest.outputs[0].init == op.result and self.leaves_to_iree(user.nest)
+            user and self.leaves_to_iree(user.nest) and op.result not in [read.source for read in user.nest.reads]
             for user in map(Structured.match, graph.users(op.result))
         ):
             return "it starts the sums of a product that has the device's matrix instructions"

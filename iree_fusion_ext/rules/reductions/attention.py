@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.ir import build, build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
@@ -32,7 +33,10 @@ class Attention(View):
 @rule("fuse-reductions", on=Attention)
 def open_attention(attention: Attention) -> Plan | None:
     """attention(q, k, v)  ->  softmax(q @ k) @ v, where our kernels will take it"""
-    if cost.backend() is None or not cost.current().has_kernels or not attention.is_plain:
+    if (backend := cost.backend()) is None or not cost.current().has_kernels or not attention.is_plain:
+        return None
+    element = str(attention.op.operands[0].type.element_type)
+    if isinstance(backend, GpuBackend) and element != "f32" and element in backend.gpu.matrix_types:
         return None
     return Plan([attention.op], lambda: [_opened(attention)], "opened an attention into its products and its softmax")
 

@@ -29,7 +29,12 @@ def normalize_first(op: Elementwise) -> Plan | None:
 
 def _moved(op: Elementwise, division: Apply, weighted: Read, total: Read) -> Plan | None:
     product, summed = Contraction.of(weighted.source), Reduction.of(total.source)
-    if product is None or summed is None or not weighs_by_softmax(product.nest) or graph.users(product.result) != [op.op]:
+    if (
+        product is None
+        or summed is None
+        or not weighs_by_softmax(product.nest)
+        or graph.users(product.result) != [op.op]
+    ):
         return None
     powers = next(
         (read for read in product.nest.reads if read.source in [each.source for each in summed.nest.reads]), None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import ceil
 
+from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, linearize, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
@@ -78,12 +79,11 @@ def _split(whole: GpuSchedule, gpu: Gpu, choices: Choices) -> GpuSchedule | None
     loops = operands.in_memory_order(compute.loops, compute.targets[0])
     sizes = [count, *(each.size for each in loops)]
     partial = Load(Buffer(reduction.type, product(sizes)), (linearize([piece, *loops], sizes),))
-    pieces = Compute(
-        (piece, *loops), (Store(partial, Reduce.of(combiner, reduction.loops, reduction.identity, reduction.term)),)
-    )
+    term = scalars.evaluated_at(reduction.term, {loop: piece * within.size + within})
+    steps_left = [within if each is loop else each for each in reduction.loops]
+    first = Compute((piece, *loops), (Store(partial, Reduce.of(combiner, steps_left, reduction.identity, term)),))
     combined = Reduce.of(combiner, [again], reduction.inits[0], partial.at({piece: again}))
     second = compute.rewritten(lambda node: combined if node is reduction else node)
-    first = pieces.rewritten(lambda node: node.at({loop: piece * within.size + within}))
     return replace(_alone(second, gpu, Choices()), partials=_alone(first, gpu, choices))
 
 
