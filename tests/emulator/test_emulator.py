@@ -50,11 +50,11 @@ NEIGHBOUR = "mov.b32 %r4, %f1; shfl.sync.bfly.b32 %r5, %r4, 1, 31, -1; mov.b32 %
 DIVERGENT_LOOP = """
     mov.f32 %f2, 0f00000000;
     and.b32 %r4, %r1, 3;
-again:
+$L__again:
     add.rn.f32 %f2, %f2, %f1;
     setp.gt.s32 %p1, %r4, 0;
     add.s32 %r4, %r4, -1;
-    @%p1 bra again;
+    @%p1 bra $L__again;
 """
 X = np.arange(128, dtype=np.float32) * np.float32(1.1) + np.float32(0.5)
 SQUARES = X.astype(np.float64) ** 2
@@ -109,7 +109,7 @@ def test_known_answers(body, expected):
         (MIRROR.format(stride=4).replace("bar.sync 0;", ""), "barrier"),
         ("ld.global.f32 %f2, [%rd4+64];", "outside"),
         ("ld.global.f32 %f2, [%rd4+2];", "align"),
-        (f"setp.gt.s32 %p1, %r2, 8; @%p1 bra over; {NEIGHBOUR} over: bar.sync 0;", "shuffle"),
+        (f"setp.gt.s32 %p1, %r2, 8; @%p1 bra $L__over; {NEIGHBOUR} $L__over: bar.sync 0;", "some lanes"),
     ],
     ids=["unknown instruction", "unknown modifier", "removed barrier", "overread", "misaligned", "divergent shuffle"],
 )

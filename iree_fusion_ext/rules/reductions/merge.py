@@ -26,8 +26,9 @@ _MAX_SIBLINGS_SEARCHED = 16
 @rule("fuse-reductions", on=Softmax)
 def open_softmax(softmax: Softmax) -> Plan:
     """softmax(x)  ->  exp(x - max(x)) / sum(exp(x - max(x))), whose parts can fuse"""
-    prefer_regular_rows(shape_of(softmax.source)[softmax.axis])
-    element = softmax.result.type.element_type
+    element, backend = softmax.result.type.element_type, cost.backend()
+    if not (backend and cost.current().has_kernels and str(element) in backend.types):
+        prefer_regular_rows(shape_of(softmax.source)[softmax.axis])
     across = tuple(Loop(size) for size in shape_of(softmax.source))
     rows = tuple(loop for axis, loop in enumerate(across) if axis != softmax.axis)
     along = {across[softmax.axis]: Loop(across[softmax.axis].size, reduction=True)}
