@@ -53,9 +53,8 @@ class Counts:
 def count(model: suite.Model, compile_: Compiler, target: str) -> Counts:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        options = Options(
-            target=target, fallback=False, flags=[f"--iree-hal-dump-executable-intermediates-to={folder}"]
-        )
+        dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in ("intermediates", "binaries")]
+        options = Options(target=target, fallback=False, flags=dumps)
         report = compile_(Source(model.mlir), folder / "model.vmfb", options)
         counts = Counts(report.dispatch_count, spills_in(folder))
         if devices.devices_of(options.resolved_target.device) and not target.startswith("vulkan:"):

@@ -62,9 +62,8 @@ class Hunt:
 
 def _hunt(worker, arguments):
     flags = ["--verify=false"] if arguments.no_verifier else []
-    hunt = Hunt(
-        worker, arguments.seed, arguments.failures, arguments.forced_share, target=arguments.target, flags=flags
-    )
+    options = {"target": arguments.target, "flags": flags, "script": arguments.script}
+    hunt = Hunt(worker, arguments.seed, arguments.failures, arguments.forced_share, **options)
     start = reported = time.monotonic()
     try:
         for first in range(0, arguments.programs, arguments.batch):
@@ -100,6 +99,7 @@ def main():
         "--batch", type=int, default=10, help="programs in a module; starting the compiler costs as much as one of them"
     )
     parser.add_argument("--target", default="cpu", help="its device must be present")
+    parser.add_argument("--script", type=Path, help="in place of the default, to try other schedules")
     parser.add_argument("--no-verifier", action="store_true", help="save the time of IREE's checks after each pass")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run recorded failures again, and stop")
     arguments = parser.parse_args()

@@ -48,6 +48,18 @@ _SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
         {"cache_bytes": 1 << 17},
     ],
 }
+_GPU_SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
+    **_SETTINGS,
+    "form-kernels": [
+        {"threads": 128},
+        {"tile": [64, 64]},
+        {"split": 1},
+        {"team": 1},
+        {"tile": [32, 32]},
+        {"block": 32},
+        {"chunk": 32},
+    ],
+}
 _MIN_WIN = 0.02
 _SECONDS_PER_TIMING = 0.5
 
@@ -156,11 +168,13 @@ def _changes(report: Report, script: str) -> Iterator[Change]:
     toggles = Counter(
         (each.rule, "never" if each.outcome == "applied" else "always", each.site)
         for each in report.decisions
-        if each.outcome in ("applied", "unprofitable") and each.rule not in _BULK_RULES
+        if each.outcome in ("applied", "unprofitable")
+        and (each.rule not in _BULK_RULES or each.code == "faster-in-iree")
     )
+    all_settings = _SETTINGS if report.target.startswith("cpu") else _GPU_SETTINGS
     kinds = [
         [Change(rule, {verb: [site]}) for (rule, verb, site), _ in toggles.most_common()],
-        [Change(rule, each) for rule, settings in _SETTINGS.items() if rule in active for each in settings],
+        [Change(rule, each) for rule, settings in all_settings.items() if rule in active for each in settings],
         [
             Change(None, {"fusion.data_tiling": not report.data_tiling}),
             *(Change(rule, {"disabled": True}) for rule in dict.fromkeys(each.rule for each in report.applied)),
@@ -178,7 +192,7 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
     for change in changes:
         known = settings.setdefault(change.rule, {})
         known |= {
-            name: known.get(name, []) + value if isinstance(value, list) else value
+            name: known.get(name, []) + value if name in ("always", "never") else value
             for name, value in change.options.items()
         }
     settings.setdefault(None, {})["fusion.version"] = 1

@@ -2,8 +2,10 @@ import pytest
 
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.compiler.targets import TRANSFORMS
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows import tune
+from tests.programs import Program
 from tests.samples import text_of
 from tests.support import Compiled
 
@@ -46,6 +48,17 @@ def test_the_default_stays_unless_a_candidate_wins(tuned):
 
 def test_an_interrupted_search_keeps_its_winner(tuned):
     assert tuned((1.5, True)).report.rewrites_by_kind != Compiled(MODEL).report.rewrites_by_kind
+
+
+def test_on_a_gpu_it_tries_tiles_and_our_kernel_in_place_of_irees(tmp_path):
+    p = Program()
+    p.returning(p.matmul(p.input(64, 32), p.input(32, 48)))
+    base = (TRANSFORMS / "gpu.mlir").read_text()
+    changes = list(tune._changes(Compiled(p.text, target="rocm:gfx942").report, base))
+    chosen = [each for each in changes if each.options.keys() & {"always", "tile"}]
+    (tmp_path / "tuned.mlir").write_text(tune._script(base, chosen, "rocm:gfx942"))
+    assert len(chosen) == 3
+    assert "form-kernel" in Compiled(p.text, target="rocm:gfx942", script=tmp_path / "tuned.mlir").applied
 
 
 def test_a_win_must_exceed_the_noise():
