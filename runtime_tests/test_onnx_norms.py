@@ -64,4 +64,4 @@ def test_one_dispatch(backend, name, tmp_path):
     text = str(modules.parse_file(tmp_path / "model.mlirbc", modules.new_context()))
     compiled = backend.check(text, list(feed.values()), ReferenceEvaluator(model).run(None, feed), tolerance=1e-5)
     # Only our CPU kernels fuse through the reshape before GroupNorm's scale.
-    assert compiled.report.dispatch_count == (2 if name == "group_norm" and backend.target != "cpu" else 1)
+    assert compiled.report.dispatch_count == 1

@@ -11,13 +11,19 @@ from pathlib import Path
 
 from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.progress import progress
-from iree_fusion_ext.compiler import fallback, flags, pipeline, plugins, targets
+from iree_fusion_ext.compiler import fallback, flags, opt, plugins, targets
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source, parts_of, prepared
 from iree_fusion_ext.engine.rule import REGISTRY
-from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.target.hints import SizeHint
+
+
+class BadPartsError(FusionError):
+    def __init__(self, message: str, good_parts: Path) -> None:
+        super().__init__(message)
+        self.good_parts = good_parts
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,18 @@ class Job:
         options = replace(
             self.options, flags=[flag for flag in self.options.flags if not flags.has([flag], "split-input-file")]
         )
-        results, report = [], Report(options.resolved_target.name)
+        results, problems, report = [], [], Report(options.resolved_target.name)
         for part in parts_of(self.source, self.folder):
-            report.decisions += step(part, output, options).decisions
-            results.append(output.read_bytes())
+            try:
+                report.decisions += step(part, output, options).decisions
+                results.append(output.read_bytes())
+            except UsageError:
+                raise
+            except FusionError as error:
+                problems.append(str(error))
         output.write_bytes(separator.join(results))
+        if problems:
+            raise BadPartsError("\n".join(problems), output)
         self.save(report)
         return output
 
@@ -90,8 +103,13 @@ def compile_command(arguments: Namespace) -> None:
 def opt_command(arguments: Namespace) -> None:
     files.check_outputs(arguments, arguments.output, updates=["the model"])
     with files.scratch() as folder:
-        with job(arguments, folder) as work:
-            result = work.produce(pipeline.optimize_file, separator=b"\n// -----\n")
+        try:
+            with job(arguments, folder) as work:
+                result = work.produce(opt.optimize_file, separator=b"\n// -----\n")
+        except BadPartsError as error:
+            if arguments.output == "-":  # A file may be the model itself, which would lose its other parts.
+                files.deliver(error.good_parts, "-")
+            raise
         files.deliver(result, arguments.output)
 
 

@@ -24,6 +24,11 @@ def has(flags: Iterable[str], *names: str) -> bool:
     return any(name_of(flag) in names for flag in flags)
 
 
+def is_on(flags: Iterable[str], *names: str) -> bool:
+    """For switches, which LLVM also takes with a value."""
+    return any(name_of(flag) in names and flag.partition("=")[2].lower() not in ("0", "false") for flag in flags)
+
+
 def without(flags: Sequence[str], *names: str) -> list[str]:
     """`flags` less those that take a value and have one of `names`."""
     bare = [name_of(flag) in names and "=" not in flag for flag in flags]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -16,6 +16,7 @@ from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.signatures import declare_signatures
 from iree_fusion_ext.compiler.source import Source, with_advice
 from iree_fusion_ext.engine.driver import Driver
+from iree_fusion_ext.engine.steps import Step
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
@@ -217,15 +218,7 @@ def load_linalg(source: Source, options: Options, folder: Path) -> Module:
     return modules.parse_file(_imported(source, "input", options, folder).path, modules.new_context())
 
 
-def optimize_file(source: Source, output: Path, options: Options) -> Report:
-    module = load_linalg(source, options, output.parent)
-    report = optimize_module(module, options)
-    bytecode = flags.has(options.flags, "emit-bytecode", "emit-mlir-bytecode")
-    modules.write(module, output, bytecode=bytecode, locations=flags.has(options.flags, "mlir-print-debuginfo"))
-    return report
-
-
-def optimize_module(module: Module, options: Options) -> Report:
+def optimize_module(module: Module, options: Options, after_step: Callable[[Step], None] | None = None) -> Report:
     """Runs the graph stage in place."""
     if options.sizes:
         raise UsageError("sizes are for compiling; the graph rules alone leave a function's inputs as they are")
@@ -233,6 +226,7 @@ def optimize_module(module: Module, options: Options) -> Report:
     # Which ops a GPU's kernels take depends on the device, and only compiling resolves that.
     has_kernels = not costs.is_gpu and "form-kernels" not in options.disable and script.calls("form-kernels")
     driver = options.driver(replace(costs, has_kernels=has_kernels))
-    script.apply("graph", module, driver)
+    with script.watched(after_step, driver) if after_step else nullcontext():
+        script.apply("graph", module, driver)
     driver.legalize(module, legalize.AFTER_OPT)
     return Report(options.resolved_target.name, driver.log.decisions)

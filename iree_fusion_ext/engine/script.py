@@ -5,13 +5,15 @@ The wheel cannot define new ops, so a rule is spelled as a `func.call` inside `t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import REGISTRY, Rule, Stage
+from iree_fusion_ext.engine.steps import Step, watching
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
 from iree_fusion_ext.ir import graph, strings
@@ -43,6 +45,10 @@ def _called_rule(call: Operation) -> Rule:
             f"{describe(call.location)}: there is no rule @{symbol}; the rules are @{', @'.join(sorted(rules))}"
         )
     return rules[symbol]
+
+
+def _calls_in(op: Operation) -> list[Operation]:
+    return [each for each in graph.nested(op) if each.name == "func.call"]
 
 
 def _options(call: Operation) -> dict[str, Any]:
@@ -99,9 +105,8 @@ class Script:
         self._module = _parse(text, name, context)
         _link(self._module, library)
         self._sequences = _sequences(self._module)
-        for call in graph.nested(self._module):
-            if call.name == "func.call":
-                _called_rule(call)
+        for call in _calls_in(self._module):
+            _called_rule(call)
         settings = {name: _python_value(each) for name, each in attributes_of(self._module)}
         self.data_tiling: bool | None = settings.get("fusion.data_tiling")
         """None leaves the choice to the IR."""
@@ -132,6 +137,16 @@ class Script:
                 )
                 pending += [each for each in named if each in self._sequences and each not in pending]
         return False
+
+    def watched(self, after: Callable[[Step], None], driver: Driver) -> AbstractContextManager[None]:
+        """Inside it, `apply` calls back after each op of a sequence."""
+        ops = (op.operation for sequence in self._sequences.values() for op in sequence.regions[0].blocks[0].operations)
+        steps = [
+            (op, Step(op.name, [_called_rule(each).name for each in _calls_in(op)], describe(op.location)))
+            for op in ops
+            if op.name not in ("transform.include", "transform.yield")
+        ]
+        return watching(self._module.context, steps, driver.holding_failures()(after))
 
     def apply(self, stage: Stage, payload: Module, driver: Driver) -> None:
         if not self.has(stage):

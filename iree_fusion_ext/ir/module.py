@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import for_bindings, readable
@@ -55,14 +56,14 @@ def run_passes(module: Module, pipeline: str) -> None:
         passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
 
 
-def write(module: Module, path: Path, *, bytecode: bool, locations: bool = False) -> None:
+def write(module: Module, path: Path, *, bytecode: bool, **printing: Any) -> None:
     # Given a path, MLIR writes the file itself and the weights never enter Python.
     path.touch()
     with for_bindings(path) as name:
         if bytecode:
             module.operation.write_bytecode(name)
         else:
-            module.operation.print(file=name, enable_debug_info=locations)
+            module.operation.print(file=name, **printing)
 
 
 def describe(location: mlir.Location) -> str:

@@ -20,6 +20,7 @@ from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.engine.rule import Plan
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.excerpt import excerpt
 from iree_fusion_ext.runtime.compare import Difference, differences
 from iree_fusion_ext.runtime.invocation import Invocation
@@ -237,7 +238,9 @@ class _Search:
             return None  # The excerpt lacks something that the ops need; a deeper one may have it.
         referee = replace(forced, target=None, device=None, flags=_REFEREE_FLAGS)
         try:
-            changed = pipeline.optimize_file(Source(small), rewritten, forced).applied
+            linalg = pipeline.load_linalg(Source(small), forced, self.scratch)
+            changed = pipeline.optimize_module(linalg, forced).applied
+            modules.write(linalg, rewritten, bytecode=False)
             before, after = (
                 stock_function(Source(each), referee, Invocation(), self.scratch)(*inputs)
                 for each in (small, rewritten)
