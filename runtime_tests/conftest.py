@@ -1,3 +1,4 @@
+import zlib
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,9 +25,19 @@ class Backend:
 BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": ("hip",), "cuda": ("cuda",)}
 
 
+def _is_left_to_the_other_gpu(request):
+    """Of the tests that go through every sample, Vulkan and CUDA each take half."""
+    name = request.node.callspec.params.get("name")
+    if name is None or request.module.__name__.rpartition(".")[2] not in ("test_samples", "test_cases"):
+        return False
+    return request.param == ("vulkan", "cuda")[(zlib.crc32(name.encode()) + ("forced" in request.node.name)) % 2]
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     drivers = BACKENDS[request.param]
+    if request.config.getoption("--sample-gpus") and _is_left_to_the_other_gpu(request):
+        pytest.skip("--sample-gpus runs it on the other device")
     if not devices.devices_of(drivers[0]):
         reason = f"no {drivers[0]} device: {devices.DRIVERS[drivers[0]]}"
         required = request.config.getoption("--require-device")

@@ -251,11 +251,11 @@ class Slice(_Window):
     ROOTS = ("tensor.extract_slice",)
 
     @property
-    def is_contiguous(self) -> bool:
+    def is_plainly_contiguous(self) -> bool:
+        """By its static sizes alone. IREE then needs no dispatch to copy it."""
         first = next((axis for axis, size in enumerate(self.sizes) if size != 1), len(self.sizes))
-        return self.sizes[first + 1 :] == shape_of(self.source)[first + 1 :] and all(
-            step == 1 for step in self.strides[first:]
-        )
+        is_whole = list(self.sizes[first + 1 :]) == self.source.type.shape[first + 1 :]
+        return is_whole and all(step == 1 for step in self.strides[first:])
 
 
 class Insert(_Window):

@@ -105,7 +105,7 @@ def form_slice_kernel(root: Slice) -> Plan | None:
 def form_slice_copy(root: Slice) -> Plan | None:
     """slice(x), which no kernel reads in place  ->  a copy that a GPU can also launch when it is empty"""
     is_left_over = all(user.name.startswith(("flow.", "hal.")) for user in graph.users(root.result))
-    may_be_empty = not root.result.type.has_static_shape and not root.is_contiguous
+    may_be_empty = not root.result.type.has_static_shape and not root.is_plainly_contiguous
     return _copying_kernel(root) if is_left_over and may_be_empty and isinstance(cost.backend(), GpuBackend) else None
 
 

@@ -39,5 +39,5 @@ def after_rules(family: str) -> list[Legalization]:
         control_flow.pin_control_flow,
         back_ends.trim_unread_pixels,
         *([for_family[family]] if family in for_family else []),
-        *([] if family == "cpu" else [back_ends.compute_constants_on_the_device]),
+        *([] if family == "cpu" else [back_ends.read_along_reductions, back_ends.compute_constants_on_the_device]),
     ]

@@ -9,10 +9,12 @@ from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
-from iree_fusion_ext.ir.contraction import Convolution
+from iree_fusion_ext.ir.contraction import Convolution, Reduction
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
-from iree_fusion_ext.ir.expr import bounds, loops_in, total
+from iree_fusion_ext.ir.expr import Loop, bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, functions_of, ops_named
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
 
@@ -52,6 +54,27 @@ def compute_constants_on_the_device(module: Module) -> Changes:
 
 def _host_ops(holder: Operation) -> Iterator[Operation]:
     return graph.nested(holder) if holder.name in ("util.func", "util.initializer") else iter(())
+
+
+@legalization
+def read_along_reductions(module: Module) -> Changes:
+    """IREE fails to share a reduction among a GPU's threads if no operand runs along it."""
+    for op in all_ops(module):
+        view = Reduction.match(op)
+        if view is None or not view.nest.reads or DispatchRegion.around(op) is not None:
+            continue
+        nest, first = view.nest, view.nest.reads[0]
+        along = {loop for read in nest.reads for loop in loops_in(*read.index)}
+        if {loop for loop in nest.reduction_loops if loop.size != 1} <= along:
+            continue
+        yield op, "it reads a stored broadcast"
+        with op.context, op.location, mlir.InsertionPoint(op):
+            own = tuple(Loop(loop.size) for loop in nest.loops)
+            [wide] = generic(Nest(own, (Output(first.at(dict(zip(nest.loops, own, strict=True))), own),)))
+            results = generic(nest.with_reads({first: Read(build.barrier(wide), nest.loops)}))
+            for old, new in zip(op.results, results, strict=True):
+                old.replace_all_uses_with(new)
+        op.erase()
 
 
 @legalization
