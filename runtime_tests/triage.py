@@ -24,8 +24,8 @@ class Failure:
 
     @property
     def is_a_refusal(self):
-        """On GPUs, IREE reports an error for some empty tensors."""
-        return self.kind == NO_MODULE or bool(re.search("launch of no workgroups|empty buffer range", self.message))
+        """IREE launches its own kernels on empty tensors too, which CUDA reports as an error."""
+        return self.kind == NO_MODULE or "a launch of no workgroups" in self.message
 
 
 def _build(batch, rules, compile_, options):
@@ -72,6 +72,9 @@ class Triage:
                 self.worker.call(run, module, position, trial, fired[position], seconds=_SECONDS_TO_RUN)
                 self.fired[number] = fired[position]
             except tuple(_KINDS) as error:
+                if "empty buffer range" in str(error):  # IREE's Vulkan driver takes no empty tensor.
+                    self.fired[number] = {"refused as empty"}
+                    continue
                 found.append(Failure(_KINDS[type(error)], str(error), {number: trial}))
         return found
 

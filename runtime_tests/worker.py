@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import signal
 
+import iree.runtime
+
 
 class Crash(Exception):
     pass
@@ -17,6 +19,9 @@ class Hang(Exception):
 def _serve(connection):
     # A group of its own, so that stopping it stops `iree-compile` too.
     os.setpgid(0, 0)
+    # On lavapipe, two of IREE's threads spin for as long as the device is open.
+    cached = iree.runtime.get_device
+    iree.runtime.get_device = lambda name: cached(name, cache=not name.startswith("vulkan"))
     with contextlib.suppress(EOFError):
         while True:
             function, arguments = connection.recv()
@@ -54,8 +59,8 @@ class Worker:
             self.close()
             raise Crash(signal.Signals(-code).name if code < 0 else f"exit status {code}") from None
         if error is not None:
-            if isinstance(error, RuntimeError):
-                self.close()  # A fault ends a GPU for the whole process.
+            if "CUDA error" in str(error):
+                self.close()  # It ends the device for the whole process.
             raise error
         return result
 
