@@ -45,7 +45,8 @@ def compute_constants_on_the_device(module: Module) -> Changes:
     """IREE evaluates constants on the host, which cannot run a GPU's kernel. The cure is the flag `AT_LOAD_TIME`."""
     varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
     for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
-        if not varying.isdisjoint(graph.needs(op)):
+        is_state = op.name == "util.global.load" and not graph.is_pure(op)
+        if is_state or not varying.isdisjoint(graph.needs(op)):
             varying.update(op.results)
         elif op.name == "flow.dispatch":
             yield op, "constants are computed when the module is loaded"
