@@ -73,7 +73,9 @@ def _may_overrun(kernel: Kernel, reshape: Operation) -> bool:
     is_transform = source is not None and any(map(scalars.choice_in, scalars.walk(source.nest.values)))
     [compute, *others] = kernel.computes
     is_plain = not others and not compute.reductions and not any(map(scalars.can_trap, compute.nodes))
-    return is_transform and is_plain and len({load for _, load in uses_of(kernel, reshape)}) == 1
+    [load, *more] = {load for _, load in uses_of(kernel, reshape)}
+    # Behind a guard, the loop may be longer than the tensor, and the two new ones would fall short of it.
+    return is_transform and is_plain and not more and not load.guard
 
 
 def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
