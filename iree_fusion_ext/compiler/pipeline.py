@@ -171,10 +171,7 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     iree_compile(
         Source(path),
         optimized,
-        flags.merged(
-            [f"--compile-from={HANDOVER}", *legalize.flags_for(driver.log.decisions)],
-            _until("global-optimization", options),
-        ),
+        [*_until("global-optimization", options), f"--compile-from={HANDOVER}"],
         timeout=options.timeout,
     )
     context = modules.new_context()

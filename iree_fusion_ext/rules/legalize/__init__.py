@@ -14,10 +14,7 @@ BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
 AFTER_OPT = [hide_uniform_terms]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
-_FLAGS = {
-    in_place.keep_reads_before_updates: in_place.IN_ORDER,
-    back_ends.compute_constants_on_the_device: back_ends.AT_LOAD_TIME,
-}
+_FLAGS = {in_place.keep_reads_before_updates: in_place.IN_ORDER}
 
 
 def flags_for(decisions: Iterable[Decision]) -> list[str]:

@@ -16,9 +16,8 @@ from iree_fusion_ext.ir.module import all_ops, functions_of, ops_named
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
-from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
+from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, is_tensor, shape_of
 
-AT_LOAD_TIME = "--iree-opt-const-eval=false"
 _EPILOGUE_DEPTH = 4
 
 
@@ -42,15 +41,24 @@ def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) ->
 
 @legalization
 def compute_constants_on_the_device(module: Module) -> Changes:
-    """IREE evaluates constants on the host, which cannot run a GPU's kernel. The cure is the flag `AT_LOAD_TIME`."""
+    """IREE evaluates constants on the host, which cannot run a GPU's kernel."""
     varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
     for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
         is_state = op.name == "util.global.load" and not graph.is_pure(op)
         if is_state or not varying.isdisjoint(graph.needs(op)):
             varying.update(op.results)
-        elif op.name == "flow.dispatch":
-            yield op, "constants are computed when the module is loaded"
-            return
+        elif op.name == "flow.dispatch" and (argument := _unwritten_argument(op)) is not None:
+            yield op, "an input is hidden, so that the kernel runs on each call"
+            with op.context, op.location, mlir.InsertionPoint(op):
+                op.operands[list(op.operands).index(argument)] = build.barrier(argument)
+            varying.update(op.results)
+
+
+def _unwritten_argument(dispatch: Operation) -> Value | None:
+    """IREE would not copy a constant behind a barrier before a kernel updates it in place."""
+    arguments = list(dispatch.opview.arguments)
+    tied = [arguments[each.value] for each in dispatch.opview.tied_operands or () if each.value >= 0]
+    return next((each for each in arguments if is_tensor(each) and each not in tied), None)
 
 
 def _host_ops(holder: Operation) -> Iterator[Operation]:
