@@ -2,13 +2,18 @@
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
-from iree_fusion_ext.ir.build_linalg import generic
+from iree_fusion_ext.ir.build import from_array
+from iree_fusion_ext.ir.build_linalg import generic, rebuilt
+from iree_fusion_ext.ir.constants import array_of, is_constant
 from iree_fusion_ext.ir.contraction import Contraction, Convolution, Reduction
 from iree_fusion_ext.ir.graph import users
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, number
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import View
+from iree_fusion_ext.patterns.rule import pattern
+from iree_fusion_ext.patterns.softmax import Softmax
+from iree_fusion_ext.patterns.terms import Weights, each, softmax
 
 __all__ = [
     "Apply",
@@ -23,13 +28,22 @@ __all__ = [
     "Read",
     "Reduction",
     "Scalar",
+    "Softmax",
     "Structured",
     "View",
+    "Weights",
     "apply",
+    "array_of",
+    "each",
+    "from_array",
     "generic",
+    "is_constant",
     "number",
+    "pattern",
     "prefer",
+    "rebuilt",
     "require",
     "rule",
+    "softmax",
     "users",
 ]

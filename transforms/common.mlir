@@ -9,8 +9,14 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.hoist_layouts()
   func.func private @fusion.propagate_reshapes()
   func.func private @fusion.rewrite_broadcasts()
+  func.func private @plugins.by_default()
 
   transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
+    // Users' rules come first, and so see the model as it was written.
+    transform.apply_patterns to %model {
+      func.call @plugins.by_default() : () -> ()
+    } : !transform.any_op
+
     transform.apply_patterns to %model {
       // Asking for a result's size would otherwise count as a use of the result.
       transform.apply_patterns.memref.resolve_ranked_shaped_type_result_dims

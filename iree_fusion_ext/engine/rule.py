@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.ir.bindings import Operation, Value
@@ -81,6 +81,8 @@ class Rule:
     name: str
     stage: Stage
     patterns: dict[str, Pattern] = field(default_factory=dict)
+    by_default: bool = False
+    """It is a plugin's, and joins the default pipelines."""
 
     @property
     def symbol(self) -> str:
@@ -92,17 +94,22 @@ REGISTRY: dict[str, Rule] = {}
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def rule(name: str, *, on: type[View], stage: Stage = "graph") -> Callable[[F], F]:
+def rule(name: str, *, on: type[View], stage: Stage = "graph", by_default: bool = False) -> Callable[[F], F]:
     """Adds the function to the rule `name`. It is called with each op that the view `on` matches.
 
     It returns a Plan, or None for an op that is no candidate. Its keyword-only parameters are options for scripts.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or name == "none":
         raise UsageError(f"'{name}' cannot name a rule: use lower-case words joined by hyphens")
+    if not (isinstance(on, type) and issubclass(on, View) and on.ROOTS):
+        raise UsageError(f"rule '{name}': `on` takes a view, such as Elementwise or View.named('tensor.pad')")
+    if stage not in get_args(Stage) or (by_default and stage != "graph"):
+        raise UsageError(f"rule '{name}': the stages are {', '.join(get_args(Stage))}; `by_default` needs the first")
 
     def register(function: F) -> F:
         pattern = Pattern(on, function)
         REGISTRY.setdefault(name, Rule(name, stage)).patterns[pattern.code] = pattern
+        REGISTRY[name].by_default |= by_default
         return function
 
     return register

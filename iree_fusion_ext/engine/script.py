@@ -23,6 +23,7 @@ from iree_fusion_ext.ir.scalars import attributes_of
 
 VERSION = 1
 ENTRY_POINTS: dict[Stage, str] = {"graph": "__transform_main", "schedule": "schedule", "dispatch": "dispatch"}
+_DEFAULT_PLUGINS = "plugins.by_default"
 # No script of real rules comes near this many rewrites for each op.
 _REWRITES_PER_OP = 20
 
@@ -96,6 +97,23 @@ def _link(module: Operation, library: Path) -> None:
             raise FusionError(f"{describe(declaration.location)}: {str(error).strip()}") from None
 
 
+def _call_default_plugins(module: Operation) -> None:
+    """Puts a call to each in the place of the marker. Without any, the step is dropped."""
+    rules = [rule for rule in REGISTRY.values() if rule.by_default]
+    for marker in _calls_in(module):
+        if strings.path_of(marker.attributes["callee"]) != [_DEFAULT_PLUGINS]:
+            continue
+        symbols, step = mlir.SymbolTable(module), marker.parent
+        for rule in rules:
+            with module.context, mlir.InsertionPoint(marker):
+                marker.clone().attributes["callee"] = mlir.FlatSymbolRefAttr.get(rule.symbol)
+            if rule.symbol not in symbols:
+                symbols.insert(mlir.Operation.parse(f"func.func private @{rule.symbol}()", context=module.context))
+        marker.erase()
+        if not len(step.regions[0].blocks[0].operations):
+            step.erase()
+
+
 class Script:
     def __init__(self, text: str, name: str, context: mlir.Context, library: Path) -> None:
         """A sequence declared as `@FILE.NAME`, without a body, is taken from `FILE.mlir` in `library`."""
@@ -104,6 +122,7 @@ class Script:
         _RuleCall.attach("func.call", context=context)
         self._module = _parse(text, name, context)
         _link(self._module, library)
+        _call_default_plugins(self._module)
         self._sequences = _sequences(self._module)
         for call in _calls_in(self._module):
             _called_rule(call)

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 
 from iree_fusion_ext.ir import build, constants, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Expr, Loop, Variable, loops_in, permuted
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, linearize, loops_in, permuted, product
 from iree_fusion_ext.ir.graph import producer
 from iree_fusion_ext.ir.maps import write_map
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Position, Read, Scalar
-from iree_fusion_ext.ir.structured import Elementwise, Transpose
+from iree_fusion_ext.ir.structured import Elementwise, Structured, Transpose
 from iree_fusion_ext.ir.tensors import shape_of
 
 
@@ -160,6 +160,28 @@ def like(op: Operation, nest: Nest) -> Value:
         return generic(nest)[0]
     attributes = {name: each for name, each in scalars.attributes_of(op) if name != "linalg.memoized_indexing_maps"}
     return structured(op.name, nest, nest.reads, **attributes)[0]
+
+
+def rebuilt(op: Structured, nest: Nest) -> list[Value]:
+    """Builds a changed nest of the op. It keeps the op's name where only the operands have changed."""
+
+    def form(each: Nest) -> Hashable:
+        places = [*each.reads, *each.outputs]
+        return each.loops, [place.index for place in places], scalars.shape_of_body(each.values)  # type: ignore[attr-defined]
+
+    if op.op.name == "linalg.map":
+        return map_or_generic(nest)
+    has_every_input = [read.source for read in op.nest.reads] == list(op.op.operands)[:-1]
+    is_same = has_every_input and form(nest) == form(op.nest) and len(nest.outputs) == 1
+    return [like(op.op, nest)] if is_same and nest.outputs[0].init is not None else generic(nest)
+
+
+def over(read: Read, loops: Sequence[Loop]) -> Value:
+    """The elements that are read, as a tensor with one axis for each loop."""
+    sizes, shape = [loop.size for loop in loops], shape_of(read.source)
+    if linearize(read.index, shape) == linearize(loops, sizes) and product(sizes) == product(shape):
+        return build.reshape(read.source, sizes)
+    return generic(Nest.elementwise(sizes, lambda own: read.at(dict(zip(loops, own, strict=True)))))[0]
 
 
 def contraction(nest: Nest) -> Value:

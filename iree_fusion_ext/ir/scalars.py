@@ -185,6 +185,15 @@ def rewrite(roots: Sequence[Scalar], change: Callable[[Scalar], Scalar]) -> list
     return [new[root] for root in roots]
 
 
+def replaced(root: Scalar, replacements: Mapping[Scalar, Scalar]) -> Scalar:
+    new = dict(replacements)
+    for node in walk([root]):
+        if node not in new:
+            operands = tuple(new[operand] for operand in node.operands)
+            new[node] = node if operands == node.operands else node.with_operands(operands)
+    return new[root]
+
+
 def evaluated_at(root: Scalar, values: Mapping[Loop, Expr]) -> Scalar:
     return rewrite([root], lambda node: node.at(values))[0]
 

@@ -153,12 +153,20 @@ def _groups(op: Operation) -> list[list[int]]:
 class View:
     """A typed look at one op. `match` gives None for ops of another kind."""
 
-    ROOTS: ClassVar[tuple[str, ...]]
+    ROOTS: ClassVar[tuple[str, ...]] = ()
+    """The names of the ops that it may match. `View` itself has none, and matches any op."""
     op: Operation
 
     @classmethod
     def match(cls, op: Operation) -> Self | None:
-        return cls(op) if op.name in cls.ROOTS and all(map(is_plain, [*op.operands, *op.results])) else None
+        """The view of `op`."""
+        is_named = op.name in cls.ROOTS or cls is View
+        return cls(op) if is_named and all(map(is_plain, [*op.operands, *op.results])) else None
+
+    @staticmethod
+    def named(*names: str) -> type[View]:
+        """A view of the ops with these names, such as `tensor.concat`."""
+        return type("Named", (View,), {"ROOTS": names})
 
     @classmethod
     def of(cls, value: Value) -> Self | None:

@@ -54,7 +54,7 @@ def streamed(kernel: Kernel, side: int) -> Kernel:
         is_empty = scalars.compare("eq", Position(stream.key.size), Position(0))
         result = apply("arith.select", is_empty, number(0, result.type), result)
     result = apply("arith.addf", product.inits[0], result)
-    stores = tuple(Store(each.target, _replaced(each.value, {product: result})) for each in compute.stores)
+    stores = tuple(Store(each.target, scalars.replaced(each.value, {product: result})) for each in compute.stores)
     return replace(
         kernel, computes=(*stream.computes(), replace(compute, stores=stores)), shared=rows, stream=stream.key
     )
@@ -173,7 +173,7 @@ class _Stream:
         for each in scalars.walk([node], opaque=Reduce):
             if isinstance(each, Reduce) and each not in self._final:
                 self._final[each] = self._carried_form(each)
-        return _replaced(node, self._final)
+        return scalars.replaced(node, self._final)
 
     def _carried_form(self, reduction: Reduce) -> Scalar:
         update, term = reduction.updates[0], reduction.term
@@ -191,7 +191,7 @@ class _Stream:
         else:
             _expect(not scalars.find(Reduce, [term]), "a reduction needs the result of another")
             total = self._carry("statistic", number(_IDENTITIES[update.name], term.type))
-            on_chunk = _replaced(term, {self.score: self.chunk})
+            on_chunk = scalars.replaced(term, {self.score: self.chunk})
             self._before_exp.append(Store(total, Reduce.of(update.name, [self.key], total, on_chunk)))
         return apply(update.name, self._finished(reduction.inits[0]), total)
 
@@ -251,12 +251,3 @@ def _merged(root: Scalar, key: Loop) -> Scalar:
         return known.setdefault(node.operands if isinstance(node, Reduce) else node, node)
 
     return scalars.rewrite([root], merge)[0]
-
-
-def _replaced(root: Scalar, replacements: dict[Scalar, Scalar]) -> Scalar:
-    new = dict(replacements)
-    for node in scalars.walk([root]):
-        if node not in new:
-            operands = tuple(new[operand] for operand in node.operands)
-            new[node] = node if operands == node.operands else node.with_operands(operands)
-    return new[root]

@@ -12,9 +12,8 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Contraction, without_casts
 from iree_fusion_ext.ir.expr import Loop, iterations
 from iree_fusion_ext.ir.maps import write_map
-from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar
-from iree_fusion_ext.ir.tensors import element_count, shape_of
+from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel import access, online_softmax
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.rules import cost
@@ -106,21 +105,9 @@ def _attention(
     maps = mlir.ArrayAttr.get([write_map(index, [*out, *reduced]) for index in indices])
     init = build.empty([each.size for each in out], element)
     factor = build.scalar(scalars.number(scale, operands[0].type))
-    inputs = [*map(_over_its_loops, operands), factor, init]
+    inputs = [*(build_linalg.over(Read(each.source, each.index), each.loops) for each in operands), factor, init]
     op = build.create("iree_linalg_ext.attention", inputs, [init.type], 1, indexing_maps=maps)
     body = op.regions[0].blocks.append(mlir.F32Type.get())
     with mlir.InsertionPoint(body):
         build.create("iree_linalg_ext.yield", list(body.arguments), [])
     return op.result
-
-
-def _over_its_loops(load: Load) -> Value:
-    """A tensor with one axis for each of the load's loops."""
-    sizes = [each.size for each in load.loops]
-    if [each for each in load.index if each != 0] == load.loops and iterations(load.loops) == element_count(
-        load.source
-    ):
-        return build.reshape(load.source, sizes)
-    own = tuple(map(Loop, sizes))
-    element = Read(load.source, load.index).at(dict(zip(load.loops, own, strict=True)))
-    return build_linalg.generic(Nest(own, (Output(element, own),)))[0]
