@@ -167,7 +167,7 @@ def rebuilt(op: Structured, nest: Nest) -> list[Value]:
 
     def form(each: Nest) -> Hashable:
         places = [*each.reads, *each.outputs]
-        return each.loops, [place.index for place in places], scalars.shape_of_body(each.values)  # type: ignore[attr-defined]
+        return each.loops, tuple(place.index for place in places), scalars.shape_of_body(each.values)  # type: ignore[attr-defined]
 
     if op.op.name == "linalg.map":
         return map_or_generic(nest)

@@ -78,7 +78,9 @@ def _places(before: Term, root: _Arithmetic) -> Iterator[tuple[list[Loop], Scala
         follower = Follower()
         whole = follower.opened(Load(root.result, index))
         # Earlier fusion may have put more around the pattern.
-        parts = [each for each in scalars.walk([whole], opaque=Reduce) if isinstance(each, Apply | Reduce)]
+        parts: list[Scalar] = [
+            each for each in scalars.walk([whole], opaque=Reduce) if isinstance(each, Apply | Reduce)
+        ]
         for part in reversed(parts or [whole]):
             yield from ((loops, whole, part, found) for found in matches(before, part, Match(), follower))
         if (split := next((each for each in follower.splits if each.loop in loops), None)) is None:

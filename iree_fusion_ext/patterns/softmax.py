@@ -31,6 +31,6 @@ class Softmax(tensors.View):
         found = Follower().softmax(Load(op.result, index))
         if found is None or not isinstance(found.scores, Load) or found.along not in index:
             return None
-        scores = found.scores
-        is_aligned = scores.index == index and scores.source.type == op.result.type
-        return cls(op, scores.source, index.index(found.along)) if is_aligned else None
+        source: Value = found.scores.source
+        is_aligned = found.scores.index == index and source.type == op.result.type
+        return cls(op, source, index.index(found.along)) if is_aligned else None

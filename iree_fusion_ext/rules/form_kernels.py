@@ -69,6 +69,12 @@ def form_kernel(
 @rule("form-kernels", on=Pad, stage="schedule")
 def form_padding_kernel(root: Pad) -> Plan | None:
     """pad(x)  ->  one dispatch, in place of a fill and a copy"""
+    source, backend = Structured.of(root.source), cost.backend()
+    prefer(
+        not (source and backend and graph.users(root.source) == [root.op] and backend.advantage_of_iree(source)),
+        "faster-in-iree",
+        "IREE schedules this op: its kernel for the product stores straight into the padding",
+    )
     return _copying_kernel(root)
 
 

@@ -25,6 +25,13 @@ def test_a_product_keeps_irees_kernel_with_its_epilogue(tmp_path):
     assert "faster-in-iree" in compiled.refused
 
 
+def test_a_convolution_stores_straight_into_the_padding_of_the_next():
+    p, border = Program(), [0, 1, 1, 0]
+    first = p.relu(p.conv("conv_2d_nhwc_hwcf", p.input(1, 30, 30, 64), p.weight(3, 3, 64, 64), bias=p.weight(64)))
+    p.returning(p.conv("conv_2d_nhwc_hwcf", p.pad(first, border, border), p.weight(3, 3, 64, 64)))
+    assert Compiled(p.text, target=MI300).report.dispatch_count == 2
+
+
 def test_a_script_overrules_that_at_one_site(tmp_path):
     p = dense(Program())
     sites = [each.site for each in Compiled(p.text, target=MI300).report.decisions if each.code == "faster-in-iree"]
