@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 
 from iree_fusion_ext.backends.gpu.memory import Memory
 from iree_fusion_ext.ir.bindings import Type
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.schedule.gpu.mappings import power_below
 from iree_fusion_ext.schedule.gpu.schedule import Axis, ThreadMapping
 
 _SHUFFLED_TYPES = ("f32", "i32")
-# The most partial results that a thread reads from shared memory in one round.
-_FAN_IN = 8
+# The most partial results that a thread reads from shared memory in one round: of each value, and in all, since
+# LLVM may hold every one in a register.
+_FAN_IN, _MAX_READS = 8, 128
 
 
 class Thread:
@@ -49,8 +52,8 @@ class Thread:
             values = [combine(each, self._shuffled(each, stride, element)) for each in values]
             stride *= 2
         while stride < end:
-            count = min(end // stride, _FAN_IN)
-            values = [reduce(combine, each) for each in self._exchanged(values, stride, count, element)]
+            count = min(end // stride, _FAN_IN, max(2, power_below(_MAX_READS / len(values))))
+            values = self._exchanged(values, stride, count, element, combine)
             stride *= count
         return values
 
@@ -61,15 +64,18 @@ class Thread:
         self.code.do(f"{result}:2 = gpu.shuffle xor {value}, {by}, {width} : {element}")
         return f"{result}#0"
 
-    def _exchanged(self, values: list[str], stride: int, count: int, element: Type) -> list[list[str]]:
-        """For each value, those of `count` threads that lie `stride` apart."""
+    def _exchanged(
+        self, values: list[str], stride: int, count: int, element: Type, combine: Callable[[str, str], str]
+    ) -> list[str]:
+        """Each value, combined over `count` threads that lie `stride` apart."""
         memory, threads = self.memory, self.mapping.threads
         space, first = memory.workspace(element), self.number - self.digit(stride, count) * stride
         for at, value in enumerate(values):
             memory.store(value, space, at * threads + self.number)
         memory.barrier()
         found = [
-            [memory.load(space, at * threads + first + n * stride) for n in range(count)] for at in range(len(values))
+            reduce(combine, [memory.load(space, at * threads + first + n * stride) for n in range(count)])
+            for at in range(len(values))
         ]
         memory.barrier()
         return found
