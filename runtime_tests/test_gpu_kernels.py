@@ -8,7 +8,7 @@ from tests.programs import Program
 from tests.samples import reductions
 from tests.samples.attention import attention, in_halves
 from tests.samples.quantized import quantized_matmul
-from tests.support import Compiled, assert_results, gpu_script_with
+from tests.support import Compiled, assert_results, gpu_script_with, small
 
 GPUS = pytest.mark.parametrize("backend", ["vulkan", "rocm", "cuda"], indirect=True)
 # ROCm leaves large products to IREE, and so has other numbers of dispatches.
@@ -121,6 +121,16 @@ def test_a_kernel_of_constants_runs_on_the_device(backend, rules):
     assert "compute-constants-on-the-device" in {
         each.code for each in backend.check(p.text, p.inputs, p.expected, *rules).report.decisions
     }
+
+
+@GPUS
+def test_a_function_that_only_copies_uses_the_buffers_of_each_call(backend):
+    p = Program()
+    p.returning(p.concat(0, p.input(4, 8), p.input(3, 8)))
+    program = Compiled(p.text, target=backend.target).load(backend.devices[0])
+    calls = [[small(4, 8), small(3, 8)] for _ in range(3)]
+    resident = [list(map(program.to_device, parts)) for parts in calls]
+    assert_results([program(*parts)[0] for parts in resident], list(map(np.concatenate, calls)))
 
 
 @OWN_PRODUCTS

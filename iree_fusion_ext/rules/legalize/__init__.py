@@ -14,7 +14,10 @@ BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
 AFTER_OPT = [hide_uniform_terms]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
-_FLAGS = {in_place.keep_reads_before_updates: in_place.IN_ORDER}
+_FLAGS = {
+    in_place.keep_reads_before_updates: in_place.IN_ORDER,
+    back_ends.record_commands_on_each_call: "--iree-hal-memoization=false",
+}
 
 
 def flags_for(decisions: Iterable[Decision]) -> list[str]:
@@ -24,7 +27,10 @@ def flags_for(decisions: Iterable[Decision]) -> list[str]:
 
 
 def after_rules(family: str) -> list[Legalization]:
-    for_family = {"cpu": back_ends.store_convolutions_whole, "vulkan": back_ends.dispatch_scrambled_broadcasts_alone}
+    for_family = {
+        "cpu": [back_ends.store_convolutions_whole],
+        "vulkan": [back_ends.dispatch_scrambled_broadcasts_alone, back_ends.record_commands_on_each_call],
+    }
     return [
         cropping.crop_before_padding,
         back_ends.refine_concats,
@@ -35,6 +41,6 @@ def after_rules(family: str) -> list[Legalization]:
         in_place.keep_reads_before_updates,
         control_flow.pin_control_flow,
         back_ends.trim_unread_pixels,
-        *([for_family[family]] if family in for_family else []),
+        *for_family.get(family, []),
         *([] if family == "cpu" else [back_ends.read_along_reductions, back_ends.compute_constants_on_the_device]),
     ]

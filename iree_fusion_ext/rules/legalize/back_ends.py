@@ -166,3 +166,14 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> Changes:
 
 def _copy_of(op: Operation) -> Sequence[Value]:
     return graph.clone(op, {}).results
+
+
+@legalization
+def record_commands_on_each_call(module: Module) -> Changes:
+    """IREE's Vulkan driver replays a command buffer that only fills and copies with the buffers of its first call.
+
+    Which submissions those are is not known yet. It records the others again in any case. The change is a flag.
+    """
+    for function in functions_of(module):
+        if "iree.abi.stub" in function.attributes:
+            yield function, "no command buffer is kept from call to call"
