@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -122,6 +122,18 @@ def stock(case: Case, *flags: str) -> Entrant:
     if facts["failure"] is not None:
         raise DoesNotCompile(facts["failure"])
     return _entrant("stock IREE", case, module, facts)
+
+
+def optimized(case: Case, options: Sequence[str], *flags: str) -> Entrant:
+    """`opt` with `options`, then stock IREE with `flags`."""
+    key = hashlib.sha256(repr(options).encode() + _our_source()).hexdigest()[:12]
+    model = case.model.with_name(f"optimized-{key}.mlirbc")
+    report = model.with_suffix(".report")
+    if not report.exists():
+        command = [sys.executable, "-m", "iree_fusion_ext", "opt", "--emit-bytecode", f"--report={report}", *options]
+        subprocess.run([*command, case.model, "-o", model], check=True)
+    rules = json.loads(report.read_text())["rewrites_by_rule"]
+    return replace(stock(replace(case, model=model), *flags), rules=rules)
 
 
 def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:

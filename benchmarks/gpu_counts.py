@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from statistics import median_low
 
@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks import suite
 from benchmarks.contenders import Case
 from benchmarks.table import print_table
-from iree_fusion_ext.compiler import fallback, pipeline
+from iree_fusion_ext.compiler import fallback, opt, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
@@ -64,6 +64,17 @@ def count(model: suite.Model, compile_: Compiler, target: str) -> Counts:
                 [result] = function.on_device(resident)
             counts.error = Case(model.mlir, [model.input], np.load(model.expected)).error_of(target, result.to_host())
     return counts
+
+
+def through_opt(source: Source, output: Path, options: Options) -> Report:
+    """The graph rewrites, and then stock IREE."""
+    optimized = output.with_name("optimized.mlirbc")
+    opt.optimize_file(source, optimized, replace(options, flags=["--emit-bytecode"]))
+    return pipeline.compile_stock(Source(optimized), output, options)
+
+
+def without(rule: str, compile_: Compiler) -> Compiler:
+    return lambda source, output, options: compile_(source, output, replace(options, disable=[rule]))
 
 
 def spills_in(folder: Path) -> dict[str, int] | None:
@@ -112,20 +123,24 @@ def main() -> None:
     parser.add_argument("--target", default="cuda:sm_80")
     parser.add_argument("--launches", action="store_true", help="also list each of our launches")
     parser.add_argument("--no-stock", action="store_true")
+    parser.add_argument("--opt", action="store_true", help="ours is `opt` and then stock IREE, with none of our kernels")
+    parser.add_argument("--without", metavar="RULE", action="append", default=[], help="also ours less this rule")
     arguments = parser.parse_args()
     if arguments.target.startswith("cuda"):
         emulator.install()
-    compilers = [fallback.compile_model, *([] if arguments.no_stock else [pipeline.compile_stock])]
+    ours = through_opt if arguments.opt else fallback.compile_model
+    compilers = {"ours": ours, **{f"without {rule}": without(rule, ours) for rule in arguments.without}}
+    compilers |= {} if arguments.no_stock else {"stock": pipeline.compile_stock}
     rows = []
     for model in [suite.MODELS[name] for name in arguments.names] or suite.SUITE:
         model.export()
-        counts = [count(model, each, arguments.target) for each in compilers]
+        counts = [count(model, each, arguments.target) for each in compilers.values()]
         if arguments.launches:
             show_launches(model, counts[0])
         cells = list(map(columns, counts))
         rows.append([model.name, *(" / ".join(each[name] for each in cells) for name in cells[0])])
         print(" | ".join(rows[-1]), file=sys.stderr)
-    print_table(["ours" if arguments.no_stock else "ours / stock", *cells[0]], rows)
+    print_table([" / ".join(compilers), *cells[0]], rows)
 
 
 if __name__ == "__main__":

@@ -216,13 +216,11 @@ def load_linalg(source: Source, options: Options, folder: Path) -> Module:
 
 
 def optimize_module(module: Module, options: Options, after_step: Callable[[Step], None] | None = None) -> Report:
-    """Runs the graph stage in place."""
+    """Runs the graph stage in place, for a compiler that has none of our kernels."""
     if options.sizes:
         raise UsageError("sizes are for compiling; the graph rules alone leave a function's inputs as they are")
-    script, costs = options.load_script(module.context, staged=False), options.resolved_target.costs
-    # Which ops a GPU's kernels take depends on the device, and only compiling resolves that.
-    has_kernels = not costs.is_gpu and "form-kernels" not in options.disable and script.calls("form-kernels")
-    driver = options.driver(replace(costs, has_kernels=has_kernels))
+    script = options.load_script(module.context, staged=False)
+    driver = options.driver(options.resolved_target.costs)
     with script.watched(after_step, driver) if after_step else nullcontext():
         script.apply("graph", module, driver)
     driver.legalize(module, legalize.AFTER_OPT)

@@ -75,13 +75,7 @@ class _OneOp:
         if nest.only_moves_data:
             return
         stored = sum(byte_count(result) for result in op.results)
-        loaded = sum(byte_count(read.source) for read in nest.reads)
-        ahead_of_time = (
-            loaded >= stored
-            and constants.is_constant(op.results[0])
-            and not constants.is_constant(self.consumer.result)
-        )
-        prefer(not ahead_of_time, "constant-producer", "the producer is computed ahead of time")
+        prefer_at_each_call(Structured(op, nest), self.consumer)
         work = scalars.operation_count(nest.values)
         times = len({read.index for read in reads}) * self.consumer.nest.iterations / nest.iterations
         if times > 1:
@@ -93,9 +87,9 @@ class _OneOp:
                 f"{work} operations would be repeated {times:.0f} times",
             )
         if others:
-            cheap = work <= self.costs.max_repeated_operations and loaded < 1.5 * stored
+            cheap = work <= self.costs.max_repeated_operations and _loaded(nest) < 1.5 * stored
             worthwhile = (
-                cheap and not producer.so_far.copies and all(map(_could_absorb, others)) and not _is_epilogue(nest)
+                cheap and not producer.so_far.copies and all(map(could_absorb, others)) and not is_epilogue(nest)
             )
             prefer(
                 worthwhile, "other-users", f"the producer has {len(others)} more users, so it would be computed again"
@@ -123,12 +117,26 @@ def _elements(nest: Nest, reads: list[Read]) -> dict[Read, Scalar]:
     return {read: nest.element(graph.result_number(read.source), read.index) for read in reads}
 
 
-def _could_absorb(op: Operation) -> bool:
+def _loaded(nest: Nest) -> int:
+    return sum(byte_count(read.source) for read in nest.reads)
+
+
+def prefer_at_each_call(producer: Structured, consumer: Structured) -> None:
+    """What depends on constants alone is better computed ahead of time, unless that makes it larger."""
+    ahead_of_time = (
+        _loaded(producer.nest) >= sum(map(byte_count, producer.op.results))
+        and constants.is_constant(producer.result)
+        and not constants.is_constant(consumer.result)
+    )
+    prefer(not ahead_of_time, "constant-producer", "the producer is computed ahead of time")
+
+
+def could_absorb(op: Operation) -> bool:
     user = Structured.match(op)
     return user is not None and is_fusible(user.nest)
 
 
-def _is_epilogue(nest: Nest) -> bool:
+def is_epilogue(nest: Nest) -> bool:
     """Whether the op runs for free at the end of a reduction's dispatch."""
     sources = (Structured.of(read.source) for read in nest.reads if nest.repeats(read) == 1)
     return any(source is not None and not source.nest.is_elementwise for source in sources)

@@ -116,6 +116,14 @@ def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value
     return result
 
 
+def check_rounding(repeated: Nest) -> None:
+    require(
+        not rounding.exposed_products(repeated.values),
+        "rounds-twice",
+        "a product would be computed twice, and could be rounded in one place and not in the other",
+    )
+
+
 def _check(group: Group, fusion: Fusion, producer: Producer) -> None:
     if fusion.repeats is not None:
         require(
@@ -123,11 +131,7 @@ def _check(group: Group, fusion: Fusion, producer: Producer) -> None:
             "too-many-copies",
             "too many producers would be computed twice",
         )
-        require(
-            not rounding.exposed_products(fusion.repeats.values),
-            "rounds-twice",
-            "a product would be computed twice, and could be rounded in one place and not in the other",
-        )
+        check_rounding(fusion.repeats)
     prefer(
         fusion.inputs <= group.max_inputs and fusion.operations <= group.max_operations,
         "too-large",

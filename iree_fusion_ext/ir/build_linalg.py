@@ -15,8 +15,9 @@ from iree_fusion_ext.ir.structured import Elementwise, Structured, Transpose
 from iree_fusion_ext.ir.tensors import shape_of
 
 
-def generic(nest: Nest) -> list[Value]:
-    reads = inputs_of(nest)
+def generic(nest: Nest, operands: Sequence[Read] = ()) -> list[Value]:
+    """`operands` are the nest's reads, where their order matters."""
+    reads = operands or inputs_of(nest)
     kinds = ["reduction" if loop.reduction else "parallel" for loop in nest.loops]
     indices = [*(read.index for read in reads), *(output.index for output in nest.outputs)]
     return structured(

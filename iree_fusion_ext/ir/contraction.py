@@ -171,7 +171,7 @@ class Reduction(Structured):
 
 def is_fusible(nest: Nest) -> bool:
     """IREE recognizes contractions and convolutions by their bodies, and one with more in it loses its fast code."""
-    return nest.is_elementwise or not (Contraction.accepts(nest) or Convolution.accepts(nest))
+    return nest.is_elementwise or not (all(map(Contraction.accepts, nest.parts)) or Convolution.accepts(nest))
 
 
 def is_dequantization(nest: Nest) -> bool:

@@ -36,6 +36,25 @@ class Nest:
         loops = tuple(Loop(size) for size in shape)
         return Nest(loops, (Output(element(loops), loops),))
 
+    @staticmethod
+    def side_by_side(nests: Sequence[Nest]) -> Nest:
+        """The outputs of nests that have the same loops."""
+        outputs: list[Output] = []
+
+        def renumber(node: Scalar) -> Scalar:
+            return replace(node, output=node.output + len(outputs)) if isinstance(node, Accumulator) else node
+
+        for nest in nests:
+            outputs += nest.rewritten(renumber).outputs
+        return Nest(nests[0].loops, tuple(outputs))
+
+    @cached_property
+    def parts(self) -> list[Nest]:
+        """A nest for each output, or the whole if they depend on each other."""
+        numbers = range(len(self.outputs))
+        is_whole = len(numbers) == 1 or any(self.outputs_behind([n]) != [n] for n in numbers)
+        return [self] if is_whole else [self.with_outputs([n]) for n in numbers]
+
     @property
     def values(self) -> list[Scalar]:
         return [output.value for output in self.outputs]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import add, mul, sub
 from typing import ClassVar, Protocol, Self
@@ -207,6 +207,14 @@ def behind_reshapes(value: Value) -> Value:
     while (op := producer(value, *Reshape.ROOTS)) is not None:
         value = op.operands[0]
     return value
+
+
+def users_behind_reshapes(value: Value) -> Iterator[Operation]:
+    """Lazy, since a weight can have thousands."""
+    for use in value.uses:
+        user = use.owner.operation
+        if user.name != "tensor.dim":
+            yield from users_behind_reshapes(user.result) if user.name in Reshape.ROOTS else [user]
 
 
 class Recast(OneSource):

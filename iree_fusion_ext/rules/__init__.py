@@ -3,9 +3,9 @@
 from iree_fusion_ext.rules import (
     broadcasts,
     conv_to_gemm,
+    elementwise,
     encodings,
     form_kernels,
-    fuse_elementwise,
     horizontal,
     layouts,
     propagate_reshapes,
@@ -17,9 +17,9 @@ from iree_fusion_ext.rules import (
 __all__ = [
     "broadcasts",
     "conv_to_gemm",
+    "elementwise",
     "encodings",
     "form_kernels",
-    "fuse_elementwise",
     "horizontal",
     "layouts",
     "propagate_reshapes",

@@ -9,10 +9,11 @@ from iree_fusion_ext.ir import build, build_flow, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.encoding import DispatchRegion
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, substitute, variables
-from iree_fusion_ext.ir.tensors import is_tensor, shape_of, size_from
+from iree_fusion_ext.ir.structured import Elementwise
+from iree_fusion_ext.ir.tensors import Slice, is_tensor, shape_of, size_from
 
 # These compute nothing, so a copy outside the region is free.
-_VIEWS = ("arith.constant", "tensor.empty", "tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape")
+_VIEWS = ("arith.constant", "tensor.empty", "tensor.expand_shape", "tensor.collapse_shape")
 
 
 def hoist_out(op: Operation) -> Plan:
@@ -111,9 +112,7 @@ class _Outside:
             return True
         if op.name == "tensor.dim" and (size := _traced(value)) is not None:
             return self.can_have_size(size)
-        return (op.name in _VIEWS or (not is_tensor(value) and graph.is_pure(op))) and all(
-            map(self.can_have, graph.needs(op))
-        )
+        return _is_free_outside(op) and all(map(self.can_have, graph.needs(op)))
 
     def can_have_size(self, size: Expr) -> bool:
         return all(self.can_have(each.value) for each in variables(size) if isinstance(each, Dynamic))
@@ -137,6 +136,16 @@ class _Outside:
         for value in graph.needs(op):
             self.value(value)
         return graph.clone(op, self.copies)
+
+
+def _is_free_outside(op: Operation) -> bool:
+    """A strided slice would be a copy there, and the host would wait for an element of a tensor."""
+    if (part := Slice.match(op)) is not None:
+        return part.is_plainly_contiguous
+    if (view := Elementwise.match(op)) is not None:
+        return op.name == "linalg.generic" and not view.nest.reads and not any(map(is_tensor, graph.needs(op)[1:]))
+    is_scalar = not any(map(is_tensor, op.results)) and op.name != "tensor.extract"
+    return op.name in _VIEWS or (is_scalar and graph.is_pure(op))
 
 
 def _traced(dim: Value) -> Expr | None:

@@ -21,7 +21,7 @@ class Costs:
     direct_convolution_slowdown: float
     """IREE's own convolution against its matmul, for the same number of products."""
     implicit_gemm_slowdown: float
-    has_kernels: bool
+    has_kernels: bool = False
     """Whether `form-kernels` follows the graph rules."""
     is_gpu: bool = False
     strided_read_penalty: float = 0.25
@@ -49,7 +49,6 @@ CPU = Costs(
     min_fused_rows=1,
     direct_convolution_slowdown=4,
     implicit_gemm_slowdown=30,
-    has_kernels=True,
 )
 GPU = Costs(
     dispatch_nanoseconds=4000,
@@ -59,6 +58,5 @@ GPU = Costs(
     min_fused_rows=16,
     direct_convolution_slowdown=1,
     implicit_gemm_slowdown=2,
-    has_kernels=True,
     is_gpu=True,
 )

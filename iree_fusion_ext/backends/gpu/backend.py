@@ -55,7 +55,7 @@ class GpuBackend:
 
     def has_matrix_instructions(self, nest: Nest) -> bool:
         """Whether IREE would use them for the nest."""
-        factors = factors_of(nest)
+        factors = factors_of(nest.parts[0])
         if factors is None or factors[0].type != factors[1].type or str(factors[0].type) not in self.gpu.matrix_types:
             return False
         left, right = (set(loops_in(*each.index)) for each in factors)

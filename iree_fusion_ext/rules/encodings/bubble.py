@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from iree_fusion_ext.engine.rule import Plan, require, rule
-from iree_fusion_ext.ir import graph, scalars
+from iree_fusion_ext.ir import build_linalg, graph, scalars
+from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.encoding import DispatchRegion, MatmulEncoding, SetEncoding
 from iree_fusion_ext.ir.expr import Loop
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Apply, Read, Scalar
+from iree_fusion_ext.ir.scalars import Apply, Position, Read, Scalar
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.rules.encodings import encoded_ops
@@ -40,19 +43,29 @@ def bubble_up(op: SetEncoding) -> Plan | None:
         len(nest.outputs) == 1 and graph.users(op.source) == [op.op], "other-users", "the plain result is needed too"
     )
     loops = encoded_ops.require_any_layout(nest)
-    for axis in encoding.summed_axes:
-        padded = not isinstance(loops[axis].size, int) or loops[axis].size % _DEEPEST_TILE != 0  # type: ignore[operator]
-        require(
-            not padded or _is_zero_in_padding(nest, loops[axis]),
-            "padding-not-zero",
-            "the op does not map zero to zero, so padding would be summed into the result",
-        )
+    summed = [loops[axis] for axis in encoding.summed_axes]
+    harmful = [loop for loop in summed if _may_be_padded(loop) and not _is_zero_in_padding(nest, loop)]
 
-    return Plan(
-        [op.op],
-        lambda: [encoded_ops.build_encoded(nest, op.result.type, op.dims)],
-        f"moved an encoding above {producer.op.name}",
-    )
+    def build() -> list[Value]:
+        return [encoded_ops.build_encoded(reduce(_zeroed_in_padding, harmful, nest), op.result.type, op.dims)]
+
+    return Plan([op.op], build, f"moved an encoding above {producer.op.name}")
+
+
+def _may_be_padded(loop: Loop) -> bool:
+    return not isinstance(loop.size, int) or loop.size % _DEEPEST_TILE != 0
+
+
+def _zeroed_in_padding(nest: Nest, loop: Loop) -> Nest:
+    """The padding is summed too, and a zero point would make it count. A vector that is padded alike tells where it is.
+
+    The vector counts from one. IREE would fold a splat into its encoding, padding and all.
+    """
+    i32 = mlir.IntegerType.get_signless(32)
+    counting = Nest.elementwise([loop.size], lambda index: Apply("arith.index_cast", (Position(index[0] + 1),), i32))
+    is_inside = scalars.compare("ne", Read(build_linalg.generic(counting)[0], (loop,)), scalars.number(0, i32))
+    [value] = nest.values
+    return nest.with_values([scalars.apply("arith.select", is_inside, value, scalars.number(0, value.type))])
 
 
 def _grows(nest: Nest) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.engine.rule import Plan, rule
+from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.tensors import size_from
@@ -15,6 +15,11 @@ def leave_the_region(op: SetEncoding) -> Plan | None:
     # Outside, the encoding of a scalar would be a dispatch that does nothing.
     if DispatchRegion.around(op.op) is None or op.source.type.rank == 0:
         return None
+    require(
+        not str(op.result.type.encoding).startswith("#iree_encoding.padding"),
+        "pads-in-place",
+        "a padding encoding costs nothing in the dispatch that stores the tensor, and a copy outside it",
+    )
     return regions.hoist_out(op.op)
 
 

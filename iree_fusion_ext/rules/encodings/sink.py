@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from iree_fusion_ext.engine.rule import Plan, require, rule
-from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir import build_linalg, graph
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.encoding import DispatchRegion, MatmulEncoding, UnsetEncoding
+from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.structured import Elementwise
 from iree_fusion_ext.rules.encodings import encoded_ops
 
@@ -18,14 +19,16 @@ def encode_epilogue(epilogue: Elementwise) -> Plan | None:
     if region is None or op is None or op.op.block != epilogue.op.block or not MatmulEncoding.of(op.source.type):
         return None
     nest = epilogue.nest
+    if not any(read.source == op.result for read in nest.reads):
+        return None
     alone = graph.users(op.result) == [epilogue.op] and len(nest.outputs) == 1
     require(alone, "other-users", "the plain result is needed too")
     loops = encoded_ops.require_any_layout(nest)
+    order, *more = {read.index: None for read in nest.reads if read.source == op.result}
     require(
-        {read.index for read in nest.reads if read.source == op.result} == {loops}
-        and epilogue.result.type.shape == op.result.type.shape,
+        not more and set(order) == set(loops) and not nest.only_moves_data,
         "not-a-broadcast",
-        "the epilogue transposes or broadcasts the contraction's result",
+        "the epilogue broadcasts the contraction's result, or only moves it",
     )
     others = [read.source for read in nest.reads if read.index and read.source != op.result]
     require(
@@ -35,8 +38,9 @@ def encode_epilogue(epilogue: Elementwise) -> Plan | None:
     )
 
     def build_both() -> list[Value]:
-        plain = epilogue.result.type
-        encoded = mlir.RankedTensorType.get(plain.shape, plain.element_type, op.source.type.encoding)
-        return [op.build_like(encoded_ops.build_encoded(nest, encoded, op.dims, {op.result: op.source}))]
+        in_order = Nest(nest.loops, (Output(nest.values[0], order),))
+        encoded = mlir.RankedTensorType.get(op.result.type.shape, nest.values[0].type, op.source.type.encoding)
+        plain = op.build_like(encoded_ops.build_encoded(in_order, encoded, op.dims, {op.result: op.source}))
+        return [build_linalg.transpose_op(plain, [order.index(loop) for loop in loops])]
 
     return Plan([epilogue.op], build_both, f"kept a result encoded through {epilogue.op.name}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import islice
 
 from iree_fusion_ext.engine.driver import considering, prefer
@@ -101,9 +100,8 @@ def _joined(op: Reduction, other: Reduction, data: Read) -> Plan:
     require(
         graph.can_hoist(graph.needs(second), above=first), "dependent", "one reduction needs the result of the other"
     )
-    count = len(op.nest.outputs)
     require(
-        count + len(other.nest.outputs) <= _MAX_JOINED_OUTPUTS,
+        len(op.nest.outputs) + len(other.nest.outputs) <= _MAX_JOINED_OUTPUTS,
         "too-many-results",
         "the joined reduction would have too many results",
     )
@@ -112,10 +110,7 @@ def _joined(op: Reduction, other: Reduction, data: Read) -> Plan:
         "shares-a-kernel",
         "the reductions can share a kernel as they are",
     )
-    moved = other.nest.with_loops(op.nest.loops, same).rewritten(  # type: ignore[arg-type]
-        lambda node: replace(node, output=node.output + count) if isinstance(node, Accumulator) else node
-    )
-    nest = Nest(op.nest.loops, (*op.nest.outputs, *moved.outputs))
+    nest = Nest.side_by_side([op.nest, other.nest.with_loops(op.nest.loops, same)])  # type: ignore[arg-type]
     return Plan(
         [op.op, other.op],
         lambda: build_linalg.generic(nest),
