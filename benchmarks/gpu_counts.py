@@ -123,7 +123,9 @@ def main() -> None:
     parser.add_argument("--target", default="cuda:sm_80")
     parser.add_argument("--launches", action="store_true", help="also list each of our launches")
     parser.add_argument("--no-stock", action="store_true")
-    parser.add_argument("--opt", action="store_true", help="ours is `opt` and then stock IREE, with none of our kernels")
+    parser.add_argument(
+        "--opt", action="store_true", help="ours is `opt` and then stock IREE, with none of our kernels"
+    )
     parser.add_argument("--without", metavar="RULE", action="append", default=[], help="also ours less this rule")
     arguments = parser.parse_args()
     if arguments.target.startswith("cuda"):

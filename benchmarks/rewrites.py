@@ -1,6 +1,6 @@
 """What the graph rewrites are worth without our kernels: `python -m benchmarks.rewrites [NAME ...]`.
 
-Every contender is compiled by stock IREE with data tiling: the model as it is, after `opt`, and after `opt` less a rule.
+Stock IREE with data tiling compiles each: the model as it is, after `opt`, and after `opt` less a rule.
 """
 
 from __future__ import annotations

@@ -22,6 +22,7 @@ from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, pas
 from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.runtime.program import is_module
 from iree_fusion_ext.target.hints import SizeHint
 from iree_fusion_ext.workflows import bench as benching
 from iree_fusion_ext.workflows import explain as explaining
@@ -110,6 +111,11 @@ def verify(
 
 
 def explain(model: Model, **keywords: Any) -> explaining.Explanation:
+    """`model` may also be a compiled module, or its file."""
+    if isinstance(model, bytes) and is_module(model):
+        return explaining.explain_module(model, "the module")
+    if isinstance(model, PathLike) and is_module(Path(model)):
+        return explaining.explain_module(Path(model).read_bytes(), readable(Path(model)))
     with _workspace(model) as (source, folder):
         return explaining.explain(source, _options(keywords), folder)
 

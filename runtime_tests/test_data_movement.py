@@ -13,20 +13,11 @@ def run(p, dispatches, **options):
     return compiled
 
 
-def rows_of(p, table, ids):
-    body = (
-        "%i = arith.index_cast %a0 : i32 to index\n%j = linalg.index 1 : index\n"
-        f"%r = tensor.extract {table.name}[%i, %j] : {table.type}"
-    )
-    init = p.empty([*ids.shape, table.shape[1]], np.float32, [p.size(ids, 0)])
-    return p.generic("a->ab", [ids], init, body, table.array[ids.array])
-
-
 @pytest.mark.parametrize("dynamic", [(), (0,)])
 def test_a_gather_widens_only_the_rows_that_it_reads(dynamic):
     p = Program()
     table = p.convert("arith.extf", p.input(5000, 70, dtype=np.float16), "f32")
-    p.returning(p.relu(rows_of(p, table, p.input(array=np.int32([4999, 0, 77, 77, 3]), dynamic=dynamic))))
+    p.returning(p.relu(p.rows_of(table, p.input(array=np.int32([4999, 0, 77, 77, 3]), dynamic=dynamic))))
     # The other dispatch checks the ids.
     assert run(p, 2).report.peak_bytes < 5000
 

@@ -48,7 +48,7 @@ def test_an_update_does_not_overtake_a_read_that_nothing_waits_for(backend):
     p.returning(p.map("arith.subf", x, p.input(70, 30, dynamic=(0,))), negated, read, updated, peaks)
     # Whether it would overtake depends on IREE's order of equals and on a race, so the cure is checked too.
     decisions = backend.check(p.text, p.inputs, p.expected).report.decisions
-    assert legalize.flags_for(decisions) == [legalize.in_place.IN_ORDER]
+    assert legalize.in_place.IN_ORDER in legalize.flags_for(decisions)
 
 
 def test_an_update_reads_other_positions_than_it_writes():

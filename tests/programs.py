@@ -274,6 +274,14 @@ class Program:
         op = f"linalg.{'batch_' * batched}matmul ins({_typed([a, b])}) outs({_typed([init])}) -> {{type}}"
         return self._define(op, a.array.astype(wide) @ b.array.astype(wide) + init.array, init.dynamic)
 
+    def rows_of(self, table, ids):
+        body = (
+            "%i = arith.index_cast %a0 : i32 to index\n%j = linalg.index 1 : index\n"
+            f"%r = tensor.extract {table.name}[%i, %j] : {table.type}"
+        )
+        init = self.empty([*ids.shape, table.shape[1]], table.array.dtype, [self.size(ids, 0), self.size(table, 1)])
+        return self.generic("a->ab", [ids], init, body, table.array[ids.array])
+
     def transpose(self, x, *permutation):
         array = x.array.transpose(permutation)
         init = self.empty(array.shape, array.dtype, [self.size(x, axis) for axis in permutation])

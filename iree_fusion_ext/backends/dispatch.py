@@ -13,7 +13,7 @@ from iree_fusion_ext.ir import build, build_flow, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.tensors import shape_of
-from iree_fusion_ext.kernel import host_scalars, nibbles, verifier
+from iree_fusion_ext.kernel import host_scalars, naming, nibbles, verifier
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer, indented
@@ -35,7 +35,7 @@ class Scheduled:
 
     def described(self) -> str:
         steps = ["kernel:", *indented(Printer(self.kernel).kernel(self.kernel)), *self.launch.described()]
-        return "\n".join([_label(self.launch.kernel), *indented(steps)])
+        return "\n".join([naming.name_of(self.launch.kernel), *indented(steps)])
 
     def dispatch(self, root: Operation, into: Value | None = None) -> list[Value]:
         """Builds the call, and any that must come before it. Returns what stands for the results of `root`."""
@@ -54,7 +54,7 @@ def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Ope
     program.verify(launch.program)
     executable = launch.executable(root)
     # Kernels are named by their content, so repeated layers share one.
-    name = f"{_label(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
+    name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
     _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
     inputs = [prepared.get(buffer, buffer.value) for buffer in executable.inputs]
     elements = [target.element for target in launch.kernel.computes[-1].targets]
@@ -65,16 +65,6 @@ def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Ope
         list(zip(shapes, elements, strict=True)),
         [] if into is None else [into],
     )
-
-
-def _label(kernel: Kernel) -> str:
-    """What profiles show: the kind of kernel and the sizes of its loops."""
-    main = max(kernel.computes, key=lambda compute: (compute.is_product, len(compute.reductions)))
-    kind = "contract" if main.is_product else "reduce" if main.reductions else "map"
-    kind = "attention" if kernel.stream else "staged" if len(kernel.computes) > 1 else kind
-    inner = [kernel.stream] if kernel.stream else [*main.loops, *(main.reductions[0].loops if main.reductions else ())]
-    sizes = (str(loop.size) if isinstance(loop.size, int) else "D" for loop in [*kernel.shared, *inner])
-    return f"{kind}_{'x'.join(sizes) or '1'}"
 
 
 def _declare(name: str, text: str, user: Operation) -> None:

@@ -116,10 +116,14 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     verify.add_argument("--reproducer", type=Path, metavar="FILE", help="by default MODEL.reproducer.mlir")
     _add_running(verify)
 
-    explain = command("explain", "checking", "say what each rule did, and why dispatches stay apart")
+    explain = command(
+        "explain", "explaining", "say where the time of a model or a .vmfb goes, and what would change it"
+    )
     explain.add_argument("--html", metavar="FILE", help="also write a page with the graphs; by default MODEL.html")
     explain.add_argument("--kernels", action="store_true", help="print each kernel, its schedule and its loops instead")
-    explain.add_argument("--all", action="store_true", help="list every kind of boundary")
+    explain.add_argument("--all", action="store_true", help="list every kernel and every kind of boundary")
+    explain.add_argument("--profile", action="store_true", help="run it, and give measured times in place of estimates")
+    _add_running(explain)
 
     bench = command(
         "bench", "measuring", "time ours beside stock IREE, or time a .vmfb or a bundle", model="MODEL|BUNDLE"

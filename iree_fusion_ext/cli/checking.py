@@ -1,4 +1,4 @@
-"""`verify`, `explain` and `tune`."""
+"""`verify` and `tune`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from pathlib import Path
 from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.compiling import job
 from iree_fusion_ext.cli.running import invocation_of, run_command
-from iree_fusion_ext.cli.tables import print_table, size
+from iree_fusion_ext.cli.tables import print_table
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.runtime.program import is_module
-from iree_fusion_ext.workflows.explain import explain, kernels_of
 from iree_fusion_ext.workflows.tune import tune
 from iree_fusion_ext.workflows.verify import verify
-
-_SHOWN_BOUNDARIES = 12
 
 
 def verify_command(arguments: Namespace) -> int:
@@ -50,45 +47,6 @@ def verify_command(arguments: Namespace) -> int:
         )
         print(f"reproducer: {path}")
     return 0 if outcome.ok else 1
-
-
-def explain_command(arguments: Namespace) -> None:
-    html = files.beside(arguments.model, ".html") if arguments.html == "" else arguments.html
-    files.check_outputs(arguments, html)
-    if arguments.kernels:
-        with files.scratch() as folder, job(arguments, folder) as work:
-            report, kernels = kernels_of(work.source, work.options, folder)
-            work.save(report)
-        return print("\n\n".join(kernels) or "there are no kernels: IREE schedules every op")
-    with files.scratch() as folder, job(arguments, folder) as work:
-        explanation = explain(work.source, work.options, folder)
-        work.save(explanation.report)
-        if html is not None:
-            from iree_fusion_ext.workflows.page import page
-
-            work.options.progress("laying out the graphs")
-            files.deliver_text(page(explanation), html)
-    if html == "-":
-        return
-    print(f"{explanation.model}: ops {len(explanation.before.nodes)}, dispatches {len(explanation.after.nodes)}\n")
-    done: dict[str, list[str]] = {}
-    for (rule, code), count in explanation.report.rewrites_by_kind.items():
-        done.setdefault(rule, []).append(f"{code} x{count}")
-    print_table(["rule", "rewrites"], [[rule, ", ".join(kinds)] for rule, kinds in done.items()])
-    shown = explanation.boundaries if arguments.all else explanation.boundaries[:_SHOWN_BOUNDARIES]
-    print(
-        "\nboundaries between dispatches, the most memory traffic first:"
-        if shown
-        else "\nno boundary is left between dispatches"
-    )
-    for each in shown:
-        print(
-            f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> "
-            f"{each.consumer}  {each.type}  at {each.location}"
-        )
-        print(f"{'':16}{each.outcome} [{each.code}]: {each.reason}")
-    if rest := explanation.boundaries[len(shown) :]:
-        print(f"{size(sum(each.bytes for each in rest)):>9}  in {len(rest)} more kinds; --all lists them")
 
 
 def tune_command(arguments: Namespace) -> None:

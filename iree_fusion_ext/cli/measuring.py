@@ -12,9 +12,9 @@ from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.running import invocation_of
 from iree_fusion_ext.cli.tables import print_table, size
 from iree_fusion_ext.runtime import architectures, bundle, devices, measure
-from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.runtime.program import is_module
 
+NO_PROFILE = "there are no times by dispatch; IREE records none on CUDA and HIP, where nsys and rocprofv3 do"
 _SHOWN_DISPATCHES = 15
 
 
@@ -29,7 +29,7 @@ def bench_command(arguments: Namespace) -> None:
             benchmarks = [measure.measure(path, case, settings) for case in bundle.read(path)]
         elif path.is_file() and is_module(path):
             destination = arguments.export or folder
-            case = _bundle_module(path, invocation, destination)
+            case = measure.bundle_module(path, invocation, destination)
             benchmarks = [] if arguments.export else [measure.measure(destination, case, settings)]
         else:
             from iree_fusion_ext.cli.compiling import job
@@ -51,26 +51,7 @@ def bench_command(arguments: Namespace) -> None:
         for benchmark in benchmarks:
             _show(benchmark)
     if arguments.profile and any(each.device and not each.results[0].profile for each in benchmarks):
-        print(
-            "there are no times by dispatch; IREE records none on CUDA and HIP, where nsys and rocprofv3 do",
-            file=sys.stderr,
-        )
-
-
-def _bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Case:
-    function = invocation.load(path, str(path))
-    inputs, input_files = bundle.array_files(f"{path.stem}.input", invocation.inputs_for(function))
-    expected, expected_files = bundle.array_files(f"{path.stem}.expected", invocation.expected_for(function))
-    case = bundle.Case(
-        path.stem,
-        invocation.device,
-        function.name,
-        inputs,
-        expected,
-        [bundle.Contender(path.name, f"{path.stem}.0.vmfb")],
-    )
-    bundle.add(folder, case, {f"{path.stem}.0.vmfb": path, **input_files, **expected_files})
-    return case
+        print(NO_PROFILE, file=sys.stderr)
 
 
 def _show(benchmark: measure.Benchmark) -> None:

@@ -13,21 +13,26 @@ from iree_fusion_ext.compiler import flags, inspection
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
-from iree_fusion_ext.compiler.signatures import declare_signatures
+from iree_fusion_ext.compiler.signatures import declare, declare_signatures
 from iree_fusion_ext.compiler.source import Source, with_advice
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.steps import Step
 from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.explanation import dataflow
+from iree_fusion_ext.explanation.boundaries import reasons_for
+from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.rules import legalize
 from iree_fusion_ext.rules.legalize.hints import apply_hints
+from iree_fusion_ext.runtime.exports import EXPLANATION
 from iree_fusion_ext.target.machine import Machine
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _OUTPUT_FLAGS = ("compile-to", "output-format")
 # By this phase IREE has lowered the input to linalg, inlined its calls and resolved its target.
 HANDOVER = "preprocessing"
+_STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
 _EARLY_PHASES = ("start", "input", "abi")
 
 
@@ -146,6 +151,8 @@ def _rewrite_graph(
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
     driver.legalize(module, legalize.after_rules(options.resolved_target.family))
+    if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
+        _record_explanation(module, options, driver)
     modules.write(module, output, bytecode=True)
 
     if options.rules is not None and script.has("dispatch"):
@@ -163,6 +170,16 @@ def _rewrite_graph(
     # Encodings that nothing hoists stay in their contraction's dispatch, which IREE may not compile.
     hoists = "hoist-encodings" not in options.disable and driver.rewrites != options.max_rewrites
     return "by script" if script.has("dispatch") and hoists and not steered else "by IREE"
+
+
+def _record_explanation(module: Module, options: Options, driver: Driver) -> None:
+    """IREE has not grouped the ops that are left to it, so only the boundaries of our kernels are known."""
+    target = options.resolved_target
+    report = Report(target.name, driver.log.decisions)
+    flow = dataflow.of_dispatches(module, report.applied, target.costs)
+    flow.edges = [edge for edge in flow.edges if flow.nodes[edge.source].kernel or flow.nodes[edge.target].kernel]
+    stored = Stored(target.name, report.rewrites_by_kind, flow, reasons_for(flow, report.decisions, target.costs))
+    declare(module, EXPLANATION, stored.to_json())
 
 
 def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:

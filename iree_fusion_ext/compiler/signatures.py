@@ -34,6 +34,16 @@ def declare_signatures(module: Module) -> None:
             function.attributes["iree.reflection"] = mlir.DictAttr.get(entries)
 
 
+def declare(module: Module, key: str, text: str) -> None:
+    """Adds an entry to the reflection data of the first function that has some."""
+    for function in top_level(module, "util.func"):
+        if "iree.reflection" in function.attributes and not strings.name_of(function).endswith("$async"):
+            with module.context:
+                entries = {each.name: each.attr for each in strings.as_utf8(function.attributes["iree.reflection"])}
+                function.attributes["iree.reflection"] = mlir.DictAttr.get({**entries, key: mlir.StringAttr.get(text)})
+            return
+
+
 def _declaration(name: str, inputs: list[Value], body: Operation) -> str:
     returned = next(op for op in graph.nested(body) if op.name == "util.return").operands
     outputs = [op.operands[0] if (op := graph.producer(value, "hal.tensor.export")) else value for value in returned]

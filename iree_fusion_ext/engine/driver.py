@@ -16,6 +16,7 @@ from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir import graph, rewriter, structured
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, rewrite
+from iree_fusion_ext.ir.labels import is_copy, label_of, work_of
 from iree_fusion_ext.ir.module import describe
 
 
@@ -32,6 +33,7 @@ class _Attempt:
     driver: Driver
     rule: Rule
     options: Mapping[str, Any]
+    op: Operation | None = None
 
 
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
@@ -64,9 +66,9 @@ def considering(op: Operation) -> Iterator[None]:
         yield
     except Refusal as refusal:
         outcome: Outcome = "unprofitable" if refusal.legal else "illegal"
-        attempt.driver.log.record(
-            Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
-        )
+        decision = Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
+        forcing_site = _site(attempt.op) if refusal.legal and attempt.op is not None else ""
+        attempt.driver.log.record(replace(decision, matched_site=forcing_site))
 
 
 @dataclass
@@ -136,7 +138,7 @@ class Driver:
         op = candidate.operation
         if "always" in attempt.options and _site(op) in attempt.options["always"]:
             attempt = replace(attempt, options={**attempt.options, "forced": True})
-        token = _attempt.set(attempt)
+        token = _attempt.set(replace(attempt, op=op))
         with self.holding_failures():
             if self._failure is None and before != self.max_rewrites and _is_open(op, attempt):
                 with op.context, op.location, _blaming(attempt.rule.name, op.location):
@@ -172,17 +174,23 @@ class Driver:
                 f"the rules never converge: '{rule.name}' still applies at "
                 f"{describe(op.location)} after {self.rewrites} rewrites"
             )
-        location, site = describe(op.location), _site(op)
-        ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
+        decision, had_a_copy = _applied(rule, pattern, plan, op, self.rewrites + 1), any(map(is_copy, plan.replaces))
         self.on_plan(self.rewrites + 1, plan)
-        rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
+        built = rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
         self.rewrites += 1
-        message = plan.summary or pattern.synopsis or pattern.code
-        decision = Decision(
-            rule.name, "applied", pattern.code, message, location, site, self.rewrites, plan.members, ops
-        )
+        if not had_a_copy and (copy := next(filter(is_copy, built), None)) is not None:
+            decision = replace(decision, copies_at=describe(copy.location))
         self.log.record(decision)
         self.on_rewrite(decision)
+
+
+def _applied(rule: Rule, pattern: Pattern, plan: Plan, op: Operation, number: int) -> Decision:
+    message = plan.summary or pattern.synopsis or pattern.code
+    with structured.remembering_nests():
+        computes, work = tuple(map(label_of, plan.absorbs)), sum(map(work_of, plan.absorbs))
+    ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
+    place = describe(op.location), _site(op)
+    return Decision(rule.name, "applied", pattern.code, message, *place, number, plan.members, ops, computes, work)
 
 
 @contextmanager

@@ -23,6 +23,14 @@ class Decision:
     members: int = 1
     ops: tuple[tuple[str, str], ...] = ()
     """The name and location of each op that went into a kernel."""
+    computes: tuple[str, ...] = ()
+    """What each of them computes."""
+    work: int = 0
+    """Theirs in all, in additions."""
+    matched_site: str = ""
+    """For a refusal, the site at which to force the rule. The op that is refused may be a neighbour of that one."""
+    copies_at: str = ""
+    """For a rewrite that brought in a transpose, a slice or the like, the location of that."""
 
 
 class Log:

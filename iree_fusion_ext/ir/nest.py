@@ -8,8 +8,8 @@ from functools import cached_property
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, iterations, loops_in, substitute
-from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, iterations, loops_in, substitute, variables
+from iree_fusion_ext.ir.scalars import Accumulator, Outer, Position, Read, Scalar
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,18 @@ class Nest:
     @cached_property
     def reads(self) -> list[Read]:
         return scalars.find(Read, self.values)
+
+    @property
+    def needs(self) -> list[Value]:
+        """What an op of this nest uses: tensors, scalars, starts, and whatever its sizes come from."""
+        positions = (each.expr for each in scalars.find(Position, self.values))
+        sizes = variables(*(loop.size for loop in self.loops), *positions)
+        return [
+            *(read.source for read in self.reads),
+            *(each.value for each in scalars.find(Outer, self.values)),
+            *(output.init for output in self.outputs if output.init is not None),
+            *(each.value for each in sizes if isinstance(each, Dynamic)),
+        ]
 
     @property
     def parallel_loops(self) -> list[Loop]:

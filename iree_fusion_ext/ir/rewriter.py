@@ -55,10 +55,11 @@ def replace(
     old: Sequence[Operation],
     make: Callable[[], Sequence[Value | None]],
     at: Operation,
-) -> None:
+) -> list[Operation]:
     """Builds ops before `at` and replaces the results of `old`, in order, with the values that `make` returns.
 
     None stands for a result that only other ops of `old` use. Definitions that the new ops need are moved up.
+    Gives the new ops.
     """
     if (
         len(set(old)) != len(old)
@@ -78,7 +79,8 @@ def replace(
                 made = list(make())
             values = _matching(old, made)
         late = _check(old, values, block, holder)
-        for op in [*late, *(each.operation for each in block.operations)]:
+        built = [each.operation for each in block.operations]
+        for op in [*late, *built]:
             op.move_before(holder)
     finally:
         holder.erase()
@@ -86,6 +88,7 @@ def replace(
     for op in reversed(graph.in_order(old)):
         # A result without a replacement has lost its users by now, so it can stand in for itself.
         rewriter.replace_op(op, [values.get(result, result) for result in op.results])
+    return built
 
 
 def _matching(old: Sequence[Operation], made: Sequence[Value | None]) -> dict[Value, Value]:

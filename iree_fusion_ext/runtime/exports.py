@@ -2,9 +2,32 @@
 
 from __future__ import annotations
 
+import json
+from typing import Any
+
 import iree.runtime as rt
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
+
+EXPLANATION = "iree_fusion.explanation"
+EXPLANATION_VERSION = 1
+
+
+def load(contents: bytes, name: str, instance: rt.VmInstance | None = None) -> rt.VmModule:
+    try:
+        return rt.VmModule.copy_buffer(instance or rt.VmInstance(), contents)
+    except RUNTIME_ERRORS as error:
+        raise FusionError(
+            f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}"
+        ) from None
+
+
+def explanation(module: rt.VmModule) -> dict[str, Any] | None:
+    """What `compile` recorded for `explain`. None if it is absent, or of a later version."""
+    texts = (reflection(module.lookup_function(name)).get(EXPLANATION) for name in function_names(module))
+    fields = json.loads(next(filter(None, texts), "{}"))
+    return fields if fields.get("version") == EXPLANATION_VERSION else None
 
 
 def function_names(module: rt.VmModule) -> list[str]:

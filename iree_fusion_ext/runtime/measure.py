@@ -12,6 +12,7 @@ from pathlib import Path
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import bundle, devices, timing
 from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.runtime.program import Function, Program
 
 VERSION = 1
@@ -55,6 +56,22 @@ class Settings:
     seconds: float = 1
     """For each contender."""
     profile: bool = False
+
+
+def bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Case:
+    function = invocation.load(path, str(path))
+    inputs, input_files = bundle.array_files(f"{path.stem}.input", invocation.inputs_for(function))
+    expected, expected_files = bundle.array_files(f"{path.stem}.expected", invocation.expected_for(function))
+    case = bundle.Case(
+        path.stem,
+        invocation.device,
+        function.name,
+        inputs,
+        expected,
+        [bundle.Contender(path.name, f"{path.stem}.0.vmfb", locations=function.program.kernel_locations)],
+    )
+    bundle.add(folder, case, {f"{path.stem}.0.vmfb": path, **input_files, **expected_files})
+    return case
 
 
 def without_device(case: bundle.Case) -> Benchmark:

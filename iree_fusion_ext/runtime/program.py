@@ -77,12 +77,7 @@ class Program:
         self.device_name = canonical(device or made_for or "local-task")
         self.device = open_device(self.device_name)
         instance = rt.VmInstance()
-        try:
-            self._module = rt.VmModule.copy_buffer(instance, contents)
-        except RUNTIME_ERRORS as error:
-            raise FusionError(
-                f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}"
-            ) from None
+        self._module = exports.load(contents, name, instance)
         modules = [
             rt.create_io_parameters_module(instance, *providers(parameters)),
             rt.create_hal_module(instance, self.device),
@@ -103,6 +98,12 @@ class Program:
     @property
     def function_names(self) -> list[str]:
         return exports.function_names(self._module)
+
+    @property
+    def kernel_locations(self) -> dict[str, str]:
+        """Where each of our kernels first comes from in the model."""
+        nodes = (exports.explanation(self._module) or {}).get("nodes", [])
+        return {node["kernel"]: node["location"] for node in reversed(nodes) if node["kernel"]}
 
     def function(self, name: str | None = None) -> Function:
         """Without a name, the only function, or `main`."""

@@ -1,37 +1,35 @@
-"""`explain`: what each rule did, and why each boundary between dispatches is still there."""
+"""`explain`: what each rule did, where the time goes, and why each boundary between dispatches is still there."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from iree_fusion_ext.compiler import flags, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
-from iree_fusion_ext.engine.log import Decision
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.explanation import dataflow
+from iree_fusion_ext.explanation.boundaries import Boundary, grouped, reasons_for
+from iree_fusion_ext.explanation.dataflow import Dataflow, Edge
+from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
-from iree_fusion_ext.workflows import dataflow
-from iree_fusion_ext.workflows.dataflow import Dataflow, Edge, Node
-
-# What is computed ahead of time is in no dispatch, though it may share a location with one.
-_ABOUT_CONSTANTS = ("constant-result", "constant-producer")
+from iree_fusion_ext.runtime import exports
+from iree_fusion_ext.runtime.measure import DispatchTime
 
 
 @dataclass(frozen=True)
-class Boundary:
-    """All the edges between two kinds of dispatch that have the same reason, as in repeated layers."""
+class KernelTime:
+    """Of all the dispatches of one kernel."""
 
-    producer: str
-    consumer: str
-    type: str
-    outcome: str
-    code: str
-    reason: str
-    location: str
-    count: int = 1
-    bytes: int = 0
+    label: str
+    calls: float
+    microseconds: float
+    nodes: Sequence[str]
+    """The model's own, in the first of them."""
 
 
 @dataclass(frozen=True)
@@ -43,31 +41,62 @@ class Explanation:
     before: Dataflow
     after: Dataflow
     reasons: dict[Edge, Boundary]
+    rewrites: Counter[tuple[str, str]] = field(default_factory=Counter)
+    profile: Sequence[DispatchTime] = ()
+
+    def measured(self, profile: Sequence[DispatchTime]) -> Explanation:
+        """With times from a device in place of the estimates."""
+        each_call = {each.kernel: each.milliseconds * 1000 / each.calls for each in profile if each.calls}
+        nodes = [replace(node, microseconds=each_call.get(node.kernel, 0)) for node in self.after.nodes]
+        return replace(self, after=replace(self.after, nodes=nodes), profile=profile) if profile else self
+
+    @property
+    def counts(self) -> str:
+        dispatches = sum(bool(node.kernel) for node in self.after.nodes)
+        if self.before.nodes or not self.after.nodes:
+            return f"ops {len(self.before.nodes)}, dispatches {dispatches}" if self.report.target else "compiled"
+        return f"our dispatches {dispatches}, ops left to IREE {len(self.after.nodes) - dispatches}"
+
+    @property
+    def kernels(self) -> list[KernelTime]:
+        """The most time first."""
+        first = {node.kernel or f"{node.label} {node.type}": node for node in reversed(self.after.nodes)}
+        calls = Counter(node.kernel or f"{node.label} {node.type}" for node in self.after.nodes)
+        times = {name: (float(calls[name]), calls[name] * node.microseconds) for name, node in first.items()}
+        if self.profile:
+            times = {each.kernel: (each.calls, each.milliseconds * 1000) for each in self.profile}
+        rows = (
+            KernelTime(first[name].label, *time, first[name].places) if name in first else KernelTime(name, *time, [])
+            for name, time in times.items()
+        )
+        return sorted(rows, key=lambda each: -each.microseconds)
 
 
 def explain(source: Source, options: Options, scratch: Path) -> Explanation:
     imported = pipeline.import_model(source, options, scratch)
     before = dataflow.of_ops(modules.parse_file(imported.path, modules.new_context()))
-    report = Report(options.resolved_target.name)
+    report, costs = Report(options.resolved_target.name), options.resolved_target.costs
     until_flow = [*flags.without(options.flags, "compile-to"), "--compile-to=flow", "--emit-mlir-bytecode"]
     pipeline.compile_imported(imported, scratch / "flow.mlirbc", replace(options, flags=until_flow), report)
-    after = dataflow.of_dispatches(modules.parse_file(scratch / "flow.mlirbc", modules.new_context()), report.applied)
+    module = modules.parse_file(scratch / "flow.mlirbc", modules.new_context())
+    after = dataflow.of_dispatches(module, report.applied, costs)
     report.dispatch_count = len(after.nodes)
+    reasons = reasons_for(after, report.decisions, costs)
+    return Explanation(source.name, report, grouped(reasons.values()), before, after, reasons, report.rewrites_by_kind)
 
-    refusals: dict[str, list[Decision]] = defaultdict(list)
-    for decision in report.decisions:
-        if decision.outcome in ("illegal", "unprofitable") and decision.code not in _ABOUT_CONSTANTS:
-            refusals[decision.location].append(decision)
-    reasons = {
-        edge: _boundary(edge, after.nodes[edge.source], after.nodes[edge.target], refusals) for edge in after.edges
-    }
-    groups: dict[Boundary, list[Boundary]] = defaultdict(list)
-    for boundary in reasons.values():
-        groups[replace(boundary, location="")].append(boundary)
-    boundaries = [
-        replace(alike[0], count=len(alike), bytes=sum(each.bytes for each in alike)) for alike in groups.values()
-    ]
-    return Explanation(source.name, report, sorted(boundaries, key=lambda each: -each.bytes), before, after, reasons)
+
+def explain_module(module: bytes, name: str, profile: Sequence[DispatchTime] = ()) -> Explanation:
+    """From what `compile` left in it. A profile alone explains any other module."""
+    fields = exports.explanation(exports.load(module, name))
+    if fields is None and not profile:
+        raise FusionError(
+            f"{name} carries no explanation, since it was compiled by stock IREE, by an earlier release, or with its "
+            "source map stripped; give the model, or time the module's kernels with --profile"
+        )
+    found = Stored("", Counter(), Dataflow(), {}) if fields is None else Stored.of(fields)
+    boundaries = grouped(found.reasons.values())
+    explanation = Explanation(name, Report(found.target), boundaries, Dataflow(), found.flow, found.reasons)
+    return replace(explanation, rewrites=found.rewrites).measured(profile)
 
 
 def kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
@@ -82,22 +111,3 @@ def kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report,
     observed = replace(options, flags=until_rules, on_plan=lambda _, plan: texts.extend(reversed(plan.details())))
     pipeline.compile_imported(pipeline.import_model(source, options, scratch), scratch / "kernels", observed, report)
     return report, list(dict.fromkeys(reversed(texts)))
-
-
-def _boundary(edge: Edge, producer: Node, consumer: Node, refusals: dict[str, list[Decision]]) -> Boundary:
-    """The last word on the producer counts; failing that, the last on the consumer."""
-    places = [
-        place for node in (producer, consumer) for place in (node.location, *(at for _, at in reversed(node.ops)))
-    ]
-    candidates = [each for place in places for each in reversed(refusals.get(place, []))]
-    refusal = min(candidates, key=lambda each: each.site != producer.site, default=None)
-    if refusal is None:
-        why = ("illegal", "no-rule", "no rule joins ops of these kinds", producer.location)
-    else:
-        why = (
-            "illegal" if refusal.outcome == "illegal" else "not worth it",
-            refusal.code,
-            refusal.message,
-            refusal.location,
-        )
-    return Boundary(producer.label, consumer.label, edge.type, *why, bytes=edge.bytes)

@@ -33,22 +33,16 @@ def test_the_implicit_gemm_stores_no_patches(tmp_path):
     Compiled(case(name), script=tmp_path / "implicit.mlir").check(*case_data(name))
 
 
-def test_the_cost_model_takes_integer_convolutions_and_leaves_float_ones():
-    def decided(dtype, result):
+def test_the_cost_model_takes_the_convolutions_that_no_kernel_will():
+    def text(dtype, result):
         p = Program()
-        return optimize(
-            p.returning(
-                p.conv(
-                    "conv_2d_nhwc_hwcf",
-                    p.input(1, 30, 30, 32, dtype=dtype),
-                    p.input(3, 3, 32, 64, dtype=dtype),
-                    dtype=result,
-                )
-            ).text
-        )
+        image, filter = p.input(1, 30, 30, 32, dtype=dtype), p.input(3, 3, 32, 64, dtype=dtype)
+        return p.returning(p.conv("conv_2d_nhwc_hwcf", image, filter, dtype=result)).text
 
-    assert "convolution-to-gemm" in decided(np.int8, np.int32).applied
-    assert "not-worth-it" in decided(np.float32, None).refused
+    until_rules = {"flags": ["--compile-to=preprocessing"]}
+    assert "convolution-to-gemm" in Compiled(text(np.int8, np.int32), **until_rules).applied
+    assert "not-worth-it" in Compiled(text(np.float32, None), **until_rules).refused
+    assert "convolution-to-gemm" in optimize(text(np.float32, None)).applied
 
 
 def test_decomposing_leaves_identity_maps_and_fusing_folds_them_back():

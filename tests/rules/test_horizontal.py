@@ -4,7 +4,7 @@ import pytest
 
 from tests.programs import Program
 from tests.samples import SAMPLES, text_of
-from tests.support import case, optimize
+from tests.support import Stock, case, optimize
 
 
 def _contractions(result):
@@ -58,3 +58,18 @@ def test_groups_have_a_limit():
     result = optimize(p.returning(*(p.matmul(x, p.input(3, 4)) for _ in range(19))).text, "fuse-horizontal")
     assert sorted(each.members for each in result.report.applied) == [3, 8, 8]
     assert "group-full" in result.refused
+
+
+@pytest.mark.parametrize("kind", ["inputs", "weights"])
+@pytest.mark.parametrize("rules", [(), ("fuse-elementwise", "fuse-horizontal")], ids=["default", "forced"])
+def test_where_slices_would_be_copies_one_op_has_several_results_and_one_epilogue(kind, rules):
+    result = optimize(text_of(f"heads_with_their_own_layouts_of_{kind}"), *rules, target="rocm:gfx942")
+    assert result.text.count(":3 = linalg.generic") == result.count("linalg.generic") == 2
+    assert not any(map(result.count, ["tensor.concat", "tensor.extract_slice", "linalg.transpose"]))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_80", "rocm:gfx942"])
+@pytest.mark.parametrize("name", ["heads_with_their_own_layouts_of_inputs", "unequal_projections_many_rows"])
+def test_it_adds_no_dispatch_for_stock_iree(name, target):
+    on, off = (optimize(text_of(name), target=target, disable=rules).text for rules in ([], ["fuse-horizontal"]))
+    assert Stock(on, target=target).report.dispatch_count <= Stock(off, target=target).report.dispatch_count

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from iree_fusion_ext.engine.rule import REGISTRY
-from tests.encoded import dequantized, encoded_matmul, widened
+from tests.encoded import PADDED, encoded_matmul, widened
 from tests.programs import Program
 from tests.samples import text_of
 from tests.samples.attention import attention, in_halves
@@ -59,13 +59,14 @@ refusal("too-many-copies", "fuse-elementwise")(lambda p: _chain(p, 70))
 refusal("too-large")(lambda p: _chain(p, 40, "math.tanh")[-1])
 refusal("constant-producer")(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))
 refusal("recomputed")(lambda p: p.map("arith.addf", p.input(300, 400), p.map("math.exp", p.input(400))))
-refusal("other-users")(lambda p: _chain(p, 2, "math.exp"))
+refusal("other-users")(lambda p: [x := p.map("math.exp", p.input(3, 4)), p.reduce("arith.addf", x, "ij->i")])
+refusal("feeds-a-product")(lambda p: p.matmul(p.relu(p.input(3, 4)), p.input(4, 5)))
 refusal("strided-pointwise")(lambda p: text_of("channels_first_strided_pointwise"))
 refusal("padded-next", target="cuda:sm_80")(lambda p: text_of("residual_block_static"))
 refusal("reshape-mixes-axes")(lambda p: text_of("flattened_features"))
 refusal("mixed-layouts")(lambda p: p.concat(0, p.transpose(p.input(4, 2), 1, 0), p.input(9, 4)))
 refusal("no-features", "conv-to-gemm")(lambda p: text_of("channels_first_depthwise"))
-refusal("not-worth-it")(_conv3x3)
+refusal("not-worth-it", COMPILE)(_conv3x3)
 refusal("not-a-broadcast", "decompose-broadcasts")(
     lambda p: p.generic("ii->i", [p.input(3, 3)], p.empty([3], np.float32), "%r = math.exp %a0 : f32", 0)
 )
@@ -80,9 +81,9 @@ refusal("too-many-results", "fuse-reductions")(
     lambda p: [p.reduce("arith.addf", x, "ij->i", start) for x in [p.input(3, 4)] for start in range(6)]
 )
 refusal("rounds-twice", "fuse-elementwise")(
-    lambda p: [p.map(op, x) for x in [p.map("arith.mulf", p.input(3), p.input(3))] for op in ("math.exp", "math.absf")]
+    lambda p: [x := p.map("arith.mulf", p.input(3, 4), p.input(4)), p.reduce("arith.addf", x, "ij->i")]
 )
-refusal("shares-a-kernel")(lambda p: text_of("sum_and_maximum"))
+refusal("shares-a-kernel", COMPILE)(lambda p: text_of("sum_and_maximum"))
 refusal("used-outside", "fuse-reductions")(
     lambda p: [
         each
@@ -91,8 +92,8 @@ refusal("used-outside", "fuse-reductions")(
         for each in (total, p.map("arith.subf", x, total, spec="ij,i->ij"))
     ]
 )
-refusal("too-few-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 2, 9024))
-refusal("irregular-rows", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 32, 9001))
+refusal("too-few-rows", target="cuda:sm_80")(lambda p: _siblings(p, p.input(5, 3), p.input(5, 3)))
+refusal("irregular-rows", target="cuda:sm_80")(lambda p: norm(p, "softmax", 32, 9001))
 refusal("dependent", "fuse-horizontal")(lambda p: case("hz_third_needs_second"))
 refusal("group-full", "fuse-horizontal")(lambda p: _siblings(p, *(p.input(5, 2) for _ in range(9))))
 refusal("different-access", "fuse-horizontal")(
@@ -116,10 +117,14 @@ refusal("weights-quantized")(
 refusal("different-epilogues", "fuse-horizontal")(lambda p: text_of("differing_epilogues"))
 refusal("operands-change")(
     lambda p: [
-        p.map("arith.addf", each, p.input(each.shape[1])) for each in _siblings(p, p.weight(5, 3), p.weight(5, 4))
+        p.map("arith.addf", each, p.input(each.shape[1]))
+        for each in _siblings(p, p.weight(5, 3), p.weight(5, 4), x=p.input(1, 5))
     ]
 )
-refusal("padding-not-zero", "hoist-encodings")(lambda p: encoded_matmul(dequantized([7], "n", "subf")).text)
+refusal("slices-are-copies")(lambda p: text_of("unequal_projections_many_rows"))
+refusal("different-widths", target="cuda:sm_80")(lambda p: text_of("unequal_projections_many_rows"))
+refusal("not-on-cpus")(lambda p: text_of("heads_with_their_own_layouts_of_weights"))
+refusal("pads-in-place", "hoist-encodings")(lambda p: PADDED)
 refusal("needed-inside", "hoist-encodings")(lambda p: encoded_matmul(lambda p: p.map("arith.negf", p.input(5, 7))).text)
 WIDENING = "%r = arith.sitofp %a0 : i8 to f32"
 refusal("uses-position", "hoist-encodings")(

@@ -56,3 +56,18 @@ def sibling_convolutions(p, name):
         p.conv(name, x, p.weight(f, 3, 2, 4) if first else p.weight(2, 4, 3, f), (2, 1), bias=p.weight(f))
         for f in (5, 7)
     ]
+
+
+@sample("fuse-horizontal", of_inputs=["input"], of_weights=["weight"])
+def heads_with_their_own_layouts(p, kind):
+    x = p.input(2, 16, 9)
+    specs = ["bsc,hdc->bhsd", "bsc,hdc->bhsd", "bsc,chd->bhds"]
+    shapes = [(3, 5, 9), (3, 5, 9), (9, 3, 5)]
+    q, k, v = (p.contract(spec, x, getattr(p, kind)(*shape)) for spec, shape in zip(specs, shapes, strict=True))
+    return p.convert("arith.truncf", q, "f16"), p.transpose(p.relu(k), 0, 2, 1, 3), p.map("arith.negf", v)
+
+
+@sample("fuse-horizontal")
+def changing_weights_on_the_left(p):
+    x = p.input(5, 17)
+    return [p.matmul(p.input(7, 5), x, init=p.input(7, 17)) for _ in range(2)]

@@ -44,7 +44,7 @@ def _joined(producer: Elementwise, consumer: Elementwise) -> Plan:
     own = consumer.nest.with_reads({read: values[read.source] for read in consumer.nest.reads if read.source in values})
     nest = Nest.side_by_side([moved, own])
     require(len(nest.outputs) <= _MAX_RESULTS, "too-many-results", "the op would have too many results")
-    place = _place_for(producer, consumer)
+    place = _place_for(nest, producer, consumer)
     prefer_at_each_call(producer, consumer)
     costs = cost.current()
     prefer(
@@ -84,14 +84,13 @@ def _same_loops(producer: Elementwise, consumer: Elementwise) -> dict[Loop, Expr
     return first
 
 
-def _place_for(producer: Elementwise, consumer: Elementwise) -> Operation:
+def _place_for(nest: Nest, producer: Elementwise, consumer: Elementwise) -> Operation:
     users = (use.owner.operation for result in producer.op.results for use in result.uses)
     places = (graph.ancestor_in(consumer.op.block, user) for user in users)
     if not any(each is not None and each.is_before_in_block(consumer.op) for each in places):
         return consumer.op
-    operands = [value for value in graph.needs(consumer.op) if value not in producer.op.results]
     require(
-        graph.can_hoist(operands, above=producer.op),
+        graph.can_hoist(nest.needs, above=producer.op),
         "dependent",
         "the consumer needs the result of another user of the producer",
     )

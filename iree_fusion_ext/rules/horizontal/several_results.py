@@ -21,7 +21,7 @@ _MAX_MEMBERS = 3
 _MIN_ROWS = 16
 
 
-def plan(group: Sequence[Member]) -> Plan:
+def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
     first = group[0]
     require(Contraction.accepts(first.nest), "different-widths", "only contractions can be one op with several results")
     require(len(group) <= _MAX_MEMBERS, "too-many-results", "the op would have too many results")
@@ -32,7 +32,9 @@ def plan(group: Sequence[Member]) -> Plan:
         "too-few-rows",
         f"IREE needs static sizes and {_MIN_ROWS} rows for a contraction with several results",
     )
-    prefer(cost.current().is_gpu, "not-on-cpus", "a contraction with several results cannot have its operands packed")
+    # Even when forced, named ops stay named, and so in reach of a script that goes on to match them.
+    check = prefer if first.view.op.name == "linalg.generic" or is_asked_for else require
+    check(cost.current().is_gpu, "not-on-cpus", "a contraction with several results cannot have its operands packed")
     prefer(
         not any(is_quantized(each.weights) for each in group),
         "weights-quantized",
@@ -77,7 +79,7 @@ def join_epilogues(op: Elementwise) -> Plan | None:
     loops = tuple(products.nest.parallel_loops)
     nest = Nest.side_by_side([_after(products, each, loops) for each in map(Elementwise.match, ops) if each])
     require(
-        graph.can_hoist([value for each in ops for value in graph.needs(each)], ops[0], ops),
+        graph.can_hoist(nest.needs, ops[0], ops),
         "dependent",
         "one epilogue needs the result of another",
     )

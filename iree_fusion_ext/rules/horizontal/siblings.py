@@ -41,7 +41,7 @@ def _plan(group: Sequence[Member], form: str | None) -> Plan:
     if form is None and (not wide.has_constant_weights(group) or wide.copied_slices(group)):
         with considering(group[0].view.op):
             return several_results.plan(group)
-    return several_results.plan(group) if form == "results" else wide.plan(group)
+    return several_results.plan(group, is_asked_for=True) if form == "results" else wide.plan(group)
 
 
 def _group(matched: Member, limit: int) -> list[Member]:

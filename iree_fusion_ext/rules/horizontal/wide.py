@@ -102,10 +102,12 @@ def _gain(group: Sequence[Member]) -> Gain:
     separate = {each.op: each for each in epilogues if each is not None}
     is_one_kernel = all(epilogues) and len(separate) == 1 and cost.will_be_in_a_kernel(group[0].nest)
     stranded = [] if is_one_kernel or _have_alike_epilogues(group) else list(separate.values())
+    # One that a kernel follows may join that.
+    passes = sum(0.5 if all(map(_is_in_a_kernel, users_behind_reshapes(each.result))) else 1 for each in stranded)
     # Slices of many rows are strided, and whatever reads them pays for it.
     strided = sum(byte_count(each.view.result) for each in group) * (group[0].rows > 1)
     return Gain(
-        dispatches=len(group) - 1 - len(stranded) / 2,
+        dispatches=len(group) - 1 - passes,
         bytes=(len(group) - 1) * byte_count(group[0].shared.source) * 0.25
         - strided * cost.current().strided_read_penalty
         - 2 * sum(byte_count(each.result) for each in stranded),

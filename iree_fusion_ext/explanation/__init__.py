@@ -1,0 +1,1 @@
+"""What `explain` shows: a model's dispatches, their cost, and why each boundary between two is still there."""
