@@ -20,12 +20,16 @@ def measure(model: suite.Model, ablate: bool, seconds: float) -> dict[str, str]:
     model.export()
     case = Case(model.mlir, [model.input], np.load(model.expected), suite.ENTRY_POINT)
     found = {"without opt": contenders.stock(case, TILING), "opt": contenders.optimized(case, [], TILING)}
+    failed = {}
     for rule in sorted(found["opt"].rules) if ablate else ():
-        found[f"opt without {rule}"] = contenders.optimized(case, [f"--disable={rule}"], TILING)
+        try:
+            found[f"opt without {rule}"] = contenders.optimized(case, [f"--disable={rule}"], TILING)
+        except contenders.DoesNotCompile:
+            failed[f"opt without {rule}"] = "does not compile"
     timings = timing.interleaved({name: each.call for name, each in found.items()}, seconds)
     base = timings["without opt"].median
     cells = {name: f"{timings[name].median / base:.2f} ({each.dispatches})" for name, each in found.items()}
-    return {"ms without opt": f"{base * 1e3:.0f}", **cells, "spread of opt": f"{timings['opt'].spread:.0%}"}
+    return {"ms without opt": f"{base * 1e3:.0f}", **cells, **failed, "spread of opt": f"{timings['opt'].spread:.0%}"}
 
 
 def main() -> None:

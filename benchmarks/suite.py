@@ -54,6 +54,20 @@ def detector() -> Any:
     return with_statistics(Detector())
 
 
+def denoiser() -> Any:
+    """A diffusion model's U-Net, which adds each image's own time step after a convolution."""
+    import diffusers
+    import torch
+
+    class AtTwoSteps(diffusers.UNet2DModel):
+        def forward(self, images: torch.Tensor) -> Any:
+            return super().forward(images, torch.tensor([250.0, 750.0]), return_dict=False)
+
+    torch.manual_seed(0)
+    blocks = {"down_block_types": ["DownBlock2D"] * 3, "up_block_types": ["UpBlock2D"] * 3}
+    return AtTwoSteps(block_out_channels=[64, 128, 128], layers_per_block=1, **blocks)
+
+
 def seeded(family: str, kind: str = "ForImageClassification", **config: Any) -> Callable[[], Any]:
     def build() -> Any:
         import torch
@@ -234,6 +248,7 @@ def long_encoder(length: int) -> Model:
 
 
 DETECTOR = Model("detector", detector, image(320, batch=2), dynamic_axes=(0, 2, 3))
+DENOISER = Model("unet", denoiser, image(32, batch=2))
 LONG_ENCODERS = list(map(long_encoder, (1000, 1500, 4000)))
 
-MODELS = {model.name: model for model in SUITE + BEYOND + FORMS}
+MODELS = {model.name: model for model in [*SUITE, *BEYOND, *FORMS, DENOISER]}

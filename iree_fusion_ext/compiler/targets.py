@@ -11,7 +11,7 @@ from pathlib import Path
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.runtime import architectures, devices, vulkan
-from iree_fusion_ext.target.costs import CPU, GPU, Costs
+from iree_fusion_ext.target.costs import CPU, GPU, ROCM, Costs
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -43,7 +43,7 @@ class Target:
 
     @property
     def costs(self) -> Costs:
-        return CPU if self.family == "cpu" else GPU
+        return {"cpu": CPU, "rocm": ROCM}.get(self.family, GPU)
 
     @property
     def device(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iree_fusion_ext.engine.rule import Gain
 from iree_fusion_ext.target.gpu import Gpu
@@ -24,6 +24,8 @@ class Costs:
     has_kernels: bool = False
     """Whether `form-kernels` follows the graph rules."""
     is_gpu: bool = False
+    tiles_several_results: bool = False
+    """Whether IREE's own code for a contraction with several results is as good as for one with one."""
     strided_read_penalty: float = 0.25
     min_rows_to_hide_weights: int = 22
     """A product with fewer rows takes as long as one with this many, waiting for its weights."""
@@ -60,3 +62,4 @@ GPU = Costs(
     implicit_gemm_slowdown=2,
     is_gpu=True,
 )
+ROCM = replace(GPU, tiles_several_results=True)

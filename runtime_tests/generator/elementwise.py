@@ -62,6 +62,8 @@ def integer_arithmetic(w, x):
 
 def look_up(w, x):
     table, rows, loops = w.fresh([4]), quantized(w, x, low=0), LOOPS[: len(x.shape)]
+    if w.one_of(False, True):
+        table = w.p.map("arith.subf", table, w.fresh([4]))
     init = w.p.empty_like(x)
     body = f"%i = arith.index_cast %a0 : i8 to index\n%r = tensor.extract {table.name}[%i] : {table.type}"
     return w.p.generic(f"{loops}->{loops}", [rows], init, body, table.array[rows.array])

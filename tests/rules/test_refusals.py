@@ -123,7 +123,7 @@ refusal("operands-change")(
 )
 refusal("slices-are-copies")(lambda p: text_of("unequal_projections_many_rows"))
 refusal("different-widths", target="cuda:sm_80")(lambda p: text_of("unequal_projections_many_rows"))
-refusal("not-on-cpus")(lambda p: text_of("heads_with_their_own_layouts_of_weights"))
+refusal("slow-with-several-results")(lambda p: text_of("heads_with_their_own_layouts_of_weights"))
 refusal("pads-in-place", "hoist-encodings")(lambda p: PADDED)
 refusal("needed-inside", "hoist-encodings")(lambda p: encoded_matmul(lambda p: p.map("arith.negf", p.input(5, 7))).text)
 WIDENING = "%r = arith.sitofp %a0 : i8 to f32"

@@ -22,7 +22,7 @@ _MIN_ROWS = 16
 
 
 def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
-    first = group[0]
+    first, costs = group[0], cost.current()
     require(Contraction.accepts(first.nest), "different-widths", "only contractions can be one op with several results")
     require(len(group) <= _MAX_MEMBERS, "too-many-results", "the op would have too many results")
     nest = Nest.side_by_side([_in_loops_of(first, each) for each in group])
@@ -34,7 +34,11 @@ def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
     )
     # Even when forced, named ops stay named, and so in reach of a script that goes on to match them.
     check = prefer if first.view.op.name == "linalg.generic" or is_asked_for else require
-    check(cost.current().is_gpu, "not-on-cpus", "a contraction with several results cannot have its operands packed")
+    check(
+        costs.tiles_several_results or (costs.is_gpu and cost.will_be_in_a_kernel(nest)),
+        "slow-with-several-results",
+        "this target's code for a contraction with several results neither packs nor shares its operands",
+    )
     prefer(
         not any(is_quantized(each.weights) for each in group),
         "weights-quantized",
