@@ -8,11 +8,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from iree_fusion_ext.ir import build, graph
-from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir, rewrite
+from iree_fusion_ext.ir.bindings import Operation, Value, mlir, rewrite
 
 
 class InvalidRewriteError(Exception):
-    """The rewrite would leave invalid IR. Nothing has been changed."""
+    """The rewrite would leave invalid IR. What the IR computes has not been changed."""
 
 
 _inside_rule = ContextVar("inside_rule", default=False)
@@ -78,9 +78,12 @@ def replace(
             with guarded():
                 made = list(make())
             values = _matching(old, made)
-        late = _check(old, values, block, holder)
         built = [each.operation for each in block.operations]
-        for op in [*late, *built]:
+        # First, since the verifier wants what a body captures to be defined before it.
+        for op in _late_definitions(old, values, holder):
+            op.move_before(holder)
+        _verify(built)
+        for op in built:
             op.move_before(holder)
     finally:
         holder.erase()
@@ -117,14 +120,16 @@ def _same_but_for_dynamic_sizes(a: mlir.Type, b: mlir.Type) -> bool:
     return all(x == y or min(x, y) < 0 for x, y in zip(a.shape, b.shape, strict=True))
 
 
-def _check(old: Sequence[Operation], values: dict[Value, Value], block: Block, holder: Operation) -> list[Operation]:
-    """Returns the definitions that must move above the new ops."""
-    for op in block.operations:
+def _verify(ops: Sequence[Operation]) -> None:
+    for op in ops:
         try:
             op.verify()
         except mlir.MLIRError as error:
             raise InvalidRewriteError(f"it builds an invalid op: {error.error_diagnostics[0].message}") from None
 
+
+def _late_definitions(old: Sequence[Operation], values: dict[Value, Value], holder: Operation) -> list[Operation]:
+    """Those that must move above the new ops. Refuses a replacement that cannot stand where it was built."""
     needed = [*graph.needs(holder), *(v for v in values.values() if not graph.defined_inside(v, holder))]
     late = graph.defined_after(needed, holder)
     if any(graph.is_made_by(value, *old) for value in needed) or any(op in old for op in late):

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
+from iree_fusion_ext.rules.legalize.transposed_results import store_results_transposed
 from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
 
 BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [front_ends.drop_assertions_in_bodies, look_ups.guard_look_ups, sizes.check_sizes]
-AFTER_OPT = [hide_uniform_terms]
+AFTER_OPT = [hide_uniform_terms, store_results_transposed]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
 _FLAGS = {
     in_place.keep_reads_before_updates: in_place.IN_ORDER,
@@ -35,6 +36,7 @@ def after_rules(family: str) -> list[Legalization]:
         cropping.crop_before_padding,
         back_ends.refine_concats,
         hide_uniform_terms,
+        store_results_transposed,
         control_flow.separate_carried_tensors,
         in_place.keep_returned_inputs,
         in_place.separate_results,
