@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_linalg, graph
-from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.expr import permuted
-from iree_fusion_ext.ir.module import all_ops
+from iree_fusion_ext.ir.module import all_ops, run_passes
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Elementwise, Structured, Transpose
 from iree_fusion_ext.ir.tensors import Reshape, shape_of
@@ -17,7 +17,7 @@ from iree_fusion_ext.ir.tensors import Reshape, shape_of
 
 @legalization
 def store_results_transposed(module: Module) -> Changes:
-    ops, replaced = all_ops(module), []
+    ops, has_changed = all_ops(module), False
     if not any(op.name == "linalg.generic" and len(op.results) > 1 for op in ops):
         return
     for op in ops:
@@ -26,18 +26,9 @@ def store_results_transposed(module: Module) -> Changes:
             with op.location, mlir.InsertionPoint(op):
                 result = build.cast(_transposed(transpose.source, transpose.permutation), transpose.result.type)
             transpose.result.replace_all_uses_with(result)
-            replaced.append(op)
-    for op in reversed(replaced):
-        _erase_if_dead(op)
-
-
-def _erase_if_dead(op: Operation) -> None:
-    """With the ops that it was the last to need, up to the one that was built again."""
-    source = graph.producer(op.operands[0]) if op.name in Reshape.ROOTS or Transpose.match(op) else None
-    if not any(True for result in op.results for _ in result.uses):
-        op.erase()
-        if source is not None:
-            _erase_if_dead(source)
+            has_changed = True
+    if has_changed:
+        run_passes(module, "canonicalize")  # Drops the ops that were built again.
 
 
 def _leads_to_several_results(value: Value) -> bool:
