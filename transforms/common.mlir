@@ -7,6 +7,7 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.fuse_reductions()
   func.func private @fusion.hoist_encodings()
   func.func private @fusion.hoist_layouts()
+  func.func private @fusion.narrow_products()
   func.func private @fusion.propagate_reshapes()
   func.func private @fusion.rewrite_broadcasts()
   func.func private @plugins.by_default()
@@ -20,8 +21,14 @@ module attributes {transform.with_named_sequence} {
     transform.apply_patterns to %model {
       // Asking for a result's size would otherwise count as a use of the result.
       transform.apply_patterns.memref.resolve_ranked_shaped_type_result_dims
+      func.call @fusion.narrow_products() {products = false} : () -> ()
       func.call @fusion.hoist_layouts() : () -> ()
       transform.apply_patterns.canonicalization
+    } : !transform.any_op
+
+    // Once the channels are last, and before fusion hides the quantized tensors.
+    transform.apply_patterns to %model {
+      func.call @fusion.narrow_products() : () -> ()
     } : !transform.any_op
     transform.apply_cse to %model : !transform.any_op
 

@@ -23,7 +23,7 @@ module attributes {transform.with_named_sequence} {
     transform.yield
   }
 
-  // Runs when contractions are left that no kernel took, such as integer ones, and that data tiling speeds up.
+  // Runs when contractions are left that no kernel took, such as those in bf16, and that data tiling speeds up.
   transform.named_sequence @dispatch(%model: !transform.any_op {transform.consumed}) {
     %regions = transform.include @regions.form failures(propagate) (%model) : (!transform.any_op) -> !transform.any_op
     transform.apply_patterns to %regions {

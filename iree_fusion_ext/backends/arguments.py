@@ -31,7 +31,7 @@ class Arguments:
 
     def own(self, buffer: Buffer) -> Buffer:
         """The variants of a schedule each have a buffer for a tensor, and share its binding."""
-        buffer = self._by_tensor.setdefault(buffer.value or buffer, buffer)
+        buffer = self._by_tensor.setdefault((buffer.value or buffer, buffer.element), buffer)
         self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}")
         return buffer
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ _FAMILY_OF_BACKEND = {
 }
 _DEVICE_FLAGS = ("iree-hal-target-device", "iree-hal-target-backends")
 _CPU_FLAGS = ("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features", "iree-llvmcpu-target-triple")
+_ARM_PROCESSOR = re.compile(r"neoverse-|cortex-|ampere1|grace|a64fx")
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ def _cpu(processor: str, user_flags: Sequence[str]) -> Target:
     ours = []
     if not flags.has(user_flags, "iree-hal-target-backends"):
         ours += ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+    if _ARM_PROCESSOR.match(processor) and platform.machine() not in ("aarch64", "arm64"):
+        ours.append("--iree-llvmcpu-target-triple=aarch64-linux-gnu")
     if processor or not flags.has(user_flags, *_CPU_FLAGS):
         ours.append(f"--iree-llvmcpu-target-cpu={processor or 'host'}")
     return Target(f"cpu:{processor}" if processor else "cpu", "cpu", tuple(ours))

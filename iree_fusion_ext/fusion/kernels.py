@@ -22,10 +22,10 @@ from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fu
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import behind_reshapes, element_count
+from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Load
+from iree_fusion_ext.kernel.nodes import Load, Reduce
 
 
 class Backend(Protocol):
@@ -93,6 +93,11 @@ class KernelGroup:
 
     def _fusion(self, kernel: Kernel, repeats: Nest | None = None) -> Fusion:
         require(not kernel.reads_what_it_overwrote, "overwritten", "the kernel would read elements that it overwrites")
+        require(
+            not any(scalars.find(Reduce, load.operands) for load in kernel.loads if load.gathered),
+            "recomputed",
+            "a reduction would be computed for each look-up that needs it",
+        )
         self.backend.can_fuse(kernel)
 
         def commit() -> list[Value]:
@@ -126,6 +131,11 @@ class KernelGroup:
         traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in nodes)
         require(
             not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding"
+        )
+        prefer(
+            not (guarded and _narrows(nest) and _follows_contraction(nest)),
+            "stored-by-producer",
+            "the product before it then stores a narrower result",
         )
         if in_reduction(uses) and is_dequantization(nest):
             return self._fusion(edits.inlined(kernel, view))
@@ -197,6 +207,10 @@ def _slides(load: Load) -> bool:
 
 def _moves_last_axis(nest: Nest) -> bool:
     return any(read.index[-1:] != nest.outputs[0].index[-1:] for read in nest.reads)
+
+
+def _narrows(nest: Nest) -> bool:
+    return any(bit_width(read.type) > bit_width(nest.values[0].type) for read in nest.reads)
 
 
 def _feeders(nest: Nest) -> list[Structured]:

@@ -134,6 +134,12 @@ def number(value: float, element: Type) -> Constant:
     return Constant(mlir.IntegerAttr.get(element, int(value)))
 
 
+def resized(node: Scalar, to: Type, is_signed: bool) -> Scalar:
+    """An integer at another width."""
+    name = "arith.trunci" if to.width < node.type.width else "arith.extsi" if is_signed else "arith.extui"
+    return node if node.type == to else Apply(name, (node,), to)
+
+
 def is_zero(node: Scalar | None) -> bool:
     return isinstance(node, Constant) and getattr(node.attribute, "value", None) == 0
 
@@ -180,8 +186,7 @@ def rewrite(roots: Sequence[Scalar], change: Callable[[Scalar], Scalar]) -> list
     new: dict[Scalar, Scalar] = {}
     for node in walk(roots):
         operands = tuple(new[operand] for operand in node.operands)
-        unchanged = all(a is b for a, b in zip(operands, node.operands, strict=True))
-        new[node] = change(node if unchanged else node.with_operands(operands))
+        new[node] = change(node if operands == node.operands else node.with_operands(operands))
     return [new[root] for root in roots]
 
 

@@ -29,7 +29,8 @@ def _words(kernel: Kernel) -> list[str]:
     elif "sum" in words and names & {"math.rsqrt", "math.sqrt"}:
         words = ["norm" if word == "sum" else word for word in words]
     words += [word for name, word in _FUNCTIONS.items() if name in names]
-    words += ["relu" for node in applied if word_for(node.name) == "max" and any(map(scalars.is_zero, node.operands))]
+    clamps = any(word_for(node.name) == "max" and any(map(scalars.is_zero, node.operands)) for node in applied)
+    words += ["quantize"] if "math.roundeven" in names and any("fpto" in name for name in names) else ["relu"] * clamps
     words = words or [
         word_for(node.name) for node in applied if not any(isinstance(each, InBounds) for each in node.operands)
     ]

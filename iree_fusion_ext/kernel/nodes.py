@@ -19,6 +19,9 @@ from iree_fusion_ext.kernel import nibbles
 Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
+DOT = "kernel.dot"
+"""Starts the names of the ops that sum the products of the four bytes in each of two words."""
+
 # Partial results of these may be combined in any order.
 _IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}
 _IDENTITIES |= {"arith.minnumf": nan, "arith.addi": 0, "arith.maxui": 0, "arith.minui": -1}
@@ -172,7 +175,7 @@ class Reduce(Scalar):
     def factors(self) -> list[Load]:
         """The matrices or vectors that it multiplies, if it is a contraction or a convolution."""
         streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
-        multiplies = isinstance(self.term, Apply) and self.term.name == "arith.mulf"
+        multiplies = isinstance(self.term, Apply) and self.term.name.startswith(("arith.mul", DOT))
         return streams if multiplies and len({frozenset(load.loops) for load in streams}) > 1 else []
 
 

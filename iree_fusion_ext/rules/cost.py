@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.backends import cpu
 from iree_fusion_ext.backends.cpu import CpuBackend
 from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine import driver
@@ -25,8 +24,6 @@ def backend() -> CpuBackend | GpuBackend | None:
 
 def will_be_in_a_kernel(nest: Nest) -> bool:
     """Reshapes and slices then do not keep the op apart from its neighbours."""
-    if not current().has_kernels:
+    if not current().has_kernels or (device := backend()) is None:
         return False
-    if isinstance(device := backend(), GpuBackend):
-        return device.obstacle(nest) is None and not device.leaves_to_iree(nest)
-    return cpu.obstacle(nest) is None
+    return device.obstacle(nest) is None and not (isinstance(device, GpuBackend) and device.leaves_to_iree(nest))

@@ -17,12 +17,12 @@ from numpy.polynomial.polynomial import polyfromroots, polyvander
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, rounding, scalars
-from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution, is_quantized
 from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number
 from iree_fusion_ext.ir.tensors import Pad, shape_of
 from iree_fusion_ext.rules import cost
 
@@ -66,9 +66,9 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         raise ValueError(f"tile must be 2 or 4, not {tile}")
     require(set(conv.strides + conv.dilations) == {1}, "strided", "the transforms are for stride and dilation 1")
     require(
-        {str(node.type) for node in scalars.walk(conv.nest.values)} == {"f32"},
+        {str(node.type) for node in scalars.walk(conv.nest.values)} <= {"f32", "f16"},
         "not-f32",
-        "the transforms would round too much, or not be exact",
+        "the transforms are in f32, which would round too much, or not be exact",
     )
     require(
         all(isinstance(loop.size, int) for loop in conv.positions) or cost.backend(),
@@ -131,6 +131,11 @@ def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loo
     return scalars.chosen_by(column, [_combination(line, rows) for line in matrix])
 
 
+def _wide(read: Read) -> Scalar:
+    """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
+    return read if str(read.type) == "f32" else Apply("arith.extf", (read,), mlir.F32Type.get())
+
+
 def _stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
     return Read(build_linalg.generic(Nest(index, (Output(value, index),)))[0], index)
 
@@ -146,14 +151,18 @@ def _build(conv: Convolution, tile: int) -> Value:
     image = _padded(conv, [down.size * tile, across.size * tile])
     corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
     patches = _stored(
-        _transformed(transforms.image, lambda r, s: image.at(corner | dict(zip(conv.taps, (r, s), strict=True))), a, b),
+        _transformed(
+            transforms.image, lambda r, s: _wide(image.at(corner | dict(zip(conv.taps, (r, s), strict=True)))), a, b
+        ),
         (*batch, down, across, a, b, channel),
     )
 
     index = (*batch, down, across, a, b, feature)
     weights = Read(_filter(conv, transforms.filter, a, b, channel), (a, b, summed, feature))
-    step = apply("arith.addf", Accumulator(0, image.type), apply("arith.mulf", patches.at({channel: summed}), weights))
-    zeros = build.fill([loop.size for loop in index], number(0, image.type))
+    step = apply(
+        "arith.addf", Accumulator(0, weights.type), apply("arith.mulf", patches.at({channel: summed}), weights)
+    )
+    zeros = build.fill([loop.size for loop in index], number(0, weights.type))
     products = Read(build_linalg.generic(Nest((*index, summed), (Output(step, index, zeros),)))[0], index)
 
     tiled = _stored(
@@ -164,7 +173,9 @@ def _build(conv: Convolution, tile: int) -> Value:
     loops = (*batch, *conv.positions, feature)
     result: Scalar = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
     if not scalars.is_zero(constants.splat_of(conv.output.init)):
-        result = apply("arith.addf", result, Read(conv.output.init, conv.output.index))
+        result = apply("arith.addf", result, _wide(Read(conv.output.init, conv.output.index)))
+    if result.type != conv.output.value.type:
+        result = Apply("arith.truncf", (result,), conv.output.value.type)
     return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
 
 
@@ -199,11 +210,11 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
     if array is not None:
         taps = array.transpose([given.index.index(loop) for loop in order])
         both = np.kron(matrix, matrix) @ taps.reshape(9, -1)
-        return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), given.type)
+        return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), mlir.F32Type.get())
 
     def transformed(source: Value) -> Value:
         taps = Read(source, given.index)
-        value = _transformed(matrix, lambda r, s: taps.at(dict(zip(order, (r, s, channel), strict=False))), a, b)
+        value = _transformed(matrix, lambda r, s: _wide(taps.at(dict(zip(order, (r, s, channel), strict=False)))), a, b)
         return _stored(value, (a, b, channel, *conv.features)).source
 
     return at_load(given.source, transformed) if constants.is_constant(given.source) else transformed(given.source)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, stride
+from iree_fusion_ext.kernel import words
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.kernel.printer import Printer
@@ -37,6 +39,7 @@ def choose(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices)
 
 def _staged(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices) -> Schedule:
     kernel = flatten(kernel, staging)
+    kernel = kernel.rewritten(partial(words.in_words, is_signed=machine.dot == "sdot")) if machine.dot else kernel
     name = Printer(kernel).variable
     choices = replace(choices, pack=choices.pack and kernel.stream is None)
     computes, tilings, packings = [], [], list[Packing]()

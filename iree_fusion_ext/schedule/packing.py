@@ -74,6 +74,8 @@ def as_array(packing: Packing) -> np.ndarray | None:
     array = constants.array_of(source.value, nibbles=True) if bounds(address) else None
     if array is None:
         return None
+    if source.value is not None and source.element != source.value.type.element_type:
+        array = array.ravel().view(np.int32)  # Bytes that are loaded as words.
     loops = [*packing.outer, *packing.depth, vector]
     steps = [static(stride(address, loop)) * array.itemsize for loop in loops]
     *sizes, columns = (static(loop.size) for loop in loops)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from math import ceil
 
 from iree_fusion_ext.ir.expr import Dynamic, Loop, estimate, iterations, stride, variables
+from iree_fusion_ext.ir.scalars import Apply
+from iree_fusion_ext.kernel import words
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule import cycles
 from iree_fusion_ext.schedule.packing import can_pack
@@ -104,7 +106,9 @@ class _Search:
             for load in cycles.scattered_loads(reduction, vector)
         )
         for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
-            most = 1 if row is None else min(_assumed(row), (self.machine.registers - 1) // vectors - 1)
+            most = (
+                1 if row is None else min(_assumed(row), (self.machine.registers - self._spare(vectors)) // vectors - 1)
+            )
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
@@ -113,6 +117,13 @@ class _Search:
             for rows in range(1 if row is None else 2, (most if reduces else min(most, lanes)) + 1):
                 if vectors * rows == 1 or vectors * rows * operations <= _MAX_UNROLLED_OPERATIONS:
                     yield vectors, rows
+
+    def _spare(self, vectors: int) -> int:
+        """The registers that are needed beside the sums and a row of weights."""
+        names = (
+            {node.name for node in self.compute.nodes if isinstance(node, Apply)} if self.machine.dot == "pairs" else ()
+        )
+        return 4 + vectors if words.UNSIGNED in names else 3 if words.SMALL in names else 1
 
     def _rows_share_a_cache_set(self, row: Loop) -> bool:
         factors = (load for reduction in self.compute.reductions for load in reduction.factors)

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
 _MAX_STACK_BYTES = 64 * 1024
+
+Dot: TypeAlias = Literal["vnni", "pairs", "sdot"]
+"""`sdot` is AArch64's, on signed bytes. The others take one unsigned operand. `pairs` works on 16-bit lanes."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,8 @@ class Machine:
     registers: int
     stack_bytes: int
     """IREE's limit for one dispatch."""
+    dot: Dot | None = None
+    """How it multiplies four pairs of bytes into each lane."""
     cache_bytes: int = 512 * 1024
     """A core's own cache. IREE's target does not tell, so this is the least that current cores have."""
     workgroup_cycles: int = 24_000
@@ -26,7 +32,14 @@ class Machine:
         """None for an architecture that these schedules are not meant for."""
         stack_bytes = min(stack_bytes, _MAX_STACK_BYTES)
         if triple.startswith("x86_64"):
-            return Machine(vector_bytes // 4, 32 if "+avx512f" in features else 16, stack_bytes)
+            registers = 32 if "+avx512f" in features else 16
+            return Machine(vector_bytes // 4, registers, stack_bytes, _x86_dot(features, vector_bytes))
         if triple.startswith(("aarch64", "arm64")):
-            return Machine(4, 32, stack_bytes)
+            return Machine(4, 32, stack_bytes, "sdot" if "+dotprod" in features else None)
         return None
+
+
+def _x86_dot(features: Collection[str], vector_bytes: int) -> Dot | None:
+    if {32: "+avx2", 64: "+avx512bw"}.get(vector_bytes) not in features:
+        return None
+    return "vnni" if "+avx512vnni" in features or (vector_bytes == 32 and "+avxvnni" in features) else "pairs"

@@ -73,4 +73,26 @@ def quantized_weights(w, x):
     return _some_epilogue(w)(w, w.p.matmul(x, w.p.collapse(wide, [0, 1], [2])))
 
 
-STEPS = {contract: 4, siblings: 2, narrow_operands: 1, quantized_weights: 1}
+def _dequantized(w, q, axes):
+    """Its zero point and its scale may vary along the axes."""
+    loops = LOOPS[: len(q.shape)]
+    value = w.p.convert("arith.extsi", q, "i32")
+    for op, dtype in [("arith.subi", np.int8), ("arith.mulf", np.float32)]:
+        along = [axis for axis in w.one_of([], axes) if axis not in q.dynamic]
+        operand = w.fresh([q.shape[axis] for axis in along], dtype=dtype)
+        spec = f"{loops},{''.join(loops[axis] for axis in along)}->{loops}"
+        if op == "arith.mulf":
+            value = w.p.map(op, w.p.convert("arith.sitofp", value, "f32"), operand, spec=spec)
+        elif w.one_of(False, True):
+            value = w.p.map(op, value, w.p.convert("arith.extsi", operand, "i32"), spec=spec)
+    return value
+
+
+def quantized_product(w, x):
+    x = _deep_matrix(w, x)
+    weights = w.fresh([x.shape[1], w.one_of(*SIZES, _width(w))], dtype=np.int8)
+    product = w.p.matmul(_dequantized(w, quantized(w, x), [0]), _dequantized(w, weights, w.one_of([1], [1], [0])))
+    return _some_epilogue(w)(w, product)
+
+
+STEPS = {contract: 4, siblings: 2, narrow_operands: 1, quantized_weights: 1, quantized_product: 2}

@@ -142,6 +142,15 @@ refusal("divides-by-padding", "hoist-encodings")(
         "%n = arith.constant 9 : i8\n%k = arith.divsi %n, %a0 : i8\n%r = arith.sitofp %k : i8 to f32",
     )
 )
+refusal("may-overflow")(
+    lambda p: p.matmul(
+        p.input(3, 5, dtype=np.int8, dynamic=[1]), p.input(5, 4, dtype=np.int8, dynamic=[0]), dtype=np.int64
+    )
+)
+refusal("no-dot-product", COMPILE, target="cpu:x86-64")(lambda p: text_of("quantized_convolution_signed"))
+refusal("needs-whole-words", COMPILE, target="cpu:haswell")(
+    lambda p: p.matmul(p.input(8, 16, dtype=np.int8), p.weight(16, 24, dtype=np.int8), dtype=np.int32)
+)
 refusal("strided", "winograd")(lambda p: _conv3x3(p, strides=(2, 2)))
 refusal("not-f32", "winograd")(lambda p: _conv3x3(p, np.int32))
 refusal("filter-changes", COMPILE)(lambda p: _conv3x3(p, filter=p.input(3, 3, 3, 4)))
@@ -149,7 +158,7 @@ refusal("filter-quantized", COMPILE)(
     lambda p: _conv3x3(p, filter=p.convert("arith.sitofp", p.weight(3, 3, 3, 4, dtype=np.int8), "f32"))
 )
 refusal("no-kernels", COMPILE, disable=["form-kernels", "conv-to-gemm"])(_conv3x3)
-refusal("left-to-iree", COMPILE)(lambda p: text_of("convolution_of_bytes"))
+refusal("left-to-iree", COMPILE, target="cpu:x86-64")(lambda p: text_of("convolution_of_bytes"))
 refusal("constant-result", COMPILE)(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))
 refusal("copy-is-cheaper", COMPILE)(lambda p: text_of("residual_block_static"))
 refusal("behind-padding", COMPILE)(lambda p: p.pad(p.matmul(p.input(3, 4), p.input(4, 5)), [1, 0], [0, 1]))

@@ -37,4 +37,4 @@ def text_of(name):
     return SAMPLES[name].program().text
 
 
-from tests.samples import elementwise, gemm, horizontal, kernels, layouts, quantized, reductions, winograd  # noqa: E402, F401  (they register themselves)
+from tests.samples import elementwise, gemm, horizontal, integers, kernels, layouts, quantized, reductions, winograd  # noqa: E402, F401  (they register themselves)

@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.samples import sample
 
 
@@ -16,3 +18,11 @@ def three_by_three_with_a_runtime_filter(p):
 def wide_three_by_three(p, height, width):
     padded = p.pad(p.input(1, height, width, 68), [0, 1, 1, 0], [0, 1, 1, 0])
     return p.relu(p.conv("conv_2d_nhwc_hwcf", padded, p.weight(3, 3, 68, 76), bias=p.weight(76)))
+
+
+@sample("winograd", tolerance=1e-3)
+def three_by_three_in_halves(p):
+    padded = p.pad(p.input(1, 9, 10, 6, dtype=np.float16), [0, 1, 1, 0], [0, 1, 1, 0])
+    return p.conv(
+        "conv_2d_nhwc_hwcf", padded, p.weight(3, 3, 6, 19, dtype=np.float16), bias=p.weight(19, dtype=np.float16)
+    )

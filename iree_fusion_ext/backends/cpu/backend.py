@@ -12,12 +12,15 @@ from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.backend import Launch
 from iree_fusion_ext.backends.cpu.writer import CpuWriter
 from iree_fusion_ext.backends.executable import Executable
+from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Buffer
+from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
+from iree_fusion_ext.kernel.words import ByteProduct
 from iree_fusion_ext.schedule import blocking, packing, printer
 from iree_fusion_ext.schedule.choose import choose
 from iree_fusion_ext.schedule.lower import lower
@@ -29,13 +32,6 @@ _MAX_TENSORS = 24
 _MAX_PUSH_CONSTANTS = 64
 
 
-def obstacle(nest: Nest) -> str | None:
-    if (reason := support.obstacle(nest, support.TYPES)) is not None:
-        return reason
-    is_integer_product = factors_of(nest) is not None and str(nest.values[0].type) not in ("f32", "f16")
-    return "IREE's microkernels have the CPU's integer dot products" if is_integer_product else None
-
-
 @dataclass(frozen=True)
 class CpuBackend:
     machine: Machine
@@ -44,7 +40,16 @@ class CpuBackend:
     hides_tests = False
 
     def obstacle(self, nest: Nest) -> str | None:
-        return obstacle(nest)
+        if (reason := support.obstacle(nest, support.TYPES)) is not None:
+            return reason
+        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", "f16") or self._has_dot_for(nest):
+            return None
+        return "it is an integer product that no dot product of bytes fits"
+
+    def _has_dot_for(self, nest: Nest) -> bool:
+        loads = nest.rewritten(lambda node: Load(node.source, node.index) if isinstance(node, Read) else node)
+        found = ByteProduct.of(Reduce(tuple(nest.reduction_loops), (), tuple(loads.values)))
+        return found is not None and self.machine.dot is not None and found.is_signed == (self.machine.dot == "sdot")
 
     def advantage_of_iree(self, op: Structured) -> str | None:
         return None
@@ -52,6 +57,13 @@ class CpuBackend:
     def can_fuse(self, kernel: Kernel) -> None:
         support.check_size(kernel, _MAX_TENSORS)
         self.can_launch(kernel)
+        products = [part for each in kernel.computes for part in each.reductions if part.factors]
+        integers = [each for each in products if str(each.type) == "i32"]
+        prefer(
+            not integers or (len(kernel.computes) == 1 and all(map(ByteProduct.of, integers))),
+            "needs-whole-words",
+            "a dot product takes its bytes four at a time, from memory",
+        )
         blocking.staging_of(kernel, self.machine, self.choices)
 
     def can_launch(self, kernel: Kernel) -> None:

@@ -11,12 +11,12 @@ from iree_fusion_ext.backends.cpu.values import Known, Point, Values
 from iree_fusion_ext.ir.expr import Expr, Loop, static
 from iree_fusion_ext.schedule.cycles import MIN_ROWS_TO_TRANSPOSE, can_transpose
 from iree_fusion_ext.schedule.program import Tile
+from iree_fusion_ext.target.machine import Machine
 
 
-def write_tile(memory: Memory, tile: Tile, lanes: int) -> None:
-    """`lanes` is the machine's."""
-    compute = tile.compute
-    values = Values(memory, compute, tile.is_guarded)
+def write_tile(memory: Memory, tile: Tile, machine: Machine) -> None:
+    compute, lanes = tile.compute, machine.lanes
+    values = Values(memory, compute, tile.is_guarded, machine)
     points = _points(tile)
     results: list[Known] = [{} for _ in points]
     for reduction in compute.reductions:

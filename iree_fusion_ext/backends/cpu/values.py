@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from iree_fusion_ext.backends.code import Register
 from iree_fusion_ext.backends.cpu import functions
 from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16
+from iree_fusion_ext.backends.cpu.dots import Dots
 from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
 from iree_fusion_ext.ir import rounding, scalars
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, Variable, stride, substitute, total
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
-from iree_fusion_ext.kernel.nodes import Guard, InBounds, Load, loops_behind
+from iree_fusion_ext.kernel.nodes import DOT, Guard, InBounds, Load, loops_behind
+from iree_fusion_ext.target.machine import Machine
 
 Known = dict[Scalar, str]
 
@@ -41,9 +43,15 @@ class Point:
         return f"vector<{self.lanes}x{node.type}>"
 
 
+def _dot_in(node: Scalar) -> tuple[Scalar, ...]:
+    """For a sum of a dot product, which is one instruction, the accumulator and the two words."""
+    term = node.operands[-1] if isinstance(node, Apply) and node.name == "arith.addi" else None
+    return (node.operands[0], *term.operands) if isinstance(term, Apply) and term.name.startswith(DOT) else ()
+
+
 class Values:
-    def __init__(self, memory: Memory, compute: Compute, is_guarded: bool) -> None:
-        self.memory, self.code = memory, memory.code
+    def __init__(self, memory: Memory, compute: Compute, is_guarded: bool, machine: Machine) -> None:
+        self.memory, self.code, self.dots = memory, memory.code, Dots(memory.code, machine)
         self.is_guarded = is_guarded
         choices = ((node, scalars.choice_in(node)) for node in (compute.nodes if compute.choosing_loops else ()))
         self._choices = {node: choice for node, choice in choices if choice and choice[0] in compute.choosing_loops}
@@ -53,7 +61,7 @@ class Values:
         while pending:
             node = pending[-1]
             taken = self._branch_taken(node, point)
-            needed = [taken] if taken else () if isinstance(node, Load) else node.operands
+            needed = [taken] if taken else () if isinstance(node, Load) else _dot_in(node) or node.operands
             if node not in known and (missing := [operand for operand in needed if operand not in known]):
                 pending += reversed(missing)
             elif pending.pop() not in known:
@@ -81,6 +89,9 @@ class Values:
             case Position():
                 return self.memory.positions(point.first(node.expr), point.step(node.expr), lanes, "index")
         assert isinstance(node, Apply)
+        if dot := _dot_in(node):
+            held, data, weights = (known[each] for each in dot)
+            return self.dots.added(node.arguments[1].name, held, data, weights, lanes)  # type: ignore[attr-defined]
         operands = [known[operand] for operand in node.arguments]
         if node.name == functions.SCALE:
             return self._scaled(operands[0], operands[1], lanes)

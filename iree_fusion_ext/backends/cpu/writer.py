@@ -34,6 +34,6 @@ class CpuWriter(Writer):
         if id(compute) not in self._expanded:
             can_scale = statement.tiling.lanes == _AVX512_LANES
             self._expanded[id(compute)] = compute.rewritten(partial(functions.expanded, can_scale=can_scale))
-        write_tile(self.memory, replace(statement, compute=self._expanded[id(compute)]), self.machine.lanes)
+        write_tile(self.memory, replace(statement, compute=self._expanded[id(compute)]), self.machine)
         for target in compute.targets:
             self.memory.changed(target.buffer)

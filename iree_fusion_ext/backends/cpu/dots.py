@@ -1,0 +1,71 @@
+"""Adds the products of four pairs of bytes to each lane, with the best instructions that the CPU has for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from iree_fusion_ext.backends.cpu.code import Code
+from iree_fusion_ext.kernel import words
+from iree_fusion_ext.target.machine import Machine
+
+_VNNI = {8: "llvm.x86.avx512.vpdpbusd.256", 16: "llvm.x86.avx512.vpdpbusd.512"}
+_BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+_HALF_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+
+
+@dataclass(frozen=True)
+class Dots:
+    code: Code
+    machine: Machine
+
+    def added(self, name: str, held: str, data: str, weights: str, lanes: int) -> str:
+        """The instructions take whole registers, so a shorter vector is repeated to fill one."""
+        if lanes == self.machine.lanes:
+            return self._whole(name, held, data, weights)
+        short, whole = f"vector<{lanes}xi32>", self._vector(32)
+        repeated = [lane % lanes for lane in range(self.machine.lanes)]
+        filled = (
+            self.code.let(f"vector.shuffle {each}, {each} {repeated} : {short}, {short}")
+            for each in (held, data, weights)
+        )
+        result = self._whole(name, *filled)
+        return self.code.let(f"vector.shuffle {result}, {result} {repeated[:lanes]} : {whole}, {whole}")
+
+    def _whole(self, name: str, held: str, data: str, weights: str) -> str:
+        lanes, dot = self.machine.lanes, self.machine.dot
+        assert (name == words.SIGNED) == (dot == "sdot")
+        if dot != "pairs":
+            intrinsic = "llvm.aarch64.neon.sdot" if dot == "sdot" else _VNNI[lanes]
+            return self._call(intrinsic, 32, (held, 32), (self._as(data, 8), 8), (self._as(weights, 8), 8))
+        if name == words.SMALL:
+            halves = self._call(_BYTE_PAIRS[lanes], 16, (self._as(data, 8), 8), (self._as(weights, 8), 8))
+            pairs = [(halves, self._halves(1))]
+        else:
+            data, weights = self._as(data, 16), self._as(weights, 16)
+            low_weights = self._on_halves("shrsi", self._on_halves("shli", weights, 8), 8)
+            pairs = [
+                (self._on_halves("andi", data, 255), low_weights),
+                (self._on_halves("shrui", data, 8), self._on_halves("shrsi", weights, 8)),
+            ]
+        for a, b in pairs:
+            sums = self._call(_HALF_PAIRS[lanes], 32, (a, 16), (b, 16))
+            held = self.code.let(f"arith.addi {held}, {sums} : {self._vector(32)}")
+        return held
+
+    def _vector(self, bits: int) -> str:
+        return f"vector<{self.machine.lanes * 32 // bits}xi{bits}>"
+
+    def _as(self, value: str, bits: int) -> str:
+        return self.code.let(f"vector.bitcast {value} : {self._vector(32)} to {self._vector(bits)}")
+
+    def _halves(self, number: int) -> str:
+        return self.code.let(f"arith.constant dense<{number}> : {self._vector(16)}")
+
+    def _on_halves(self, op: str, value: str, number: int) -> str:
+        return self.code.let(f"arith.{op} {value}, {self._halves(number)} : {self._vector(16)}")
+
+    def _call(self, intrinsic: str, bits: int, *operands: tuple[str, int]) -> str:
+        names, kinds = (
+            ", ".join(each) for each in zip(*((name, self._vector(n)) for name, n in operands), strict=True)
+        )
+        return self.code.let(f'llvm.call_intrinsic "{intrinsic}"({names}) : ({kinds}) -> {self._vector(bits)}')
