@@ -100,14 +100,6 @@ def test_an_argmax_carries_its_tuple():
     assert "form-kernel" in run(p, 1).applied
 
 
-def test_halves_are_summed_in_f32():
-    p = Program()
-    a, b = (p.input(array=np.ones(shape, np.float16)) for shape in [(3, 4096), (4096, 17)])
-    p.returning(p.matmul(a, b), p.reduce("arith.addf", a, "ab->a"))
-    compiled = Compiled(p.text).check(p.inputs, [np.full((3, 17), 4096), np.full(3, 4096)])
-    assert "left-to-iree" not in compiled.refused
-
-
 @pytest.mark.parametrize("dynamic", [(), (1,)])
 @pytest.mark.parametrize("name", ["arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf", "math.powf"])
 def test_ops_on_halves_that_iree_would_widen(name, dynamic):

@@ -79,6 +79,12 @@ def _typed(tensors):
     return f"{', '.join(t.name for t in tensors)} : {', '.join(t.type for t in tensors)}"
 
 
+def _einsum(spec, a, b):
+    """NumPy has none for bf16."""
+    wide = np.result_type(a, np.float32) if "float" in a.dtype.name else a.dtype
+    return np.einsum(spec, a.astype(wide), b.astype(wide), optimize=True).astype(a.dtype)
+
+
 def _slide(image, kernel, strides, dilations):
     """[n, c, *spatial] as windows [n, c, *positions, *taps]."""
     spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
@@ -145,11 +151,13 @@ class Program:
         word = self.emit(f"tensor.extract {held.name}[] : {held.type}")
         return Index(value, self.emit(f"arith.index_cast {word} : i32 to index"))
 
-    def splat(self, value, *shape):
-        return self._define(f"arith.constant dense<{value:e}> : {{type}}", np.full(shape, value, np.float32))
+    def splat(self, value, *shape, dtype=np.float32):
+        return self._define(f"arith.constant dense<{value:e}> : {{type}}", np.full(shape, value, dtype))
 
     def scalar(self, value, element):
-        text = "0xFF800000" if value == -np.inf else f"{value:e}" if element.startswith("f") else int(value)
+        if value == -np.inf:
+            return self.emit(f"arith.constant 0x{np.array(value, DTYPES[element]).tobytes()[::-1].hex()} : {element}")
+        text = f"{value:e}" if "f" in element else int(value)
         return self.emit(f"arith.constant {text} : {element}")
 
     def size(self, tensor, axis):
@@ -262,9 +270,9 @@ class Program:
     def contract(self, spec, a, b, init=None):
         _, _, shape, sizes = self._extents(spec, [a, b])
         init = init or self.fill(0, shape, a.array.dtype, sizes)
-        kind = "f" if a.element.startswith("f") else "i"
+        kind = "f" if "f" in a.element else "i"
         body = f"%p = arith.mul{kind} %a0, %a1 : {a.element}\n%r = arith.add{kind} %out, %p : {a.element}"
-        return self.generic(spec, [a, b], init, body, np.einsum(spec, a.array, b.array) + init.array)
+        return self.generic(spec, [a, b], init, body, _einsum(spec, a.array, b.array) + init.array)
 
     def matmul(self, a, b, init=None, dtype=None):
         batched = a.array.ndim == 3
@@ -272,7 +280,7 @@ class Program:
         init = init or self.fill(0, shape, dtype or a.array.dtype, sizes)
         wide = init.array.dtype
         op = f"linalg.{'batch_' * batched}matmul ins({_typed([a, b])}) outs({_typed([init])}) -> {{type}}"
-        return self._define(op, a.array.astype(wide) @ b.array.astype(wide) + init.array, init.dynamic)
+        return self._define(op, (a.array.astype(wide) @ b.array.astype(wide) + init.array).astype(wide), init.dynamic)
 
     def rows_of(self, table, ids):
         body = (
@@ -414,7 +422,7 @@ class Program:
         taps = str.maketrans("dhw", "DHW")
         result = image_axes if name.startswith("depthwise") else image_axes.replace("c", "f")
         spec = f"{rest}{''.join(spatial)}{''.join(spatial).upper()},{filter_axes.translate(taps)}->{result}"
-        array = np.einsum(spec, windows, filter.array.astype(wide), optimize=True)
+        array = _einsum(spec, windows, filter.array.astype(wide))
         positions = {
             at: self._positions(image, at, (filter.shape[filter_axes.index(axis)] - 1) * dilation + 1, stride)
             for axis, stride, dilation in zip(spatial, strides, dilations, strict=True)
@@ -461,7 +469,7 @@ class Program:
         return Tensor(name, (first if flag.array > 0 else second).array, like.dynamic)
 
     def relu(self, x):
-        return self.map("arith.maximumf", x, self.splat(0.0))
+        return self.map("arith.maximumf", x, self.splat(0.0, dtype=x.array.dtype))
 
     def returning(self, *results):
         self.results = results

@@ -57,7 +57,8 @@ def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Ope
     name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
     _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
     inputs = [prepared.get(buffer, buffer.value) for buffer in executable.inputs]
-    elements = [target.element for target in launch.kernel.computes[-1].targets]
+    results = [target.buffer for target in launch.kernel.computes[-1].targets]
+    elements = [each.element if each.value is None else each.value.type.element_type for each in results]
     return build_flow.dispatch(
         mlir.ArrayAttr.get([mlir.SymbolRefAttr.get([name, name])]),
         list(map(build.index_value, executable.workload)),

@@ -14,7 +14,7 @@ from iree_fusion_ext.kernel import host_scalars, nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Temporary
 
-TYPES = frozenset(["f32", "f16", "i1", "i8", "i16", "i32", "i64"])
+TYPES = frozenset(["f32", "f16", "bf16", "i1", "i8", "i16", "i32", "i64"])
 _MAX_COMPUTES = 16
 _MAX_NODES = 600
 
@@ -25,6 +25,8 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
     for node in nodes:
         if isinstance(node, Apply) and not node.name.startswith(("arith.", "math.", "tensor.extract")):
             return f"its body holds {node.name}"
+        if isinstance(node, Apply) and str(node.type) == "bf16" and "roundingmode" in dict(node.attributes):
+            return "it chooses how to round to bf16"
     uncast = {
         operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands
     }

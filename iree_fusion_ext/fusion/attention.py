@@ -161,16 +161,18 @@ def with_scale_after_the_sum(kernel: Kernel, view: Structured) -> Kernel | None:
     product = compute.reduction_around(load)
     if not (isinstance(element, Read) and _is_uniform(scale) and product and product.factors and product.term):
         return None
-    if load not in product.term.operands or product.combiner != "arith.addf":
+    if load not in map(_before_widening, product.term.operands) or product.combiner != "arith.addf":
         return None
     moved = element.at(view.nest.loops_for(0, load.index))
-    operands = tuple(Load(moved.source, moved.index) if each == load else each for each in product.term.operands)
-    summed = Reduce.of(
-        "arith.addf", product.loops, scalars.number(0, product.type), product.term.with_operands(operands)
-    )
-    factor = Load(scale.source, scale.index) if isinstance(scale, Read) else scale
+    term = scalars.replaced(product.term, {load: Load(moved.source, moved.index)})
+    summed = Reduce.of("arith.addf", product.loops, scalars.number(0, product.type), term)
+    factor = scalars.widened(Load(scale.source, scale.index) if isinstance(scale, Read) else scale)
     scaled = apply("arith.addf", product.inits[0], apply(value.name, summed, factor))
     return kernel.rewritten(lambda node: scaled if node is product else node)
+
+
+def _before_widening(node: Scalar) -> Scalar:
+    return node.arguments[0] if isinstance(node, Apply) and node.name == "arith.extf" else node
 
 
 def _is_uniform(node: Scalar) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
+import ml_dtypes
 import numpy as np
 
 from iree_fusion_ext.ir import scalars
@@ -15,6 +16,7 @@ from iree_fusion_ext.ir.scalars import Constant, Scalar
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
 
 _DTYPES = {
+    "bf16": ml_dtypes.bfloat16,
     "f16": np.float16,
     "f32": np.float32,
     "f64": np.float64,
@@ -51,29 +53,32 @@ def array_of(value: Value, *, nibbles: bool = False) -> np.ndarray | None:
         return None if source is None else source.reshape(value.type.shape)
     attribute = _dense(value)
     if attribute is not None and nibbles and str(value.type.element_type) == "i4":
-        return np.asarray(_as_bytes(attribute))
+        return _cast("arith.extui", attribute, 8)
     if attribute is None or not has_dtype(value.type.element_type):
         return None
     if attribute.is_splat:
         element = np.array(attribute.get_splat_value().value, _DTYPES[str(value.type.element_type)])
         return np.broadcast_to(element, value.type.shape)
+    if str(value.type.element_type) == "bf16":
+        return _cast("arith.bitcast", attribute, 16).view(ml_dtypes.bfloat16)
     return np.asarray(attribute)
 
 
-def _as_bytes(attribute: Attribute) -> Attribute:
-    """The bindings have no buffer for sub-byte elements, so MLIR's folder widens them first."""
-    wide = mlir.RankedTensorType.get(attribute.type.shape, mlir.IntegerType.get_signless(8))
+def _cast(name: str, attribute: Attribute, bits: int) -> np.ndarray:
+    """The bindings have no buffer for bf16 or sub-byte elements, so MLIR's folder makes integers of them first."""
+    wide = mlir.RankedTensorType.get(attribute.type.shape, mlir.IntegerType.get_signless(bits))
     module = mlir.Module.create()
     with mlir.InsertionPoint(module.body):
         narrow = mlir.Operation.create("arith.constant", [attribute.type], [], {"value": attribute})
-        widened = mlir.Operation.create("arith.extui", [wide], [narrow.result])
+        widened = mlir.Operation.create(name, [wide], [narrow.result])
         keeper = mlir.Operation.create("util.optimization_barrier", [wide], [widened.result])
     run_passes(module, "canonicalize")
-    return _dense(keeper.operands[0])
+    return np.asarray(_dense(keeper.operands[0]))
 
 
 def attribute_of(array: np.ndarray, element: Type) -> Attribute:
     contents = np.ascontiguousarray(array, _DTYPES[str(element)])
+    contents = contents.view(np.int16) if str(element) == "bf16" else contents
     return mlir.DenseElementsAttr.get(contents, type=element, shape=list(array.shape))
 
 

@@ -128,6 +128,11 @@ def compare(predicate: str, a: Scalar, b: Scalar) -> Apply:
     return Apply("arith.cmpi", (a, b), mlir.IntegerType.get_signless(1), (("predicate", code),))
 
 
+def is_nan(value: Scalar) -> Apply:
+    unordered = mlir.Attribute.parse("14 : i64")
+    return Apply("arith.cmpf", (value, value), mlir.IntegerType.get_signless(1), (("predicate", unordered),))
+
+
 def number(value: float, element: Type) -> Constant:
     if isinstance(element, mlir.FloatType):
         return Constant(mlir.FloatAttr.get(element, value))
@@ -138,6 +143,11 @@ def resized(node: Scalar, to: Type, is_signed: bool) -> Scalar:
     """An integer at another width."""
     name = "arith.trunci" if to.width < node.type.width else "arith.extsi" if is_signed else "arith.extui"
     return node if node.type == to else Apply(name, (node,), to)
+
+
+def widened(node: Scalar) -> Scalar:
+    """A half as an f32."""
+    return node if node.type.width >= 32 else Apply("arith.extf", (node,), mlir.F32Type.get())
 
 
 def is_zero(node: Scalar | None) -> bool:

@@ -15,6 +15,8 @@ from iree_fusion_ext.ir.scalars import Apply, Constant, Outer, Position, Scalar
 
 DYNAMIC: int = mlir.ShapedType.get_dynamic_size()
 ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {"arith.addi": add, "arith.subi": sub, "arith.muli": mul}
+HALVES = ("f16", "bf16")
+"""Floats that a kernel stores as they are, and sums in f32."""
 _MAX_ARITHMETIC_DEPTH = 12
 _FIRST_SIZE_OPERAND = {
     "tensor.empty": 0,

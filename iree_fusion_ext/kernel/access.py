@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.bindings import Value, mlir
+from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import split_step
 from iree_fusion_ext.ir.expr import (
     Expr,
@@ -24,7 +24,7 @@ from iree_fusion_ext.ir.expr import (
 from iree_fusion_ext.ir.graph import result_number
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Outer, Position, Read, Scalar, apply
-from iree_fusion_ext.ir.tensors import Concat, Pad, Reshape, Slice, linear_position, shape_of
+from iree_fusion_ext.ir.tensors import HALVES, Concat, Pad, Reshape, Slice, linear_position, shape_of
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.nodes import Gathered, Guard, InBounds, Load, Reduce
 
@@ -218,15 +218,12 @@ def _with_gathered_values(position: Position) -> Scalar:
 def _accumulated_wide(reduction: Reduce) -> Scalar:
     """Halves are stored as they are, and summed in f32."""
     combiner, term = split_step(reduction.updates[0]) or (None, None)
-    if len(reduction.updates) > 1 or combiner != "arith.addf" or str(reduction.type) != "f16" or term is None:
+    if len(reduction.updates) > 1 or combiner != "arith.addf" or str(reduction.type) not in HALVES or term is None:
         return reduction
 
-    def wide(value: Scalar) -> Scalar:
-        return Apply("arith.extf", (value,), mlir.F32Type.get())
-
     is_product = isinstance(term, Apply) and term.name == "arith.mulf"
-    term = apply("arith.mulf", *map(wide, term.operands)) if is_product else wide(term)
-    summed = Reduce.of(combiner, reduction.loops, wide(reduction.inits[0]), term)
+    term = apply("arith.mulf", *map(scalars.widened, term.operands)) if is_product else scalars.widened(term)
+    summed = Reduce.of(combiner, reduction.loops, scalars.widened(reduction.inits[0]), term)
     return Apply("arith.truncf", (summed,), reduction.type)
 
 

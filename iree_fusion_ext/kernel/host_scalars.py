@@ -8,7 +8,7 @@ from __future__ import annotations
 from iree_fusion_ext.ir import graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.scalars import Apply, Outer, Scalar
-from iree_fusion_ext.ir.tensors import size_from
+from iree_fusion_ext.ir.tensors import HALVES, size_from
 from iree_fusion_ext.kernel.nodes import Load
 
 
@@ -39,7 +39,7 @@ def _arithmetic_behind(value: Value) -> Operation | None:
 
 def _leaf(value: Value) -> Scalar:
     extract = graph.producer(value, "tensor.extract")
-    if extract is None or str(value.type) not in ("f16", "bf16"):
+    if extract is None or str(value.type) not in HALVES:
         return scalars.from_outside(value)
     source, *index = extract.operands
     return Load(source, tuple(map(size_from, index)))

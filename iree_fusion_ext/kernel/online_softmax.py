@@ -17,8 +17,9 @@ import numpy as np
 
 from iree_fusion_ext.engine.rule import require
 from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import Type, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
-from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar, apply, number, widened
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary, loops_behind, positions_in
 
@@ -76,7 +77,13 @@ def _is_cast(node: Scalar) -> bool:
     return isinstance(node, Apply) and node.name in _CASTS
 
 
+def _f32() -> Type:
+    return mlir.F32Type.get()
+
+
 class _Stream:
+    """All that follows the scores is in f32, whatever their own type is."""
+
     def __init__(self, key: Loop, rows: tuple[Loop, ...], weights: Scalar) -> None:
         self.key, self.rows = key, rows
         self.weights = _merged(weights, key)
@@ -87,15 +94,15 @@ class _Stream:
         powers = [
             node for node in scalars.find(Apply, [self.weights]) if node.name == "math.exp" and self._is_power(node)
         ]
-        _expect(len(powers) == 1 and str(powers[0].type) == "f32", "it does not have one exponential in f32")
+        _expect(len(powers) == 1, "it does not have one exponential")
         self.power = powers[0]
         shifted = self.power.operands[0]
         is_shifted = self._is_shifted(shifted)
         self.score = shifted.operands[0] if is_shifted else shifted
         self.chunk = self._temporary("scores", key)
-        self.peak = self._carry("maximum", number(-inf, self.power.type))
+        self.peak = self._carry("maximum", number(-inf, _f32()))
         self.shift, self.decay = self._temporary("shift"), self._temporary("decay")
-        reference = self._finished(shifted.operands[1]) if is_shifted else number(0, self.power.type)
+        reference = widened(self._finished(shifted.operands[1])) if is_shifted else number(0, _f32())
         self.factor = apply("math.exp", apply("arith.subf", self.peak, reference))
 
     def _is_power(self, node: Apply) -> bool:
@@ -114,7 +121,7 @@ class _Stream:
         return any(self.key in loops_in(*positions_in(each)) for each in scalars.walk([node], opaque=Reduce))
 
     def _temporary(self, name: str, *own: Loop) -> Load:
-        return Load(Temporary(name, self.power.type), (*self.rows, *own))
+        return Load(Temporary(name, _f32()), (*self.rows, *own))
 
     def _carry(self, name: str, init: Scalar, *own: Loop) -> Load:
         state = Load(Temporary(name, init.type), (*self.rows, *own))
@@ -136,10 +143,10 @@ class _Stream:
             first, other = other, first
         inner = self.weight(first)
         if not self._varies(other):
-            factor = self._as_f32(self._finished(other))
+            factor = widened(self._finished(other))
             return _Weight(inner.body, lambda total: apply(node.name, inner.scaled(total), factor))
         _expect(not self._holds_power(other) and not scalars.find(Reduce, [other]), "the weights are not linear")
-        return _Weight(apply(node.name, inner.body, self._as_f32(other)), inner.scaled)
+        return _Weight(apply(node.name, inner.body, widened(other)), inner.scaled)
 
     def _chosen(self, test: Scalar, then: Scalar, otherwise: Scalar) -> _Weight:
         """Zeros in place of a row, as exporters give for a fully masked one."""
@@ -165,8 +172,9 @@ class _Stream:
     def _holds_power(self, node: Scalar) -> bool:
         return self.power in scalars.walk([node], opaque=Reduce)
 
-    def _as_f32(self, value: Scalar) -> Scalar:
-        return value if value.type == self.power.type else Apply("arith.extf", (value,), self.power.type)
+    def _as_score(self, value: Scalar) -> Scalar:
+        """It is one of the scores, so nothing is rounded."""
+        return value if value.type == self.score.type else Apply("arith.truncf", (value,), self.score.type)
 
     def _finished(self, node: Scalar) -> Scalar:
         """A value of the whole row, in terms of the carried tuple after the last chunk."""
@@ -182,21 +190,19 @@ class _Stream:
         )
         assert term is not None and isinstance(update, Apply)
         if update.name in _MAXIMA and term is self.score:
-            total: Scalar = self.peak
+            total = self._as_score(self.peak)
         elif self._holds_power(term):
-            _expect(
-                update.name == "arith.addf" and term.type == self.power.type, "the exponential is not summed in f32"
-            )
+            _expect(update.name == "arith.addf" and term.type == _f32(), "the exponential is not summed in f32")
             total = self.weighted_sum(self.weight(term), None, [])
         else:
             _expect(not scalars.find(Reduce, [term]), "a reduction needs the result of another")
             total = self._carry("statistic", number(_IDENTITIES[update.name], term.type))
-            on_chunk = scalars.replaced(term, {self.score: self.chunk})
+            on_chunk = scalars.replaced(term, {self.score: self._as_score(self.chunk)})
             self._before_exp.append(Store(total, Reduce.of(update.name, [self.key], total, on_chunk)))
         return apply(update.name, self._finished(reduction.inits[0]), total)
 
     def weighted_sum(self, weight: _Weight, values: Scalar | None, own: list[Loop]) -> Scalar:
-        zero = number(0, self.power.type)
+        zero = number(0, _f32())
         total = self._carry("sum" if values is None else "weighted", zero, *own)
         term = weight.body if values is None else apply("arith.mulf", weight.body, values)
         so_far = apply("arith.mulf", total, self.decay)
@@ -211,7 +217,7 @@ class _Stream:
         shift = apply("arith.maxnumf", highest, number(_LOWEST, highest.type))
         decay = apply("math.exp", apply("arith.subf", self.peak, shift))
         steps = [
-            [Store(self.chunk, scalars.rewrite([self.score], _without_division)[0])],
+            [Store(self.chunk, widened(scalars.rewrite([self.score], _without_division)[0]))],
             *([each] for each in self._before_exp),
             [Store(self.shift, shift), Store(self.decay, decay), Store(self.peak, highest)],
             [Store(self.chunk, apply("math.exp", apply("arith.subf", self.chunk, self.shift)))],
@@ -227,7 +233,7 @@ def _without_division(node: Scalar) -> Scalar:
     """Dividing each score by the root of the depth would take as long as its exponential."""
     match node:
         case Apply("arith.divf", (dividend, Constant() as divisor)) if (
-            _SCALES[0] < divisor.attribute.value < _SCALES[1]
+            node.type == _f32() and _SCALES[0] < divisor.attribute.value < _SCALES[1]
         ):
             return apply("arith.mulf", dividend, number(1 / divisor.attribute.value, node.type))
     return node

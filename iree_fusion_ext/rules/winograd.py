@@ -22,8 +22,8 @@ from iree_fusion_ext.ir.contraction import Convolution, is_quantized
 from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number
-from iree_fusion_ext.ir.tensors import Pad, shape_of
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number, widened
+from iree_fusion_ext.ir.tensors import HALVES, Pad, shape_of
 from iree_fusion_ext.rules import cost
 
 Matrix = Sequence[Sequence[float]]
@@ -66,7 +66,7 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         raise ValueError(f"tile must be 2 or 4, not {tile}")
     require(set(conv.strides + conv.dilations) == {1}, "strided", "the transforms are for stride and dilation 1")
     require(
-        {str(node.type) for node in scalars.walk(conv.nest.values)} <= {"f32", "f16"},
+        {str(node.type) for node in scalars.walk(conv.nest.values)} <= {"f32", *HALVES},
         "not-f32",
         "the transforms are in f32, which would round too much, or not be exact",
     )
@@ -131,16 +131,12 @@ def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loo
     return scalars.chosen_by(column, [_combination(line, rows) for line in matrix])
 
 
-def _wide(read: Read) -> Scalar:
-    """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
-    return read if str(read.type) == "f32" else Apply("arith.extf", (read,), mlir.F32Type.get())
-
-
 def _stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
     return Read(build_linalg.generic(Nest(index, (Output(value, index),)))[0], index)
 
 
 def _build(conv: Convolution, tile: int) -> Value:
+    """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
     assert conv.output.init is not None
     transforms = _TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
@@ -152,7 +148,7 @@ def _build(conv: Convolution, tile: int) -> Value:
     corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
     patches = _stored(
         _transformed(
-            transforms.image, lambda r, s: _wide(image.at(corner | dict(zip(conv.taps, (r, s), strict=True)))), a, b
+            transforms.image, lambda r, s: widened(image.at(corner | dict(zip(conv.taps, (r, s), strict=True)))), a, b
         ),
         (*batch, down, across, a, b, channel),
     )
@@ -173,7 +169,7 @@ def _build(conv: Convolution, tile: int) -> Value:
     loops = (*batch, *conv.positions, feature)
     result: Scalar = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
     if not scalars.is_zero(constants.splat_of(conv.output.init)):
-        result = apply("arith.addf", result, _wide(Read(conv.output.init, conv.output.index)))
+        result = apply("arith.addf", result, widened(Read(conv.output.init, conv.output.index)))
     if result.type != conv.output.value.type:
         result = Apply("arith.truncf", (result,), conv.output.value.type)
     return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
@@ -214,7 +210,9 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
 
     def transformed(source: Value) -> Value:
         taps = Read(source, given.index)
-        value = _transformed(matrix, lambda r, s: _wide(taps.at(dict(zip(order, (r, s, channel), strict=False)))), a, b)
+        value = _transformed(
+            matrix, lambda r, s: widened(taps.at(dict(zip(order, (r, s, channel), strict=False)))), a, b
+        )
         return _stored(value, (a, b, channel, *conv.features)).source
 
     return at_load(given.source, transformed) if constants.is_constant(given.source) else transformed(given.source)

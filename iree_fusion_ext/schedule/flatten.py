@@ -10,6 +10,7 @@ from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr, Loop, linearize, loops_in, product, stride, substitute, total
 from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.ir.tensors import shape_of
+from iree_fusion_ext.kernel import bfloats
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce, Temporary
 from iree_fusion_ext.schedule.blocking import row_operands
@@ -60,7 +61,7 @@ def flatten(kernel: Kernel, staging: Staging) -> Kernel:
         return merge_loops(replace(compute, loops=tuple(own) if staging.row is None else (row, *own), stores=stores))
 
     shared = sorted(kernel.shared, key=lambda loop: loop is staging.row)
-    return replace(kernel.mapped(flat_compute), shared=tuple(shared))
+    return bfloats.in_f32(replace(kernel.mapped(flat_compute), shared=tuple(shared)))
 
 
 def _with_rows_staged(kernel: Kernel, staging: Staging) -> Kernel:

@@ -75,7 +75,7 @@ def as_array(packing: Packing) -> np.ndarray | None:
     if array is None:
         return None
     if source.value is not None and source.element != source.value.type.element_type:
-        array = array.ravel().view(np.int32)  # Bytes that are loaded as words.
+        array = array.ravel().view(f"int{source.element.width}")  # Bytes that are loaded as words, or bf16 as bits.
     loops = [*packing.outer, *packing.depth, vector]
     steps = [static(stride(address, loop)) * array.itemsize for loop in loops]
     *sizes, columns = (static(loop.size) for loop in loops)

@@ -14,6 +14,7 @@ _USUAL_UNITS = 64
 # With more for each workgroup, too few of them would fit a multiprocessor to hide its waits.
 _MAX_SHARED_BYTES = 48 * 1024
 _NEEDS = {"f32": ("fp32", "b32"), "f16": ("fp16", "b16"), "i1": ("int8", "b8"), "i4": ("int8", "b8")}
+_NEEDS |= {"bf16": ("int16", "b16")}  # A kernel moves its bits, and computes in f32.
 _NEEDS |= {f"i{bits}": (f"int{bits}", f"b{bits}") for bits in (8, 16, 32, 64)}
 
 

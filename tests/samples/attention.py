@@ -39,9 +39,9 @@ def zero_where_nan(p, x):
 def attention(p, q, k, v, form="softmax op", mask=lambda scores: scores, after=lambda weights: weights):
     """The operands are [batch, head, position, feature]."""
     if form == "scaled keys":
-        q, k = (p.map("arith.mulf", each, p.splat(0.5)) for each in (q, k))
+        q, k = (p.map("arith.mulf", each, p.splat(0.5, dtype=q.array.dtype)) for each in (q, k))
     scores = p.contract("bhqd,bhkd->bhqk", q, k)
-    scores = mask(scores if form == "scaled keys" else p.map("arith.mulf", scores, p.splat(0.25)))
+    scores = mask(scores if form == "scaled keys" else p.map("arith.mulf", scores, p.splat(0.25, dtype=q.array.dtype)))
     if form == "normalized last":
         powers = _powers(p, scores)
         return _by_row(p, "arith.divf", p.contract("bhqk,bhkd->bhqd", powers, v), _sum(p, powers))
@@ -50,7 +50,7 @@ def attention(p, q, k, v, form="softmax op", mask=lambda scores: scores, after=l
         weights = _by_row(p, "arith.divf", powers, _sum(p, powers))
     elif form == "reciprocal":
         powers = _powers(p, scores)
-        reciprocal = p.map("arith.divf", p.splat(1.0), _sum(p, powers), spec=",abc->abc")
+        reciprocal = p.map("arith.divf", p.splat(1.0, dtype=q.array.dtype), _sum(p, powers), spec=",abc->abc")
         weights = _by_row(p, "arith.mulf", powers, reciprocal)
     else:
         weights = _flat_softmax(p, scores) if form == "flat rows" else p.softmax(scores, 3)

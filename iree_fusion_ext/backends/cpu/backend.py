@@ -18,6 +18,7 @@ from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import HALVES
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 from iree_fusion_ext.kernel.words import ByteProduct
@@ -42,7 +43,7 @@ class CpuBackend:
     def obstacle(self, nest: Nest) -> str | None:
         if (reason := support.obstacle(nest, support.TYPES)) is not None:
             return reason
-        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", "f16") or self._has_dot_for(nest):
+        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", *HALVES) or self._has_dot_for(nest):
             return None
         return "it is an integer product that no dot product of bytes fits"
 

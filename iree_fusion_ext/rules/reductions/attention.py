@@ -10,9 +10,9 @@ from iree_fusion_ext.ir import build, build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number, widened
 from iree_fusion_ext.ir.structured import read_indexing
-from iree_fusion_ext.ir.tensors import View
+from iree_fusion_ext.ir.tensors import HALVES, View
 from iree_fusion_ext.rules import cost
 
 
@@ -26,7 +26,7 @@ class Attention(View):
         is_identity = len(self.op.regions[0].blocks[0].operations) == 1
         has_options = any(name not in ("indexing_maps", "operandSegmentSizes") for name in self.op.attributes)
         return (
-            is_identity and not has_options and all(str(each.type.element_type) in ("f32", "f16") for each in tensors)
+            is_identity and not has_options and all(str(each.type.element_type) in ("f32", *HALVES) for each in tensors)
         )
 
 
@@ -53,9 +53,6 @@ def _opened(attention: Attention) -> Value:
     keys = [loop for loop in loops_in(*indices[1]) if loop.reduction and loop in loops_in(*indices[2])]
     depth = [loop for loop in loops_in(*indices[0]) if loop.reduction]
     zero, hidden = number(0, wide), number(float("-inf"), wide)
-
-    def widened(element: Scalar) -> Scalar:
-        return element if element.type == wide else Apply("arith.extf", (element,), wide)
 
     scores: Scalar = _stored(
         [*rows, *keys], apply("arith.mulf", widened(query), widened(key)), depth, "arith.addf", zero
