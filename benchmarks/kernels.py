@@ -14,6 +14,7 @@ from benchmarks.models import O3, TILING
 from benchmarks.suite import CACHE
 from benchmarks.table import print_table
 from iree_fusion_ext.runtime import devices, timing
+from iree_fusion_ext.runtime.signature import DTYPES
 from tests.programs import Program
 from tests.samples.quantized import quantized_matmul
 from tests.samples.reductions import NORMS, norm
@@ -59,6 +60,20 @@ def quantized() -> Layers:
         )
 
 
+def two_layers(p: Program, rows: int, dtype: type) -> object:
+    def weights(*shape: int) -> object:
+        return p.weight(array=np.random.default_rng(0).choice([-1, 0, 1], shape, p=[0.01, 0.98, 0.01]).astype(dtype))
+
+    hidden = p.relu(p.matmul(p.input(rows, 768, dtype=dtype), weights(768, 3072)))
+    return p.convert("arith.extf", p.matmul(hidden, weights(3072, 768)), "f32")
+
+
+def halves() -> Layers:
+    for name in ("f16", "bf16"):
+        for rows in (1, 128):
+            yield f"{name} {rows} x 768 x 3072 and back", partial(two_layers, rows=rows, dtype=DTYPES[name])
+
+
 GROUPS: dict[str, tuple[Callable[[], Layers], Rivals]] = {
     "reductions": (reductions, {"stock": stock(), "stock O3": stock(O3)}),
     "horizontal": (
@@ -69,6 +84,13 @@ GROUPS: dict[str, tuple[Callable[[], Layers], Rivals]] = {
         },
     ),
     "quantized": (quantized, {"stock tiling": stock(TILING)}),
+    "halves": (
+        halves,
+        {
+            "without widen-halves": lambda case: contenders.ours(case, "--disable=widen-halves"),
+            "stock tiling": stock(TILING),
+        },
+    ),
 }
 
 

@@ -50,6 +50,17 @@ def test_weights_stay_narrow(dtype):
     assert len(Compiled(p.text).module) < 1.1 * 2 * 512 * 1024
 
 
+@each_half
+@pytest.mark.parametrize("rows, is_widened", [(1, False), (13, True)])
+def test_the_data_of_many_rows_is_widened_by_its_producer(dtype, rows, is_widened):
+    p = Program()
+    x = p.map("arith.negf", p.input(rows, 9, dtype=dtype))
+    p.returning(p.matmul(x, p.weight(9, 70, dtype=dtype), init=p.input(rows, 70, dtype=dtype)))
+    compiled = in_kernels(Compiled(p.text).check(p.inputs, as_f32(p.expected)))
+    assert ("widen-the-data" in compiled.applied) == is_widened
+    assert compiled.report.dispatch_count <= 2
+
+
 def test_parameters_are_packed_at_load(archive):
     p = Program()
     p.returning(

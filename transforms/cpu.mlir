@@ -2,6 +2,7 @@
 module attributes {transform.with_named_sequence} {
   func.func private @fusion.form_kernels()
   func.func private @fusion.hoist_encodings()
+  func.func private @fusion.widen_halves()
   func.func private @fusion.winograd()
   transform.named_sequence private @regions.form(!transform.any_op {transform.consumed}) -> !transform.any_op
   transform.named_sequence private @common.graph(!transform.any_op {transform.readonly})
@@ -18,12 +19,15 @@ module attributes {transform.with_named_sequence} {
       func.call @fusion.winograd() : () -> ()
     } : !transform.any_op
     transform.apply_patterns to %model {
+      func.call @fusion.widen_halves() : () -> ()
+    } : !transform.any_op
+    transform.apply_patterns to %model {
       func.call @fusion.form_kernels() : () -> ()
     } : !transform.any_op
     transform.yield
   }
 
-  // Runs when contractions are left that no kernel took, such as those in bf16, and that data tiling speeds up.
+  // Runs when contractions are left that no kernel took, such as those of 32-bit integers, and that data tiling speeds up.
   transform.named_sequence @dispatch(%model: !transform.any_op {transform.consumed}) {
     %regions = transform.include @regions.form failures(propagate) (%model) : (!transform.any_op) -> !transform.any_op
     transform.apply_patterns to %regions {

@@ -12,7 +12,7 @@ from pathlib import Path
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.runtime import architectures, devices, vulkan
-from iree_fusion_ext.target.costs import CPU, GPU, ROCM, Costs
+from iree_fusion_ext.target.costs import AARCH64, CPU, GPU, ROCM, Costs
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
@@ -30,6 +30,7 @@ _FAMILY_OF_BACKEND = {
 }
 _DEVICE_FLAGS = ("iree-hal-target-device", "iree-hal-target-backends")
 _CPU_FLAGS = ("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features", "iree-llvmcpu-target-triple")
+_ARM_TRIPLES = ("aarch64", "arm64")
 _ARM_PROCESSOR = re.compile(r"neoverse-|cortex-|ampere1|grace|a64fx")
 
 
@@ -38,6 +39,7 @@ class Target:
     name: str
     family: str
     flags: tuple[str, ...]
+    is_aarch64: bool = False
 
     @property
     def script(self) -> Path:
@@ -45,7 +47,7 @@ class Target:
 
     @property
     def costs(self) -> Costs:
-        return {"cpu": CPU, "rocm": ROCM}.get(self.family, GPU)
+        return {"cpu": AARCH64 if self.is_aarch64 else CPU, "rocm": ROCM}.get(self.family, GPU)
 
     @property
     def device(self) -> str:
@@ -116,8 +118,10 @@ def _cpu(processor: str, user_flags: Sequence[str]) -> Target:
     ours = []
     if not flags.has(user_flags, "iree-hal-target-backends"):
         ours += ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-    if _ARM_PROCESSOR.match(processor) and platform.machine() not in ("aarch64", "arm64"):
-        ours.append("--iree-llvmcpu-target-triple=aarch64-linux-gnu")
+    triple = [platform.machine(), *flags.values_of("iree-llvmcpu-target-triple", user_flags)][-1]
+    if _ARM_PROCESSOR.match(processor) and not triple.startswith(_ARM_TRIPLES):
+        triple = "aarch64-linux-gnu"
+        ours.append(f"--iree-llvmcpu-target-triple={triple}")
     if processor or not flags.has(user_flags, *_CPU_FLAGS):
         ours.append(f"--iree-llvmcpu-target-cpu={processor or 'host'}")
-    return Target(f"cpu:{processor}" if processor else "cpu", "cpu", tuple(ours))
+    return Target(f"cpu:{processor}" if processor else "cpu", "cpu", tuple(ours), triple.startswith(_ARM_TRIPLES))

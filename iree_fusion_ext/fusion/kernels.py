@@ -22,10 +22,12 @@ from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fu
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width, element_count
+from iree_fusion_ext.ir.tensors import HALVES, behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Load, Reduce
+from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
+
+MIN_REUSE_TO_WIDEN_ONCE = 32
 
 
 class Backend(Protocol):
@@ -34,6 +36,10 @@ class Backend(Protocol):
     @property
     def hides_tests(self) -> bool:
         """Whether testing a load's position costs less than a padded copy would, however often it is read."""
+
+    @property
+    def stages_operands(self) -> bool:
+        """Whether a product computes each element of an operand once for a whole workgroup."""
 
     def obstacle(self, nest: Nest) -> str | None:
         """Why no kernel can compute the nest, if none can."""
@@ -137,7 +143,7 @@ class KernelGroup:
             "stored-by-producer",
             "the product before it then stores a narrower result",
         )
-        if in_reduction(uses) and is_dequantization(nest):
+        if in_reduction(uses) and is_dequantization(nest) and not self._widens_once(view, uses):
             return self._fusion(edits.inlined(kernel, view))
         evaluations = sum(compute.evaluations(load) for compute, load in uses)
         elements = sum(map(element_count, view.op.results))
@@ -164,6 +170,17 @@ class KernelGroup:
         if kernel.stream is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
             return self._fusion(scaled)
         return self._kept_or_repeated(view, uses)
+
+    def _widens_once(self, view: Structured, uses: Uses) -> bool:
+        """Whether it widens the data of a product with weights, which has no time to do so for every tile."""
+        if self.backend.stages_operands or constants.is_constant(view.result):
+            return False
+        return any(str(read.type) in HALVES for read in view.nest.reads) and all(
+            compute.reuse(load) >= MIN_REUSE_TO_WIDEN_ONCE
+            and (product := compute.reduction_around(load))
+            and any(map(_is_weight, product.factors))
+            for compute, load in uses
+        )
 
     def _kept_or_repeated(self, view: Structured, uses: Uses) -> Fusion:
         try:
@@ -199,6 +216,10 @@ class KernelGroup:
 
 def _innermost(target: Load) -> Loop | None:
     return next(reversed(target.loops), None)
+
+
+def _is_weight(load: Load) -> bool:
+    return not isinstance(load.source, Temporary) and constants.is_constant(load.source)
 
 
 def _slides(load: Load) -> bool:

@@ -11,8 +11,8 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.convertf")
-_EXACT = ("arith.select", "arith.negf", "math.absf", "math.copysign")
-_EXACT += ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
+_EXACT = {"arith.select", "arith.negf", "math.absf", "math.copysign"}
+_EXACT |= {"arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf"}
 
 
 def in_f32(kernel: Kernel) -> Kernel:

@@ -12,6 +12,7 @@ from iree_fusion_ext.rules import (
     quantized,
     raise_attention,
     reductions,
+    widen_halves,
     winograd,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "quantized",
     "raise_attention",
     "reductions",
+    "widen_halves",
     "winograd",
 ]

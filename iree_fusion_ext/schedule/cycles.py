@@ -11,10 +11,8 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, loops_behind, positions_in
 from iree_fusion_ext.schedule.packing import can_pack
+from iree_fusion_ext.target.machine import Core
 
-# A core starts two loads and two vector operations a cycle, and an accumulator is ready again after four cycles.
-_PORTS = 2
-_LATENCY = 4
 _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
@@ -51,14 +49,14 @@ def along(reduction: Reduce, lanes: int) -> Loop | None:
     return max(loops, key=lambda loop: estimate(loop.size), default=None)
 
 
-def scalar_cycles(compute: Compute, lanes: int) -> float:
+def scalar_cycles(compute: Compute, lanes: int, core: Core) -> float:
     """With one point at a time."""
     cycles = float(len(compute.nodes))
     for reduction in compute.reductions:
         steps = iterations(reduction.loops)
-        work = max(len(reduction.loads), scalars.operation_count(reduction.updates)) / _PORTS
+        work = max(len(reduction.loads) / core.loads, scalars.operation_count(reduction.updates) / core.operations)
         is_serial = along(reduction, lanes) is None
-        cycles += steps * max(work, _LATENCY) if is_serial else steps / lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
+        cycles += steps * max(work, core.latency) if is_serial else steps / lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
     return iterations(compute.loops) * cycles
 
 
@@ -109,14 +107,15 @@ class TileModel:
         rest = [*(node for node in compute.nodes if node not in inside), *compute.targets]
         self.rest = {transposing: count(rest, transposing) for transposing in (False, True)}
 
-    def cycles(self, vectors: int, rows: int) -> float:
-        def issue(counts: _Counts) -> float:
-            return sum(n * (vectors if v else 1) * (rows if r else 1) for (v, r), n in counts.items()) / _PORTS
+    def cycles(self, vectors: int, rows: int, core: Core) -> float:
+        def total(counts: _Counts) -> float:
+            return sum(n * (vectors if v else 1) * (rows if r else 1) for (v, r), n in counts.items())
 
         rest = self.rest[rows % MIN_ROWS_TO_TRANSPOSE == 0]
-        cycles = 4 + 2 * issue(rest[0]) + issue(rest[1])
+        cycles = 4 + 2 * total(rest[0]) / core.loads + total(rest[1]) / core.operations
         for steps, loads, operations, streamed in self.reductions:
             # Loads are never quite free, which favours the squarer of two tiles that both keep the ports busy.
-            busy = max(issue(loads), issue(operations), _LATENCY) + 0.15 * issue(loads) + 0.1 * vectors
+            loading = total(loads) / core.loads
+            busy = max(loading, total(operations) / core.operations, core.latency) + 0.15 * loading + 0.1 * vectors
             cycles += steps * max(busy, _CYCLES_PER_STREAMED_VECTOR * streamed * vectors if rows == 1 else 0)
         return cycles

@@ -16,8 +16,6 @@ from iree_fusion_ext.schedule.schedule import Choices, Split, Tiling
 from iree_fusion_ext.target.machine import Machine
 
 _CYCLES_PER_UNROLLED_POINT = 8
-# Rows this far apart compete for the eight ways of one set of the first-level cache.
-_CACHE_WAY_BYTES = 4096
 _MAX_ALIASING_ROWS = 6
 _MAX_UNROLLED_OPERATIONS = 1500
 _MAX_VECTORS, _MAX_VECTORS_IN_A_MAP = 8, 4
@@ -82,7 +80,7 @@ class _Search:
         depends = cycles.dependence(compute)
         loops = [loop for loop in compute.loops if loop not in compute.choosing_loops]
         if all(self.name(loop) != choices.vector for loop in loops):
-            yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes))
+            yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes, self.machine.core))
         for vector in self._named(loops, choices.vector):
             lanes = min(self.machine.lanes, vector.size if isinstance(vector.size, int) else _assumed(vector))
             for row in self._named([None, *(loop for loop in loops if loop is not vector)], choices.row):
@@ -123,12 +121,15 @@ class _Search:
         names = (
             {node.name for node in self.compute.nodes if isinstance(node, Apply)} if self.machine.dot == "pairs" else ()
         )
-        return 4 + vectors if words.UNSIGNED in names else 3 if words.SMALL in names else 1
+        return (
+            4 + vectors if words.UNSIGNED in names else 3 if words.SMALL in names else self.machine.core.spare_registers
+        )
 
     def _rows_share_a_cache_set(self, row: Loop) -> bool:
         factors = (load for reduction in self.compute.reductions for load in reduction.factors)
         steps = ((stride(load.address, row), load.bytes) for load in factors)
-        return any(isinstance(step, int) and step and size * step % _CACHE_WAY_BYTES == 0 for step, size in steps)
+        way = self.machine.core.cache_way_bytes
+        return any(isinstance(step, int) and step and size * step % way == 0 for step, size in steps)
 
     def _cycles(
         self, model: cycles.TileModel, vector: Loop, lanes: int, vectors: int, row: Loop | None, rows: int
@@ -139,7 +140,9 @@ class _Search:
         if row is not None and self.choices.rows is None and _is_open(row) and estimate(row.size) < rows:
             others *= 2  # Where another loop has the rows, they are better taken from there.
         return others * sum(
-            n * m * model.cycles(ceil(width / lanes), height) for n, width in across for m, height in down
+            n * m * model.cycles(ceil(width / lanes), height, self.machine.core)
+            for n, width in across
+            for m, height in down
         )
 
 

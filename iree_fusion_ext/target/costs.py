@@ -52,6 +52,8 @@ CPU = Costs(
     direct_convolution_slowdown=4,
     implicit_gemm_slowdown=30,
 )
+# With vectors of four lanes, a Neoverse core multiplies at about half the rate, from memory that is as fast.
+AARCH64 = replace(CPU, operations_per_nanosecond=40, min_rows_to_hide_weights=11)
 GPU = Costs(
     dispatch_nanoseconds=4000,
     bytes_per_nanosecond=1000,

@@ -14,6 +14,24 @@ Dot: TypeAlias = Literal["vnni", "pairs", "sdot"]
 
 
 @dataclass(frozen=True)
+class Core:
+    loads: int
+    operations: int
+    """How many of each it starts in a cycle, on vectors."""
+    latency: int
+    """The cycles until a sum can be added to again."""
+    cache_way_bytes: int
+    """Rows this far apart compete for one set of the first-level cache."""
+    spare_registers: int
+    """With fewer than this beside a tile's sums and weights, LLVM moves them about in its loop."""
+
+
+X86 = Core(loads=2, operations=2, latency=4, cache_way_bytes=4096, spare_registers=1)
+# A tile that keeps the four ports of a Neoverse V busy does so for the two of a Neoverse N.
+NEOVERSE = Core(loads=3, operations=4, latency=4, cache_way_bytes=16384, spare_registers=3)
+
+
+@dataclass(frozen=True)
 class Machine:
     lanes: int
     """32-bit elements in a vector register."""
@@ -22,6 +40,7 @@ class Machine:
     """IREE's limit for one dispatch."""
     dot: Dot | None = None
     """How it multiplies four pairs of bytes into each lane."""
+    core: Core = X86
     cache_bytes: int = 512 * 1024
     """A core's own cache. IREE's target does not tell, so this is the least that current cores have."""
     workgroup_cycles: int = 24_000
@@ -35,7 +54,7 @@ class Machine:
             registers = 32 if "+avx512f" in features else 16
             return Machine(vector_bytes // 4, registers, stack_bytes, _x86_dot(features, vector_bytes))
         if triple.startswith(("aarch64", "arm64")):
-            return Machine(4, 32, stack_bytes, "sdot" if "+dotprod" in features else None)
+            return Machine(4, 32, stack_bytes, "sdot" if "+dotprod" in features else None, NEOVERSE)
         return None
 
 

@@ -52,7 +52,7 @@ def test_printing_flags(flags, sign):
 def test_the_ir_is_dumped_after_each_step_and_the_result_is_the_same():
     every = cli("opt", MLP, "--mlir-print-ir-after-all")
     assert every.stdout == cli("opt", MLP).stdout
-    assert dumps_in(every)[:3] == ["hoist-layouts", "transform.apply_cse", "fuse-elementwise"]
+    assert dumps_in(every)[:3] == ["narrow-products, hoist-layouts", "narrow-products", "transform.apply_cse"]
     assert dumps_in(cli("opt", MLP, "--mlir-print-ir-after=fuse-horizontal")) == dumps_in(every)[-1:]
     changed = dumps_in(cli("opt", MLP, "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"))
     assert 0 < len(changed) < len(dumps_in(every))

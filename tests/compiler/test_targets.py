@@ -3,6 +3,7 @@ import pytest
 import iree_fusion_ext as fusion
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.runtime import architectures
+from iree_fusion_ext.target import costs
 from tests.programs import Program
 from tests.samples import SAMPLES, text_of
 from tests.samples.reductions import norm
@@ -72,8 +73,25 @@ def test_irees_own_flags_choose_the_target():
 
 
 def test_data_tiling_is_chosen_from_the_ir():
-    assert Compiled(text_of("consecutive_integer_matmuls_static")).report.data_tiling
+    p = SAMPLES["consecutive_integer_matmuls_static"].program()
+    assert Compiled(p.text, disable=["narrow-products", "form-kernels"]).check(p.inputs, p.expected).report.data_tiling
+    assert Compiled(p.text, target="cpu:x86-64-v2").report.data_tiling
+    assert not Compiled(p.text, target="cpu:haswell").report.data_tiling
     assert not Compiled(text_of("dense_layer_streamed")).report.data_tiling
+
+
+@pytest.mark.parametrize(
+    "name, flags",
+    [
+        ("cpu:neoverse-n1", []),
+        ("cpu:neoverse-n1", ["--iree-llvmcpu-target-triple=aarch64-linux-gnu"]),
+        (None, ["--iree-llvmcpu-target-triple=aarch64-linux-android", "--iree-llvmcpu-target-cpu=cortex-a76"]),
+    ],
+)
+def test_aarch64_has_costs_of_its_own(name, flags):
+    target = targets.resolve(name, flags)
+    assert target.costs is costs.AARCH64
+    assert sum("triple" in each for each in [*target.flags, *flags]) == 1
 
 
 def test_rocm_resources_are_reported_without_a_device():

@@ -40,7 +40,7 @@ def test_the_cost_model_takes_the_convolutions_that_no_kernel_will():
         return p.returning(p.conv("conv_2d_nhwc_hwcf", image, filter, dtype=result)).text
 
     until_rules = {"flags": ["--compile-to=preprocessing"]}
-    assert "convolution-to-gemm" in Compiled(text(np.int8, np.int32), **until_rules).applied
+    assert "convolution-to-gemm" in Compiled(text(np.int16, np.int32), **until_rules).applied
     assert "not-worth-it" in Compiled(text(np.float32, None), **until_rules).refused
     assert "convolution-to-gemm" in optimize(text(np.float32, None)).applied
 

@@ -38,7 +38,7 @@ class CpuBackend:
     machine: Machine
     choices: Choices = field(default_factory=Choices)
     types = support.TYPES
-    hides_tests = False
+    hides_tests = stages_operands = False
 
     def obstacle(self, nest: Nest) -> str | None:
         if (reason := support.obstacle(nest, support.TYPES)) is not None:

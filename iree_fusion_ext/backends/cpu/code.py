@@ -15,6 +15,10 @@ class Code(code.Code):
     def broadcast(self, scalar: str, element: str, lanes: int) -> str:
         return self.let(f"vector.broadcast {scalar} : {element} to vector<{lanes}x{element}>")
 
+    def fenced(self, value: str, kind: str) -> str:
+        """The same floats, with their origin hidden from LLVM."""
+        return self.let(f'llvm.call_intrinsic "llvm.arithmetic.fence"({value}) : ({kind}) -> {kind}')
+
     def on_vectors(self, name: str, a: str, b: str, kind: str) -> str:
         if name not in SPELLED_OUT_FOR_F16 or not kind.endswith("xf16>"):
             return self.let(f"{name} {a}, {b} : {kind}")

@@ -8,6 +8,7 @@ from iree_fusion_ext.backends.cpu.code import Code
 from iree_fusion_ext.kernel import words
 from iree_fusion_ext.target.machine import Machine
 
+_SDOT = "llvm.aarch64.neon.sdot"
 _VNNI = {8: "llvm.x86.avx512.vpdpbusd.256", 16: "llvm.x86.avx512.vpdpbusd.512"}
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
 _HALF_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
@@ -31,12 +32,22 @@ class Dots:
         result = self._whole(name, *filled)
         return self.code.let(f"vector.shuffle {result}, {result} {repeated[:lanes]} : {whole}, {whole}")
 
+    def from_one_lane(self, repeated: str) -> str:
+        """The same vector. `sdot` can take a word from one lane, and loading it into all takes a vector port too."""
+        code, kind, floats = self.code, "vector<4xi32>", "vector<4xf32>"
+        word = code.let(f"vector.extract {repeated}[0] : i32 from {kind}")
+        alone = code.let(f"vector.insert {word}, {code.broadcast(code.zero('i32'), 'i32', 4)}[0] : i32 into {kind}")
+        fenced = code.fenced(code.let(f"arith.bitcast {alone} : {kind} to {floats}"), floats)
+        hidden = code.let(f"arith.bitcast {fenced} : {floats} to {kind}")
+        return code.let(f"vector.shuffle {hidden}, {hidden} [0, 0, 0, 0] : {kind}, {kind}")
+
     def _whole(self, name: str, held: str, data: str, weights: str) -> str:
         lanes, dot = self.machine.lanes, self.machine.dot
         assert (name == words.SIGNED) == (dot == "sdot")
-        if dot != "pairs":
-            intrinsic = "llvm.aarch64.neon.sdot" if dot == "sdot" else _VNNI[lanes]
-            return self._call(intrinsic, 32, (held, 32), (self._as(data, 8), 8), (self._as(weights, 8), 8))
+        if dot == "sdot":
+            return self._call(_SDOT, 32, (held, 32), (self._as(weights, 8), 8), (self._as(data, 8), 8))
+        if dot == "vnni":
+            return self._call(_VNNI[lanes], 32, (held, 32), (self._as(data, 8), 8), (self._as(weights, 8), 8))
         if name == words.SMALL:
             halves = self._call(_BYTE_PAIRS[lanes], 16, (self._as(data, 8), 8), (self._as(weights, 8), 8))
             pairs = [(halves, self._halves(1))]

@@ -53,6 +53,8 @@ class Values:
     def __init__(self, memory: Memory, compute: Compute, is_guarded: bool, machine: Machine) -> None:
         self.memory, self.code, self.dots = memory, memory.code, Dots(memory.code, machine)
         self.is_guarded = is_guarded
+        words = (load for each in compute.reductions for load in each.factors if str(load.type) == "i32")
+        self._by_lane = set(words) if machine.dot == "sdot" else set()
         choices = ((node, scalars.choice_in(node)) for node in (compute.nodes if compute.choosing_loops else ()))
         self._choices = {node: choice for node, choice in choices if choice and choice[0] in compute.choosing_loops}
 
@@ -76,6 +78,8 @@ class Values:
     def _node(self, node: Scalar, point: Point, known: Known) -> str:
         code, lanes = self.code, point.lanes
         match node:
+            case Load() if node in self._by_lane and lanes == 4 and not set(node.loops) & set(point.across):
+                return self.dots.from_one_lane(self.memory.load(self.access(node, point, known)))
             case Load():
                 return self.memory.load(self.access(node, point, known))
             case InBounds() if guard := self._guard(node.guard, point):
@@ -130,8 +134,7 @@ class Values:
         """Keeps LLVM from fusing the term's last product into a sum, as it could in one copy and not in another."""
         if not isinstance(term, Apply) or term.name in rounding.SUMS or rounding.may_fuse(term):
             return name
-        kind = point.type_of(term)
-        return self.code.let(f'llvm.call_intrinsic "llvm.arithmetic.fence"({name}) : ({kind}) -> {kind}')
+        return self.code.fenced(name, point.type_of(term))
 
     def access(self, load: Load, point: Point, known: Known) -> Access:
         first: dict[Variable, Expr] = {}

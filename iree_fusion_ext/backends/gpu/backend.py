@@ -43,7 +43,7 @@ _MATRIX_SIZE = 16
 class GpuBackend:
     gpu: Gpu
     choices: Choices = field(default_factory=Choices)
-    hides_tests = True
+    hides_tests = stages_operands = True
 
     @property
     def types(self) -> Collection[str]:
