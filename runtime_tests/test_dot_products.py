@@ -34,7 +34,7 @@ def test_integers_are_exact(processor, name):
         pytest.skip(f"this CPU cannot run code for {processor}")
     program = SAMPLES[name].program()
     compiled = Compiled(program.text, target=f"cpu:{processor}").check(program.inputs, program.expected)
-    assert "multiply-the-bytes" in compiled.applied
+    assert {"multiply-the-bytes", "pool-the-bytes"} & compiled.applied
     assert "left-to-iree" not in compiled.refused
 
 

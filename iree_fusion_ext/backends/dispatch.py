@@ -13,7 +13,7 @@ from iree_fusion_ext.ir import build, build_flow, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.tensors import shape_of
-from iree_fusion_ext.kernel import host_scalars, naming, nibbles, verifier
+from iree_fusion_ext.kernel import host_scalars, naming, nibbles, round_trips, verifier
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer, indented
@@ -27,7 +27,7 @@ class Scheduled:
 
     @staticmethod
     def of(kernel: Kernel, backend: Backend) -> Scheduled:
-        kernel = kernel.rewritten(host_scalars.inlined)
+        kernel = kernel.rewritten(host_scalars.inlined).rewritten(round_trips.shortened)
         verifier.verify(kernel)
         launch = backend.scheduled(kernel)
         verifier.verify(launch.kernel)

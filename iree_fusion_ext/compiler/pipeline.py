@@ -145,6 +145,7 @@ def _rewrite_graph(
         options.resolved_target.costs,
         machine=machine if makes_kernels else None,
         has_kernels=makes_kernels and script.calls("form-kernels"),
+        has_winograd="winograd" not in options.disable and script.calls("winograd"),
     )
     _declare(module, options, driver)
     driver.legalize(module, legalize.BEFORE_RULES)

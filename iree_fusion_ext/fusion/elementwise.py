@@ -126,7 +126,7 @@ def prefer_at_each_call(producer: Structured, consumer: Structured) -> None:
     ahead_of_time = (
         _loaded(producer.nest) >= sum(map(byte_count, producer.op.results))
         and constants.is_constant(producer.result)
-        and not constants.is_constant(consumer.result)
+        and (not constants.is_constant(consumer.result) or consumer.nest.iterations > producer.nest.iterations)
     )
     prefer(not ahead_of_time, "constant-producer", "the producer is computed ahead of time")
 

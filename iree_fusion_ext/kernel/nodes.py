@@ -20,7 +20,7 @@ Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
 DOT = "kernel.dot"
-"""Starts the names of the ops that sum the products of the four bytes in each of two words."""
+"""Starts the names of the ops that sum the products of the narrow integers in each of two words."""
 
 # Partial results of these may be combined in any order.
 _IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}

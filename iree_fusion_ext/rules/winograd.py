@@ -58,9 +58,7 @@ _TRANSFORMS = {2: _interpolating(0, 1, -1), 4: _interpolating(0, 0.75, -0.75, 1.
 @rule("winograd", on=Convolution)
 def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     """conv3x3(x, w)  ->  untransform(transform(x) @ transform(w)), on tiles of 4x4 or 2x2 results"""
-    if conv.filter is None or not conv.is_sum_of_products or [tap.size for tap in conv.taps] != [3, 3]:
-        return None
-    if conv.groups or len(conv.batch) > 1 or len(conv.channels) != 1 or len(conv.features) != 1:
+    if conv.filter is None or not _is_three_by_three(conv):
         return None
     if tile not in (None, *_TRANSFORMS):
         raise ValueError(f"tile must be 2 or 4, not {tile}")
@@ -88,6 +86,19 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     gains = {size: _gain(conv, size) for size in _TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
     return Plan([conv.op], lambda: [_build(conv, chosen)], f"Winograd F({chosen}, 3)", gain=gains[chosen])
+
+
+def _is_three_by_three(conv: Convolution) -> bool:
+    is_plain = not conv.groups and len(conv.batch) <= 1 and len(conv.channels) == len(conv.features) == 1
+    return is_plain and conv.is_sum_of_products and [tap.size for tap in conv.taps] == [3, 3]
+
+
+def nanoseconds_saved(conv: Convolution) -> float:
+    """Over a direct convolution in f32, if the rule is going to run."""
+    costs = cost.current()
+    if not costs.has_winograd or not _is_three_by_three(conv) or set(conv.strides + conv.dilations) != {1}:
+        return 0
+    return max(costs.nanoseconds(_gain(conv, size)) for size in _TRANSFORMS)
 
 
 def _gain(conv: Convolution, tile: int) -> Gain:

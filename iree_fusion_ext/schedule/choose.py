@@ -39,7 +39,7 @@ def choose(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices)
 
 def _staged(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices) -> Schedule:
     kernel = flatten(kernel, staging)
-    kernel = kernel.rewritten(partial(words.in_words, is_signed=machine.dot == "sdot")) if machine.dot else kernel
+    kernel = kernel.rewritten(partial(words.in_words, kind=machine.dot))
     name = Printer(kernel).variable
     choices = replace(choices, pack=choices.pack and kernel.stream is None)
     computes, tilings, packings = [], [], list[Packing]()
@@ -106,9 +106,11 @@ def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: 
     # Unrolled, their values would spill by the hundred, past the end of a worker's stack.
     if not isinstance(size, int) or len(scattered) * points > _MAX_SCATTERED_VECTORS_TO_UNROLL:
         return Accumulation(block=block)
-    if choices.unroll is None and size <= _FULLY_UNROLLED_STEPS:
+    # LLVM regroups the integer sums of an unrolled loop, and then runs out of registers.
+    regroups = machine.dot == "pairs" and reduction.combiner == "arith.addi" and bool(reduction.factors)
+    if choices.unroll is None and size <= _FULLY_UNROLLED_STEPS and not regroups:
         whole = iterations(reduction.loops)
         is_short = all(isinstance(loop.size, int) for loop in reduction.loops) and whole <= _FULLY_UNROLLED_STEPS
         return Accumulation(unroll=whole if is_short else size, block=block)
-    most = choices.unroll or max(1, min(_UNROLL, _MAX_UPDATES_IN_BODY // points))
+    most = choices.unroll or max(1, min(2 if regroups else _UNROLL, _MAX_UPDATES_IN_BODY // points))
     return Accumulation(unroll=max(n for n in range(1, most + 1) if size % n == 0), block=block)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 
 from iree_fusion_ext.ir.expr import Dynamic, Loop, estimate, iterations, stride, variables
@@ -104,26 +105,28 @@ class _Search:
             for load in cycles.scattered_loads(reduction, vector)
         )
         for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
-            most = (
-                1 if row is None else min(_assumed(row), (self.machine.registers - self._spare(vectors)) // vectors - 1)
-            )
+            most = 1 if row is None else min(_assumed(row), (self.machine.registers - self._spare) // vectors - 1)
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
             if row is not None and self._rows_share_a_cache_set(row):
                 most = min(most, _MAX_ALIASING_ROWS)
+            if row is not None and self._widens_each_point(vector, row):
+                most = min(most, self.machine.registers // 2 // vectors)
             for rows in range(1 if row is None else 2, (most if reduces else min(most, lanes)) + 1):
                 if vectors * rows == 1 or vectors * rows * operations <= _MAX_UNROLLED_OPERATIONS:
                     yield vectors, rows
 
-    def _spare(self, vectors: int) -> int:
+    @cached_property
+    def _spare(self) -> int:
         """The registers that are needed beside the sums and a row of weights."""
-        names = (
-            {node.name for node in self.compute.nodes if isinstance(node, Apply)} if self.machine.dot == "pairs" else ()
-        )
-        return (
-            4 + vectors if words.UNSIGNED in names else 3 if words.SMALL in names else self.machine.core.spare_registers
-        )
+        names = {node.name for node in self.compute.nodes if isinstance(node, Apply)}
+        return 3 if words.SMALL.name in names else 2 if words.WIDE.name in names else self.machine.core.spare_registers
+
+    def _widens_each_point(self, vector: Loop, row: Loop) -> bool:
+        """As a depthwise convolution of bytes does, whose neighbouring rows then share registers of widened data."""
+        factors = (load for reduction in self.compute.reductions for load in reduction.factors)
+        return any(load.bytes < 4 and vector in load.loops and row in load.loops for load in factors)
 
     def _rows_share_a_cache_set(self, row: Loop) -> bool:
         factors = (load for reduction in self.compute.reductions for load in reduction.factors)

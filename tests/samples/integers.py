@@ -82,3 +82,29 @@ def reshaped_between_dequantization_and_product(p):
     x = dequantized(p, p.input(array=any_bytes(3, 5, 12), dynamic=[0]), p.input(array=np.array(0.25, np.float32)))
     w = dequantized(p, p.weight(array=any_bytes(21, 12)), p.weight(array=powers_of_two(21)), spec="ab,a->ab")
     return p.matmul(p.collapse(x, [0, 1], [2]), p.transpose(w, 1, 0))
+
+
+@sample("narrow-products", static=[()], dynamic=[(0,)])
+def depthwise_convolution_of_integers(p, dynamic):
+    x = centred(p, p.input(array=any_bytes(2, 9, 11, 21), dynamic=dynamic), p.input(array=np.array(-56, np.int8)), True)
+    w = widened(p, p.weight(array=any_bytes(3, 2, 21)), "i32")
+    return p.conv("depthwise_conv_2d_nhwc_hwc", p.pad(x, [0, 1, 1, 0], [0, 1, 0, 0], 0), w)
+
+
+@sample("narrow-products")
+def quantized_depthwise_convolution(p):
+    scale, zero = p.weight(array=np.array(0.5, np.float32)), p.weight(array=np.array(-100, np.int8))
+    x = dequantized(p, p.input(array=any_bytes(2, 9, 11, 21)), scale, zero, unsigned=True)
+    w = dequantized(
+        p, p.weight(array=any_bytes(3, 2, 21)), p.weight(array=powers_of_two(21)), p.weight(array=any_bytes(21))
+    )
+    return p.conv("depthwise_conv_2d_nhwc_hwc", p.pad(x, [0, 1, 1, 0], [0, 1, 0, 0]), w, (2, 1), bias=p.weight(21))
+
+
+def pooled_bytes(p, unsigned, scale=0.5, padding=1):
+    scale, zero = p.weight(array=np.array(scale, np.float32)), p.weight(array=np.array(-100, np.int8))
+    x = dequantized(p, p.input(array=any_bytes(2, 19, 9, 11)), scale, zero, unsigned)
+    return p.pool("max", p.pad(x, [0, 0, padding, 1], [0, 0, 1, 0], -np.inf), (3, 2), (2, 1))
+
+
+sample("narrow-products", unsigned=[True], signed=[False])(pooled_bytes)

@@ -15,13 +15,14 @@ from iree_fusion_ext.backends.executable import Executable
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import factors_of
+from iree_fusion_ext.ir.expr import loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import HALVES
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
-from iree_fusion_ext.kernel.words import ByteProduct
+from iree_fusion_ext.kernel.words import DotProduct
 from iree_fusion_ext.schedule import blocking, packing, printer
 from iree_fusion_ext.schedule.choose import choose
 from iree_fusion_ext.schedule.lower import lower
@@ -43,14 +44,14 @@ class CpuBackend:
     def obstacle(self, nest: Nest) -> str | None:
         if (reason := support.obstacle(nest, support.TYPES)) is not None:
             return reason
-        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", *HALVES) or self._has_dot_for(nest):
+        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", *HALVES) or self._takes_integers(nest):
             return None
         return "it is an integer product that no dot product of bytes fits"
 
-    def _has_dot_for(self, nest: Nest) -> bool:
+    def _takes_integers(self, nest: Nest) -> bool:
         loads = nest.rewritten(lambda node: Load(node.source, node.index) if isinstance(node, Read) else node)
-        found = ByteProduct.of(Reduce(tuple(nest.reduction_loops), (), tuple(loads.values)))
-        return found is not None and self.machine.dot is not None and found.is_signed == (self.machine.dot == "sdot")
+        product = Reduce(tuple(nest.reduction_loops), (), tuple(loads.values))
+        return _is_depthwise(product) or DotProduct.of(product, self.machine.dot) is not None
 
     def advantage_of_iree(self, op: Structured) -> str | None:
         return None
@@ -59,9 +60,10 @@ class CpuBackend:
         support.check_size(kernel, _MAX_TENSORS)
         self.can_launch(kernel)
         products = [part for each in kernel.computes for part in each.reductions if part.factors]
-        integers = [each for each in products if str(each.type) == "i32"]
+        integers = [each for each in products if str(each.type) == "i32" and not _is_depthwise(each)]
         prefer(
-            not integers or (len(kernel.computes) == 1 and all(map(ByteProduct.of, integers))),
+            not integers
+            or (len(kernel.computes) == 1 and all(DotProduct.of(each, self.machine.dot) for each in integers)),
             "needs-whole-words",
             "a dot product takes its bytes four at a time, from memory",
         )
@@ -74,6 +76,13 @@ class CpuBackend:
     def scheduled(self, kernel: Kernel) -> Launch:
         staging = blocking.staging_of(kernel, self.machine, self.choices)
         return _Launch(choose(kernel, staging, self.machine, self.choices), self.machine)
+
+
+def _is_depthwise(product: Reduce) -> bool:
+    """Each lane then has factors of its own, and no sum that crosses a word."""
+    channels = [load.index[-1] for load in product.factors if load.index]
+    shared = [loop for loop in loops_in(*channels) if all(loop in load.loops for load in product.factors)]
+    return any(not loop.reduction for loop in shared)
 
 
 @dataclass(frozen=True)

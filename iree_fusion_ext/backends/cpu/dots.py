@@ -1,4 +1,4 @@
-"""Adds the products of four pairs of bytes to each lane, with the best instructions that the CPU has for it."""
+"""Adds the products of a word of narrow integers to each lane, with the best instructions that the CPU has for it."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class Dots:
 
     def added(self, name: str, held: str, data: str, weights: str, lanes: int) -> str:
         """The instructions take whole registers, so a shorter vector is repeated to fill one."""
+        weights = self._widened(weights, lanes) if name == words.WIDE.name else weights
         if lanes == self.machine.lanes:
             return self._whole(name, held, data, weights)
         short, whole = f"vector<{lanes}xi32>", self._vector(32)
@@ -42,38 +43,32 @@ class Dots:
         return code.let(f"vector.shuffle {hidden}, {hidden} [0, 0, 0, 0] : {kind}, {kind}")
 
     def _whole(self, name: str, held: str, data: str, weights: str) -> str:
-        lanes, dot = self.machine.lanes, self.machine.dot
-        assert (name == words.SIGNED) == (dot == "sdot")
-        if dot == "sdot":
+        lanes = self.machine.lanes
+        if name == words.SIGNED.name:
             return self._call(_SDOT, 32, (held, 32), (self._as(weights, 8), 8), (self._as(data, 8), 8))
-        if dot == "vnni":
+        if name == words.UNSIGNED.name:
             return self._call(_VNNI[lanes], 32, (held, 32), (self._as(data, 8), 8), (self._as(weights, 8), 8))
-        if name == words.SMALL:
-            halves = self._call(_BYTE_PAIRS[lanes], 16, (self._as(data, 8), 8), (self._as(weights, 8), 8))
-            pairs = [(halves, self._halves(1))]
+        if name == words.SMALL.name:
+            a = self._call(_BYTE_PAIRS[lanes], 16, (self._as(data, 8), 8), (self._as(weights, 8), 8))
+            b = self.code.let(f"arith.constant dense<1> : {self._vector(16)}")
         else:
-            data, weights = self._as(data, 16), self._as(weights, 16)
-            low_weights = self._on_halves("shrsi", self._on_halves("shli", weights, 8), 8)
-            pairs = [
-                (self._on_halves("andi", data, 255), low_weights),
-                (self._on_halves("shrui", data, 8), self._on_halves("shrsi", weights, 8)),
-            ]
-        for a, b in pairs:
-            sums = self._call(_HALF_PAIRS[lanes], 32, (a, 16), (b, 16))
-            held = self.code.let(f"arith.addi {held}, {sums} : {self._vector(32)}")
-        return held
+            a, b = self._as(data, 16), self._as(weights, 16)
+        sums = self._call(_HALF_PAIRS[lanes], 32, (a, 16), (b, 16))
+        return self.code.let(f"arith.addi {held}, {sums} : {self._vector(32)}")
+
+    def _widened(self, pairs: str, lanes: int) -> str:
+        """Each pair of bytes as a word of two halves."""
+        narrow, wide = (f"vector<{2 * lanes}xi{bits}>" for bits in (8, 16))
+        # MLIR's rewrite of an `extsi` of a `vector.bitcast` loses the sign.
+        apart = self.code.let(f"llvm.bitcast {pairs} : vector<{lanes}xi16> to {narrow}")
+        halves = self.code.let(f"arith.extsi {apart} : {narrow} to {wide}")
+        return self.code.let(f"vector.bitcast {halves} : {wide} to vector<{lanes}xi32>")
 
     def _vector(self, bits: int) -> str:
         return f"vector<{self.machine.lanes * 32 // bits}xi{bits}>"
 
     def _as(self, value: str, bits: int) -> str:
         return self.code.let(f"vector.bitcast {value} : {self._vector(32)} to {self._vector(bits)}")
-
-    def _halves(self, number: int) -> str:
-        return self.code.let(f"arith.constant dense<{number}> : {self._vector(16)}")
-
-    def _on_halves(self, op: str, value: str, number: int) -> str:
-        return self.code.let(f"arith.{op} {value}, {self._halves(number)} : {self._vector(16)}")
 
     def _call(self, intrinsic: str, bits: int, *operands: tuple[str, int]) -> str:
         names, kinds = (

@@ -6,12 +6,17 @@ from collections.abc import Callable
 from functools import cached_property
 
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import build_linalg, scalars
-from iree_fusion_ext.ir.bindings import mlir
+from iree_fusion_ext.ir import build, build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Value, mlir
+from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, number
-from iree_fusion_ext.ir.structured import read_indexing
-from iree_fusion_ext.ir.tensors import View, is_tensor
+from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, number
+from iree_fusion_ext.ir.structured import Structured, read_indexing
+from iree_fusion_ext.ir.tensors import Concat, View, behind_reshapes, is_tensor, shape_of
+from iree_fusion_ext.rules.quantized.operands import SCALES
+
+# A bias, an activation and their transposes.
+_MAX_DISTANCE = 6
 
 
 class _Affine(View):
@@ -28,6 +33,10 @@ class _Affine(View):
     def inputs(self) -> list[Scalar]:
         """The element, its scale, and its zero point if it has one."""
         return self._indexing[1]
+
+    @property
+    def keeps_positions(self) -> bool:
+        return getattr(self.inputs[0], "index", None) == self._indexing[0].outputs[0].index
 
     def has(self, attribute: str) -> bool:
         return attribute in self.op.attributes
@@ -52,8 +61,8 @@ def open_quantize(op: Quantize) -> Plan | None:
     if x.type != scale.type or stored.width > 16 or str(x.type) != "f32":
         return None
 
-    def value() -> Scalar:
-        steps: Scalar = apply("math.roundeven", apply("arith.divf", x, scale))
+    def value(x: Scalar) -> Scalar:
+        steps: Scalar = apply("math.roundeven", _divided(x, scale))
         for zero in zeros:
             cast = "arith.uitofp" if op.has("zp_unsigned") else "arith.sitofp"
             steps = apply("arith.addf", steps, Apply(cast, (zero,), x.type))
@@ -61,7 +70,37 @@ def open_quantize(op: Quantize) -> Plan | None:
         clamped = apply("arith.minnumf", apply("arith.maxnumf", steps, least), most)
         return Apply("arith.fptoui" if op.has("storage_unsigned") else "arith.fptosi", (clamped,), stored)
 
-    return op.as_generic(value)
+    concat = Concat.of(x.source) if isinstance(x, Read) else None
+    is_per_tensor = not any(read.index for read in scalars.find(Read, [scale, *zeros]))
+    if concat is None or not is_per_tensor or not op.keeps_positions or graph.users(concat.result) != [op.op]:
+        return op.as_generic(lambda: value(x))
+
+    def part(source: Value) -> Value:
+        return build_linalg.generic(Nest.elementwise(shape_of(source), lambda index: value(Read(source, index))))[0]
+
+    return Plan(
+        [op.op],
+        lambda: [build.concat(list(map(part, concat.op.operands)), concat.axis)],
+        "quantized the parts of a concat",
+    )
+
+
+def _divided(x: Scalar, scale: Scalar) -> Scalar:
+    """After a sum of products the last bit is ours to choose, and a division takes as long as ten products."""
+    known = constants.splat_of(scale.source) if isinstance(scale, Read) else scale
+    size = known.attribute.value if isinstance(known, Constant) else 0
+    if SCALES[0] < size < SCALES[1] and isinstance(x, Read) and _follows_products(x.source):
+        return apply("arith.mulf", x, number(1 / size, x.type))
+    return apply("arith.divf", x, scale)
+
+
+def _follows_products(value: Value, distance: int = _MAX_DISTANCE) -> bool:
+    view = Structured.of(behind_reshapes(value))
+    if view is None or not distance or str(value.type.element_type) != "f32":
+        return False
+    if not view.nest.is_elementwise:
+        return SumOfProducts.accepts(view.nest)
+    return any(_follows_products(read.source, distance - 1) for read in view.nest.reads if view.nest.repeats(read) == 1)
 
 
 @rule("narrow-products", on=Dequantize)

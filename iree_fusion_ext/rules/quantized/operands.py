@@ -16,6 +16,8 @@ from iree_fusion_ext.kernel import access
 from iree_fusion_ext.kernel.nodes import Load
 
 _SIGNED_CASTS, _UNSIGNED_CASTS = ("arith.extsi", "arith.sitofp"), ("arith.extui", "arith.uitofp")
+SCALES = (1e-30, 1e30)
+"""Between these, a scale's reciprocal and its products with bytes are ordinary numbers."""
 _MAX_DEPTH = 12
 # The difference of a byte and a zero point up to this is exact in all the types that are taken.
 _MAX_ZERO = 255
@@ -63,12 +65,26 @@ class Quantized:
         (low, high), (least, most) = Byte(self.read, self.is_signed).range, self.zero.range
         return max(high - least, most - low)
 
+    @property
+    def is_per_tensor(self) -> bool:
+        return not any(read.index for read in scalars.find(Read, filter(None, [self.scale, self.zero.value])))
+
+    def value(self, element: Type) -> Scalar:
+        steps = Byte(self.read, self.is_signed).widened()
+        return converted(
+            steps if self.zero.is_zero else apply("arith.subi", steps, self.zero.widened()), element, [self.scale]
+        )
+
 
 def converted(steps: Scalar, element: Type, scales: Sequence[Scalar | None]) -> Scalar:
     """An i32 as a value of the type, times the scales that there are."""
     if isinstance(element, mlir.IntegerType):
         return scalars.resized(steps, element, is_signed=True)
-    value, factors = Apply("arith.sitofp", (steps,), element), [each for each in scales if each is not None]
+    return scaled(Apply("arith.sitofp", (steps,), element), scales)
+
+
+def scaled(value: Scalar, scales: Sequence[Scalar | None]) -> Scalar:
+    factors = [each for each in scales if each is not None]
     return apply("arith.mulf", value, reduce(partial(apply, "arith.mulf"), factors)) if factors else value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
@@ -11,10 +11,10 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.expr import Index, Loop
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Apply, Outer, Read, Scalar, apply
+from iree_fusion_ext.ir.scalars import Apply, Outer, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Transpose
 from iree_fusion_ext.ir.tensors import OneSource, Pad, Reshape, Slice, shape_of, users_behind_reshapes
-from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, converted, quantized
+from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, quantized
 
 
 class _Moving(OneSource):
@@ -67,8 +67,7 @@ def _for_a_product(view: OneSource) -> _Operand | None:
     found = quantized(Read(view.source, loops), loops)
     if found is None or not arrange.reads_whole_axes(found.read) or not _feeds_a_product(view.result):
         return None
-    shared = scalars.find(Read, filter(None, [found.scale, found.zero.value]))
-    return None if any(read.index for read in shared) else _Operand(found, loops)
+    return _Operand(found, loops) if found.is_per_tensor else None
 
 
 def _feeds_a_product(value: Value) -> bool:
@@ -87,9 +86,7 @@ def _below(view: OneSource, operand: _Operand, move: Callable[[Value], Value]) -
         moved = move(arrange.broadcast_to(found.read, operand.loops))
 
         def dequantized(index: Index) -> Scalar:
-            steps = Byte(Read(moved, index), found.is_signed).widened()
-            steps = steps if found.zero.is_zero else apply("arith.subi", steps, found.zero.widened())
-            return converted(steps, element, [found.scale])
+            return replace(found, read=Read(moved, index)).value(element)
 
         return build_linalg.generic(Nest.elementwise(shape_of(moved), dequantized))
 

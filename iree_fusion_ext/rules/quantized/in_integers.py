@@ -1,0 +1,99 @@
+"""Builds a quantized product as sums of bytes, arranged for a dot product, and an epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir.bindings import Value, mlir
+from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted, static
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number
+from iree_fusion_ext.ir.tensors import shape_of
+from iree_fusion_ext.kernel import words
+from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, converted, i32
+from iree_fusion_ext.rules.quantized.product import Product, onto_init, summed
+
+
+def multiplied(found: Product, data_is_signed: bool, along: Loop | None, dot: words.Dot | None) -> list[Value]:
+    narrow = replace(found, data=_signed(found.data, data_is_signed), weights=_signed(found.weights, True))
+    return build_linalg.generic(_epilogue(narrow, _sums(_in_words(narrow, along, dot) if along and dot else narrow)))
+
+
+def _signed(operand: Quantized, is_signed: bool) -> Quantized:
+    """Flipping the top bit moves a byte by 128 into the range of the other sign, and its zero point follows."""
+    if operand.is_signed == is_signed:
+        return operand
+    source = operand.read.source
+    if (array := constants.array_of(source)) is not None:
+        flipped = build.from_array(array ^ np.int8(-128), operand.read.type)
+    else:
+        top = number(-128, operand.read.type)
+        nest = Nest.elementwise(shape_of(source), lambda index: apply("arith.xori", Read(source, index), top))
+        [flipped] = build_linalg.generic(nest)
+    zero = replace(operand.zero, offset=operand.zero.offset + (-128 if is_signed else 128))
+    return replace(operand, read=Read(flipped, operand.read.index), is_signed=is_signed, zero=zero)
+
+
+def _in_words(found: Product, along: Loop, dot: words.Dot) -> Product:
+    """Both operands have `along` last, and it is a whole number of words. The weights that this adds are zero."""
+    extra = -static(along.size) % dot.count
+    longer = Loop(along.size + extra, reduction=True)
+
+    def padded(source: Value, index: Sequence[Expr]) -> Read:
+        low = [0] * len(index)
+        if extra and (array := constants.array_of(source)) is not None:
+            source = build.from_array(np.pad(array, [*zip(low, [*low[1:], extra], strict=True)]), data.type)
+        else:
+            source = build.pad(source, low, [*low[1:], extra], number(0, data.type))
+        return Read(source, (*index[:-1], longer))
+
+    data, weights = found.data.read, found.weights.read
+    order = sorted(range(len(data.index)), key=lambda axis: data.index[axis] is along)
+    loops = sorted(loops_in(*weights.index), key=lambda loop: (loop.reduction, loop is along))
+    arranged = replace(found.data, read=padded(build_linalg.transpose(data.source, order), permuted(data.index, order)))
+    return Product(
+        replace(found.nest, loops=(*(loop for loop in found.nest.loops if loop is not along), longer)),
+        arranged if dot.data_bits == 8 else _stored_in(dot.data_bits, arranged),
+        replace(found.weights, read=padded(arrange.broadcast_to(weights, loops), loops)),
+    )
+
+
+def _stored_in(bits: int, data: Quantized) -> Quantized:
+    source, wide = data.read.source, mlir.IntegerType.get_signless(bits)
+    nest = Nest.elementwise(shape_of(source), lambda index: scalars.resized(Read(source, index), wide, data.is_signed))
+    return replace(data, read=Read(build_linalg.generic(nest)[0], data.read.index), is_signed=True)
+
+
+def _sums(found: Product) -> Read:
+    term = apply("arith.muli", *(Byte(each.read, each.is_signed).widened() for each in (found.data, found.weights)))
+    return summed(term, found.nest.outputs[0].index, found.nest.loops)
+
+
+def _total(operand: Quantized, nest: Nest) -> Read:
+    """The sum of an operand's bytes, for each row or each column of the result."""
+    read = operand.read
+    kept = tuple(loop for loop in loops_in(*read.index) if not loop.reduction)
+    if (array := constants.array_of(read.source)) is not None and arrange.reads_whole_axes(read):
+        axes = tuple(axis for axis, each in enumerate(read.index) if each not in kept)
+        sums = (array if operand.is_signed else array.view(np.uint8)).sum(axes, dtype=np.int32)
+        return Read(build.from_array(sums, i32()), kept)
+    return summed(Byte(read, operand.is_signed).widened(), kept, (*kept, *nest.reduction_loops))
+
+
+def _epilogue(found: Product, sums: Read) -> Nest:
+    """The sum of (a - y)(w - z) is that of aw, less y times that of w, less z times that of a - y."""
+    data, weights, output = found.data, found.weights, found.nest.outputs[0]
+    terms: list[Scalar] = [sums]
+    if not data.zero.is_zero:
+        terms.append(apply("arith.muli", data.zero.widened(), _total(weights, found.nest)))
+    if not weights.zero.is_zero:
+        zeros = apply("arith.muli", data.zero.widened(), number(static(found.depth), i32()))
+        terms.append(apply("arith.muli", weights.zero.widened(), apply("arith.subi", _total(data, found.nest), zeros)))
+    element = output.value.type
+    value = converted(reduce(partial(apply, "arith.subi"), terms), element, [data.scale, weights.scale])
+    return onto_init(found.nest, value)
