@@ -1,6 +1,7 @@
 // The default pipeline for CPUs.
 module attributes {transform.with_named_sequence} {
   func.func private @fusion.form_kernels()
+  func.func private @fusion.fuse_extremes()
   func.func private @fusion.hoist_encodings()
   func.func private @fusion.widen_halves()
   func.func private @fusion.winograd()
@@ -20,6 +21,9 @@ module attributes {transform.with_named_sequence} {
     } : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.widen_halves() : () -> ()
+    } : !transform.any_op
+    transform.apply_patterns to %model {
+      func.call @fusion.fuse_extremes() : () -> ()
     } : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.form_kernels() : () -> ()

@@ -39,7 +39,8 @@ class Scheduled:
 
     def dispatch(self, root: Operation, into: Value | None = None) -> list[Value]:
         """Builds the call, and any that must come before it. Returns what stands for the results of `root`."""
-        return _call(self.launch, [shape_of(result) for result in root.results], into or self.kernel.overwrites, root)
+        shapes = [*map(shape_of, root.results), *((each.parts.size,) for each in self.kernel.extremes)]
+        return _call(self.launch, shapes, into or self.kernel.overwrites, root)
 
 
 def _prepared(buffer: Buffer, contents: np.ndarray | Launch, root: Operation) -> Value:
@@ -57,8 +58,7 @@ def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Ope
     name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
     _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
     inputs = [prepared.get(buffer, buffer.value) for buffer in executable.inputs]
-    results = [target.buffer for target in launch.kernel.computes[-1].targets]
-    elements = [each.element if each.value is None else each.value.type.element_type for each in results]
+    elements = [each.element if each.value is None else each.value.type.element_type for each in launch.kernel.results]
     return build_flow.dispatch(
         mlir.ArrayAttr.get([mlir.SymbolRefAttr.get([name, name])]),
         list(map(build.index_value, executable.workload)),

@@ -76,6 +76,9 @@ class Writer:
                 case _:
                     self.leaf(each)
 
+    def workgroup(self, kernel: Kernel, program: Program) -> None:
+        self.write(program.body)
+
     def executable(self, kernel: Kernel, program: Program, translation: str = "") -> Executable:
         host, code, buffers = Code(), self.code, self.arguments.buffers
         Writer(Arguments(host)).write(program.before_launch)
@@ -83,8 +86,8 @@ class Writer:
 
         code.define(WORKGROUP, code.from_index(code.let("stream.dispatch.workgroup.id[0] : index")).name)
         code.define(WORKGROUPS, code.from_index(code.let("stream.dispatch.workgroup.count[0] : index")).name)
-        self.write(program.body)
-        results = [self.arguments.own(target.buffer) for target in kernel.computes[-1].targets]
+        self.workgroup(kernel, program)
+        results = list(map(self.arguments.own, kernel.results))
         inputs = [buffer for buffer in buffers if not buffer.is_scratch and buffer not in results]
         prologue = self._bindings()
         arguments = [

@@ -7,7 +7,7 @@ from iree_fusion_ext.engine.rule import Gain, Plan, Refusal, require
 from iree_fusion_ext.fusion.partition import Fusion, Producer, partition
 from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
-from iree_fusion_ext.ir.contraction import is_fusible
+from iree_fusion_ext.ir.contraction import WholeExtreme, is_fusible
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_nest
@@ -133,7 +133,7 @@ def prefer_at_each_call(producer: Structured, consumer: Structured) -> None:
 
 def could_absorb(op: Operation) -> bool:
     user = Structured.match(op)
-    return user is not None and is_fusible(user.nest)
+    return user is not None and is_fusible(user.nest) and not WholeExtreme.accepts(user.nest)
 
 
 def is_epilogue(nest: Nest) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from iree_fusion_ext.ir.arrange import behind_views, is_projection
+from iree_fusion_ext.ir.arrange import behind_views, is_projection, reads_whole_axes
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, operation_count, walk
@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
+_EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 _PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 
 
@@ -167,6 +168,31 @@ class Reduction(Structured):
     @classmethod
     def accepts(cls, nest: Nest) -> bool:
         return not nest.is_elementwise and is_fusible(nest)
+
+
+class WholeExtreme(_OneOutput):
+    """The least or the greatest element of a whole f32 tensor."""
+
+    @classmethod
+    def accepts(cls, nest: Nest) -> bool:
+        combiner, term = (len(nest.outputs) == 1 and split_step(nest.values[0])) or ("", None)
+        is_whole = (
+            isinstance(term, Read) and reads_whole_axes(term) and all(loop.size == 1 for loop in nest.parallel_loops)
+        )
+        return (
+            is_whole
+            and combiner in _EXTREMES
+            and str(nest.values[0].type) == "f32"
+            and set(nest.reduction_loops) <= set(nest.reads[0].index)
+        )
+
+    @property
+    def combiner(self) -> str:
+        return self.output.value.name  # type: ignore[attr-defined]
+
+    @property
+    def data(self) -> Read:
+        return self.nest.reads[0]
 
 
 def is_fusible(nest: Nest) -> bool:

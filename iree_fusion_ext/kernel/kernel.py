@@ -105,6 +105,14 @@ class Compute:
 
 
 @dataclass(frozen=True)
+class Extreme:
+    """A further result: in each element, the least or the greatest of one part of the first result."""
+
+    combiner: str
+    parts: Buffer
+
+
+@dataclass(frozen=True)
 class Kernel:
     """For each iteration of the `shared` loops, runs the computes in order. The last one stores the results."""
 
@@ -117,6 +125,12 @@ class Kernel:
 
     No other input shares memory with a result.
     """
+    extremes: tuple[Extreme, ...] = ()
+
+    @property
+    def results(self) -> list[Buffer]:
+        """Of a kernel on flat buffers."""
+        return [*(target.buffer for target in self.computes[-1].targets), *(each.parts for each in self.extremes)]
 
     @property
     def loads(self) -> list[Load]:

@@ -12,7 +12,7 @@ from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.contraction import split_step
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, Variable, loops_in, substitute, variables
-from iree_fusion_ext.ir.scalars import Apply, Position, Scalar
+from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernel import nibbles
 
@@ -162,10 +162,8 @@ class Reduce(Scalar):
 
     @property
     def identity(self) -> Scalar:
-        """What the combiner leaves any value unchanged by."""
         assert self.combiner is not None
-        least = -(1 << bit_width(self.type) - 1)
-        return scalars.number({"arith.maxsi": least, "arith.minsi": ~least, **_IDENTITIES}[self.combiner], self.type)
+        return identity_of(self.combiner, self.type)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -177,6 +175,12 @@ class Reduce(Scalar):
         streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
         multiplies = isinstance(self.term, Apply) and self.term.name.startswith(("arith.mul", DOT))
         return streams if multiplies and len({frozenset(load.loops) for load in streams}) > 1 else []
+
+
+def identity_of(combiner: str, element: Type) -> Constant:
+    """What the combiner leaves any value unchanged by."""
+    least = -(1 << bit_width(element) - 1)
+    return scalars.number({"arith.maxsi": least, "arith.minsi": ~least, **_IDENTITIES}[combiner], element)
 
 
 def _guard_at(guard: Guard, values: Mapping[Loop, Expr]) -> Guard:

@@ -73,6 +73,7 @@ class Printer:
             own = self._compute(compute, [loop for loop in compute.loops if loop not in shared])
             lines += indented(own) if compute.is_streamed else own
         lines = [f"for {self.loops(shared)}:", *indented(lines)] if shared else lines
+        lines += [f"each workgroup's {each.combiner.removeprefix('arith.')} of out0" for each in kernel.extremes]
         return lines if kernel.overwrites is None else [f"out0 overwrites {self.name(kernel.overwrites, 'in')}", *lines]
 
     def _compute(self, compute: Compute, loops: Sequence[Loop]) -> list[str]:

@@ -19,6 +19,7 @@ from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
+from iree_fusion_ext.kernel.kernel import Extreme
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.schedule.schedule import Choices
 
@@ -120,14 +121,16 @@ def _copying_kernel(root: View) -> Plan | None:
     return kernel_ending_in(root, backend) if backend and str(root.result.type.element_type) in backend.types else None
 
 
-def kernel_ending_in(root: View, backend: Backend, peers: Sequence[Operation] = ()) -> Plan:
+def kernel_ending_in(
+    root: View, backend: Backend, peers: Sequence[Operation] = (), extremes: tuple[Extreme, ...] = ()
+) -> Plan:
     """`peers` are other users of the root's operand, which each compute their own part of it."""
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     # With kernels in it, IREE moves such a loop into an initializer, and can then fail to schedule that.
     require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
     members: dict[Operation, None] = {}
     kernels = []
-    for kernel in kernels_of(root):
+    for kernel in (replace(each, extremes=extremes) for each in kernels_of(root)):
         require(not kernel.reads_what_it_overwrote, "overwritten", "the op reads elements that it overwrites")
         backend.can_launch(kernel)
         group = KernelGroup(kernel, backend)

@@ -27,7 +27,7 @@ from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule.program import WORKGROUP, WORKGROUPS, Builder, Prefetch, Program, Tile
 from iree_fusion_ext.schedule.schedule import Local, Schedule, Split, Tiling
 
-_MAX_WORKGROUPS = 512
+MAX_WORKGROUPS = 512
 _CACHE_LINE_BYTES = 64
 _SHORT, _PLENTY = 8, 256
 # In a cycle, since the host counts in integers and a point takes much less than one.
@@ -77,9 +77,7 @@ def _workgroups(host: Builder, schedule: Schedule) -> Expr:
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)
     counts = [host.ceiling("tiles", loop.size, split.size) for loop, split in axes]
     work *= product(counts) if len(kernel.computes) > 1 else 1
-    wanted = host.let(
-        "wanted", "min", host.ceiling("shares", work, _TICKS * schedule.workgroup_cycles), _MAX_WORKGROUPS
-    )
+    wanted = host.let("wanted", "min", host.ceiling("shares", work, _TICKS * schedule.workgroup_cycles), MAX_WORKGROUPS)
     return host.let("count", "max", host.let("useful", "min", wanted, product(counts[: _bound_count(axes)])), 1)
 
 

@@ -51,7 +51,7 @@ def narrow_operands(w, x):
     x = quantized(w, _deep_matrix(w, x))
     integers = w.chance(0.6)
     if not integers:
-        x = w.p.convert("arith.sitofp", x, "f16")
+        x = w.p.convert("arith.sitofp", x, w.one_of("f16", "bf16"))
     weights = w.fresh([x.shape[1], _width(w)], dtype=x.array.dtype)
     y = w.p.matmul(x, weights, dtype=np.int32 if integers else np.float32)
     return _some_epilogue(w)(w, w.p.convert("arith.sitofp", y, "f32") if integers else y)
@@ -73,7 +73,7 @@ def quantized_weights(w, x):
     return _some_epilogue(w)(w, w.p.matmul(x, w.p.collapse(wide, [0, 1], [2])))
 
 
-def _dequantized(w, q, axes):
+def dequantized(w, q, axes):
     """Its zero point and its scale may vary along the axes."""
     loops = LOOPS[: len(q.shape)]
     value = w.p.convert("arith.extsi", q, "i32")
@@ -91,7 +91,7 @@ def _dequantized(w, q, axes):
 def quantized_product(w, x):
     x = _deep_matrix(w, x)
     weights = w.fresh([x.shape[1], w.one_of(*SIZES, _width(w))], dtype=np.int8)
-    product = w.p.matmul(_dequantized(w, quantized(w, x), [0]), _dequantized(w, weights, w.one_of([1], [1], [0])))
+    product = w.p.matmul(dequantized(w, quantized(w, x), [0]), dequantized(w, weights, w.one_of([1], [1], [0])))
     return _some_epilogue(w)(w, product)
 
 

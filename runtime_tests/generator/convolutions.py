@@ -1,5 +1,10 @@
 """Convolutions and pooling in one or two dimensions, with channels first or last."""
 
+import numpy as np
+
+from runtime_tests.generator.contractions import dequantized
+from runtime_tests.generator.elementwise import quantized
+
 
 def _window(w, spatial):
     """Taps, strides and dilations."""
@@ -33,17 +38,22 @@ def convolve(w, x):
         for axis, t, d in zip(spatial, taps, dilations, strict=True)
     }
     high = [w.random.randint(0, 1) * (axis in spatial) for axis in image]
-    x = w.p.pad(x, [low.get(axis, 0) for axis in image], high, w.one_of(0.0, 0.0, 1.0))
-    kind = w.one_of("conv", "conv", "depthwise", "pool")
-    if kind == "pool" and first:
-        return w.p.pool(w.one_of("max", "sum"), x, taps, strides)
+    is_quantized = not w.extreme and w.chance(0.3)
+    x = dequantized(w, quantized(w, x), []) if is_quantized else x
+    kind = w.one_of("conv", "conv", "depthwise", *(["max", "sum"] if first else []))
+    fill = -np.inf if kind == "max" and w.chance(0.5) else w.one_of(0.0, 0.0, 1.0)
+    x = w.p.pad(x, [low.get(axis, 0) for axis in image], high, fill)
+    if kind in ("max", "sum"):
+        return w.p.pool(kind, x, taps, strides)
     sizes |= dict(zip(spatial, taps, strict=True), f=w.size())
     if kind == "depthwise":
         name, axes = "depthwise_conv", f"c{spatial}" if first else f"{spatial}c"
     else:
         name, axes = "conv", f"fc{spatial}" if first else f"{spatial}cf"
     bias = w.fresh([sizes["f" if "f" in axes else "c"]]) if w.chance(0.5) else None
-    weights = w.fresh([sizes[axis] for axis in axes])
+    weights = w.fresh([sizes[axis] for axis in axes], dtype=np.int8 if is_quantized else np.float32)
+    if is_quantized:
+        weights = dequantized(w, weights, [axes.index("f" if "f" in axes else "c")])
     return w.p.conv(
         f"{name}_{len(spatial)}d_{image}_{axes}", x, weights, strides, dilations, bias, dynamic=_dynamic_positions(w, x)
     )

@@ -26,4 +26,13 @@ def normalize(w, x):
     return w.p.map("arith.subf", x, unary(w, statistic), spec=spec)
 
 
-STEPS = {reduce: 2, normalize: 4}
+def shift_by_range(w, x):
+    """As dynamic quantization does."""
+    if not x.shape:
+        return None
+    spec = f"{LOOPS[: len(x.shape)]}->"
+    ends = (w.p.reduce(op, x, spec, start) for op, start in [("arith.maximumf", -np.inf), ("arith.minimumf", 1.0)])
+    return w.p.map("arith.subf", x, w.p.map("arith.subf", *ends))
+
+
+STEPS = {reduce: 2, normalize: 4, shift_by_range: 1}

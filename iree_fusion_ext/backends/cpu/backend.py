@@ -71,7 +71,7 @@ class CpuBackend:
 
     def can_launch(self, kernel: Kernel) -> None:
         packed = sum(len(part.loads) - 1 for each in kernel.computes for part in each.reductions if part.factors)
-        support.check_push_constants(kernel, packed, _MAX_PUSH_CONSTANTS)
+        support.check_push_constants(kernel, packed + len(kernel.extremes), _MAX_PUSH_CONSTANTS)
 
     def scheduled(self, kernel: Kernel) -> Launch:
         staging = blocking.staging_of(kernel, self.machine, self.choices)

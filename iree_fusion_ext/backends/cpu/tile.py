@@ -14,7 +14,8 @@ from iree_fusion_ext.schedule.program import Tile
 from iree_fusion_ext.target.machine import Machine
 
 
-def write_tile(memory: Memory, tile: Tile, machine: Machine) -> None:
+def write_tile(memory: Memory, tile: Tile, machine: Machine) -> list[str]:
+    """Returns the vectors that it stores to the first target."""
     compute, lanes = tile.compute, machine.lanes
     values = Values(memory, compute, tile.is_guarded, machine)
     points = _points(tile)
@@ -36,6 +37,7 @@ def write_tile(memory: Memory, tile: Tile, machine: Machine) -> None:
         stored = [values.value(store.value, point, known) for store in compute.stores]
         for value, target in zip(stored, compute.targets, strict=True):
             memory.store(value, values.access(target, point, known))
+    return [known[compute.stores[0].value] for known in results]
 
 
 def _points(tile: Tile) -> list[Point]:

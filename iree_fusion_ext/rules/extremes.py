@@ -1,0 +1,58 @@
+"""`fuse-extremes`: the range of a tensor, which dynamic quantization needs, is found by the kernel that stores it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from iree_fusion_ext.engine.rule import Plan, rule
+from iree_fusion_ext.fusion.kernels import check_op
+from iree_fusion_ext.ir import build, build_linalg, constants
+from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.contraction import WholeExtreme
+from iree_fusion_ext.ir.expr import Loop
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Accumulator, Constant, Read, apply
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import behind_reshapes, users_behind_reshapes
+from iree_fusion_ext.kernel.kernel import Extreme
+from iree_fusion_ext.kernel.nodes import Buffer
+from iree_fusion_ext.rules import cost
+from iree_fusion_ext.rules.form_kernels import kernel_ending_in
+from iree_fusion_ext.schedule.lower import MAX_WORKGROUPS
+
+
+@rule("fuse-extremes", on=WholeExtreme, stage="schedule")
+def find_while_storing(op: WholeExtreme) -> Plan | None:
+    """y = f(x), min(y), max(y)  ->  one kernel for y and each workgroup's extremes, then the extremes of those"""
+    backend, producer = cost.backend(), Structured.of(behind_reshapes(op.data.source))
+    if backend is None or cost.current().is_gpu or producer is None or len(producer.op.results) != 1:
+        return None
+    if constants.splat_of(producer.result) is not None or not _can_move(op, producer):
+        return None
+    users = list(dict.fromkeys(users_behind_reshapes(producer.result)))
+    others = (WholeExtreme.match(user) for user in users if user != op.op)
+    group = [op, *(each for each in others if each and _can_move(each, producer))]
+    if len(group) != 2:  # One alone, as in a softmax, shares a kernel with what uses it.
+        return None
+    check_op(producer, backend)
+    extremes = tuple(Extreme(each.combiner, Buffer(each.data.type, MAX_WORKGROUPS)) for each in group)
+    plan = kernel_ending_in(producer, backend, extremes=extremes)
+
+    def build_all() -> list[Value | None]:
+        stored, *parts = plan.build()
+        return [stored, *map(_over_the_parts, group, parts)]
+
+    return replace(plan, replaces=[producer.op, *(each.op for each in group)], build=build_all, at=producer.op)
+
+
+def _can_move(op: WholeExtreme, producer: Structured) -> bool:
+    is_of_it = behind_reshapes(op.data.source) == producer.result and op.op.block == producer.op.block
+    return is_of_it and isinstance(constants.splat_of(op.output.init), Constant)
+
+
+def _over_the_parts(op: WholeExtreme, parts: Value) -> Value:
+    part, start = Loop(MAX_WORKGROUPS, reduction=True), constants.splat_of(op.output.init)
+    assert start is not None
+    step = apply(op.combiner, Accumulator(0, start.type), Read(parts, (part,)))
+    output = Output(step, op.output.index, build.fill(op.output.shape, start))
+    return build_linalg.generic(Nest((*op.nest.parallel_loops, part), (output,)))[0]
