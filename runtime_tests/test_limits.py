@@ -26,6 +26,15 @@ def test_a_sum_of_more_inputs_than_a_dispatch_can_take():
     Compiled(p.text).check(p.inputs, p.expected)
 
 
+def test_results_count_towards_a_dispatchs_bindings(backend):
+    p = Program()
+    sums = [reduce(partial(p.map, "arith.addf"), (p.input(5, 7) for _ in range(7))) for _ in range(2)]
+    first = p.map("arith.subf", *(p.collapse(each, [0, 1]) for each in sums))
+    second = p.map("arith.mulf", first, first)
+    p.returning(first, second, p.map("arith.addf", first, second))
+    backend.check(p.text, p.inputs, p.expected)
+
+
 def test_a_kernel_takes_no_more_sizes_than_a_dispatch_can():
     p = Program()
     inputs = [p.input(3 + n, 4 + n, 5 + n, dynamic=[0, 1, 2]) for n in range(16)]

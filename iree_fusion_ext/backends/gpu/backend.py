@@ -30,7 +30,8 @@ from iree_fusion_ext.schedule.program import Program
 from iree_fusion_ext.schedule.schedule import Choices
 from iree_fusion_ext.target.gpu import Gpu
 
-_MAX_TENSORS = 14
+# One less than IREE binds on CUDA and HIP, to leave room for the pieces of a split reduction.
+_MAX_TENSORS = 15
 # Vulkan promises 128 bytes. The other is the limit of IREE's runtime.
 _VULKAN_PUSH_CONSTANTS, _PUSH_CONSTANTS = 32, 64
 # The one that keeps products rounded.
@@ -85,7 +86,7 @@ class GpuBackend:
         return None
 
     def can_fuse(self, kernel: Kernel) -> None:
-        support.check_size(kernel, _MAX_TENSORS)
+        support.check_size(kernel, _MAX_TENSORS - len(kernel.computes[-1].stores))
         self.can_launch(kernel)
         blocking.staging_of(kernel, self.gpu, self.choices)
 
