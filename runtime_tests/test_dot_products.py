@@ -13,6 +13,7 @@ from tests.support import Compiled
 
 # Each with the flag that the host needs for it, and its instruction for weights of eight bits.
 PROCESSORS = {
+    "x86-64-v2": ("sse4_2", "pmaddwd"),
     "haswell": ("avx2", "vpmaddwd"),
     "alderlake": ("avx_vnni", "vpdpbusd"),
     "skylake-avx512": ("avx512bw", "vpmaddwd"),
@@ -46,8 +47,8 @@ def test_the_product_saturates_only_where_it_provably_cannot(processor, tmp_path
     )
     instruction = PROCESSORS[processor][1]
     assert instruction in eight
-    assert "vpmaddubsw" not in eight
-    assert ("vpmaddubsw" in seven) == (instruction == "vpmaddwd")
+    assert "pmaddubsw" not in eight
+    assert ("pmaddubsw" in seven) == ("pmaddwd" in instruction)
 
 
 def test_aarch64_is_compiled_to_its_dot_product(tmp_path):

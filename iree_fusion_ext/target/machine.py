@@ -59,6 +59,6 @@ class Machine:
 
 
 def _x86_dot(features: Collection[str], vector_bytes: int) -> Dot | None:
-    if {32: "+avx2", 64: "+avx512bw"}.get(vector_bytes) not in features:
+    if {16: "+ssse3", 32: "+avx2", 64: "+avx512bw"}.get(vector_bytes) not in features:
         return None
     return "vnni" if "+avx512vnni" in features or (vector_bytes == 32 and "+avxvnni" in features) else "pairs"

@@ -75,7 +75,7 @@ def test_irees_own_flags_choose_the_target():
 def test_data_tiling_is_chosen_from_the_ir():
     p = SAMPLES["consecutive_integer_matmuls_static"].program()
     assert Compiled(p.text, disable=["narrow-products", "form-kernels"]).check(p.inputs, p.expected).report.data_tiling
-    assert Compiled(p.text, target="cpu:x86-64-v2").report.data_tiling
+    assert Compiled(p.text, target="cpu:x86-64").report.data_tiling
     assert not Compiled(p.text, target="cpu:haswell").report.data_tiling
     assert not Compiled(text_of("dense_layer_streamed")).report.data_tiling
 
