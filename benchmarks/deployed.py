@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import contenders, suite
 from benchmarks.contenders import Case
 from benchmarks.table import print_table
-from iree_fusion_ext.runtime import devices, timing
+from iree_fusion_ext.runtime import devices
 
 Cases = Iterator[tuple[str, Path, list[np.ndarray]]]
 
@@ -55,13 +55,9 @@ GROUPS: dict[str, Callable[[], Cases]] = {each.__name__: each for each in (minil
 
 def measure(name: str, path: Path, inputs: list[np.ndarray], seconds: float) -> tuple[list[str], float]:
     case = Case(path, inputs, contenders.onnx_runtime_result(path, inputs))
-    entrants = [contenders.ours(case), contenders.onnx_runtime(case, path), contenders.openvino(case, path)]
-    timings = timing.interleaved({str(number): each.call for number, each in enumerate(entrants)}, seconds, pause=0.1)
-    ours, *peers = timings.values()
-    ratio = ours.median / min(each.median for each in peers)
-    times = (f"{each.median * 1e3:.2f}" for each in timings.values())
-    memory = f"{planned / 1e6:.0f}" if (planned := entrants[0].intermediate_bytes) and "static" in name else ""
-    return [name, *times, f"{ratio:.2f}", f"{ours.spread:.0%}", memory], ratio
+    ours, cells, ratio = contenders.beside_the_peers(case, seconds)
+    memory = f"{planned / 1e6:.0f}" if (planned := ours.intermediate_bytes) and "static" in name else ""
+    return [name, *cells, memory], ratio
 
 
 def main() -> None:

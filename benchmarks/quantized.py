@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import contenders, suite
 from benchmarks.contenders import Case
 from benchmarks.table import print_table
-from iree_fusion_ext.runtime import devices, timing
+from iree_fusion_ext.runtime import devices
 
 MAX_ERROR_OVER_ONNX_RUNTIMES = 1.5
 Cases = Iterator[tuple[str, Path, Path, list[np.ndarray]]]
@@ -90,13 +90,9 @@ GROUPS: dict[str, Callable[[], Cases]] = {
 def measure(name: str, original: Path, path: Path, inputs: list[np.ndarray], seconds: float) -> tuple[list[str], float]:
     exact, rounded = (contenders.onnx_runtime_result(each, inputs) for each in (original, path))
     case = RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
-    entrants = [contenders.ours(case), contenders.onnx_runtime(case, path), contenders.openvino(case, path)]
-    timings = timing.interleaved({str(number): each.call for number, each in enumerate(entrants)}, seconds, pause=0.1)
-    ours, *peers = timings.values()
-    ratio = ours.median / min(each.median for each in peers)
-    times = (f"{each.median * 1e3:.2f}" for each in timings.values())
-    size = (entrants[0].module_bytes or 0) / path.stat().st_size
-    return [name, *times, f"{ratio:.2f}", f"{ours.spread:.0%}", f"{entrants[0].error:.2f}", f"{size:.2f}"], ratio
+    ours, cells, ratio = contenders.beside_the_peers(case, seconds)
+    size = (ours.module_bytes or 0) / path.stat().st_size
+    return [name, *cells, f"{ours.error:.2f}", f"{size:.2f}"], ratio
 
 
 def main() -> None:
