@@ -19,7 +19,6 @@ import iree_fusion_ext
 from benchmarks.suite import CACHE
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.ir.bindings import find_tool
-from iree_fusion_ext.runtime import timing
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.program import Program
 
@@ -170,13 +169,3 @@ def openvino(case: Case, model: Path) -> Entrant:
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])
-
-
-def beside_the_peers(case: Case, seconds: float) -> tuple[Entrant, list[str], float]:
-    """For an ONNX model: our entrant, the cells of the three times, the ratio and our spread, and that ratio."""
-    entrants = [ours(case), onnx_runtime(case, case.model), openvino(case, case.model)]
-    timings = timing.interleaved({str(number): each.call for number, each in enumerate(entrants)}, seconds, pause=0.1)
-    first, *peers = timings.values()
-    ratio = first.median / min(each.median for each in peers)
-    times = (f"{each.median * 1e3:.2f}" for each in timings.values())
-    return entrants[0], [*times, f"{ratio:.2f}", f"{first.spread:.0%}"], ratio

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks import contenders, suite
-from benchmarks.contenders import Case
-from benchmarks.table import print_table
-from iree_fusion_ext.runtime import devices
+from benchmarks import contenders, peers, suite
+from benchmarks.contenders import Case, Entrant
+from benchmarks.peers import Cases
 
-Cases = Iterator[tuple[str, Path, list[np.ndarray]]]
+
+def _case(path: Path, *inputs: np.ndarray) -> Case:
+    return Case(path, inputs, contenders.onnx_runtime_result(path, inputs))
 
 
 def _hub_encoder(repository: str, sizes: list[tuple[int, int]]) -> Cases:
@@ -24,7 +23,7 @@ def _hub_encoder(repository: str, sizes: list[tuple[int, int]]) -> Cases:
     path = Path(huggingface_hub.hf_hub_download(repository, "onnx/model.onnx", local_dir=folder))
     for batch, length in sizes:
         ids = suite.tokens(length, batch)
-        yield f"{folder.name} {batch}x{length}", path, [ids, np.ones_like(ids), np.zeros_like(ids)]
+        yield f"{folder.name} {batch}x{length}", _case(path, ids, np.ones_like(ids), np.zeros_like(ids))
 
 
 def minilm() -> Cases:
@@ -33,7 +32,7 @@ def minilm() -> Cases:
 
 def detector() -> Cases:
     suite.DETECTOR.export()
-    yield "detector 1x320x320", suite.DETECTOR.onnx, [suite.image(320)]
+    yield "detector 1x320x320", _case(suite.DETECTOR.onnx, suite.image(320))
 
 
 def lengths() -> Cases:
@@ -41,36 +40,21 @@ def lengths() -> Cases:
     model = suite.Model("encoder-dynamic", suite.LONG_ENCODERS[0].load, suite.tokens(64, batch=2), dynamic_axes=(0, 1))
     model.export()
     for length in (1, 31, 64, 65, 2048):
-        yield f"dynamic encoder 1x{length}", model.onnx, [suite.tokens(length)]
+        yield f"dynamic encoder 1x{length}", _case(model.onnx, suite.tokens(length))
 
 
 def long() -> Cases:
     for model in suite.LONG_ENCODERS:
         model.export()
-        yield f"static encoder 1x{model.input.size}", model.onnx, [model.input]
+        yield f"static encoder 1x{model.input.size}", _case(model.onnx, model.input)
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {each.__name__: each for each in (minilm, detector, lengths, long)}
 
 
-def measure(name: str, path: Path, inputs: list[np.ndarray], seconds: float) -> tuple[list[str], float]:
-    case = Case(path, inputs, contenders.onnx_runtime_result(path, inputs))
-    ours, cells, ratio = contenders.beside_the_peers(case, seconds)
-    memory = f"{planned / 1e6:.0f}" if (planned := ours.intermediate_bytes) and "static" in name else ""
-    return [name, *cells, memory], ratio
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of {', '.join(GROUPS)}")
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each contender in each case")
-    arguments = parser.parse_args()
-    devices.use_threads(contenders.THREADS)
-    results = [measure(*case, arguments.seconds) for name in arguments.names or GROUPS for case in GROUPS[name]()]
-    mean = ["geometric mean", "", "", "", f"{geometric_mean(ratio for _, ratio in results):.2f}", "", ""]
-    header = ["ms", "ours", "ONNX Runtime", "OpenVINO", "ours over the faster peer", "our spread", "intermediates, MB"]
-    print_table(header, [*(row for row, _ in results), mean])
+def _intermediates(name: str, case: Case, ours: Entrant) -> str:
+    return f"{ours.intermediate_bytes / 1e6:.0f}" if ours.intermediate_bytes and "static" in name else ""
 
 
 if __name__ == "__main__":
-    main()
+    peers.compare(__doc__, GROUPS, {"intermediates, MB": _intermediates})

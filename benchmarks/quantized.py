@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks import contenders, suite
+from benchmarks import contenders, peers, suite
 from benchmarks.contenders import Case
-from benchmarks.table import print_table
-from iree_fusion_ext.runtime import devices
+from benchmarks.peers import Cases
 
 MAX_ERROR_OVER_ONNX_RUNTIMES = 1.5
-Cases = Iterator[tuple[str, Path, Path, list[np.ndarray]]]
-"""A name, the f32 model, the quantized one, and inputs."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +22,11 @@ class RoundedCase(Case):
     """`expected` is the f32 model's result. An error is the distance from it, over that of ONNX Runtime's result."""
 
     distance: float = 0
+
+    @staticmethod
+    def of(original: Path, path: Path, inputs: list[np.ndarray]) -> RoundedCase:
+        exact, rounded = (contenders.onnx_runtime_result(each, inputs) for each in (original, path))
+        return RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
 
     def error_of(self, name: str, result: np.ndarray) -> float:
         error = float(np.linalg.norm(result - self.expected)) / self.distance
@@ -44,7 +44,8 @@ def minilm() -> Cases:
     original, quantized = (Path(download(f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
     for batch, length in [(1, 9), (8, 22), (1, 128)]:
         ids = suite.tokens(length, batch)
-        yield f"all-MiniLM-L6-v2 {batch}x{length}", original, quantized, [ids, np.ones_like(ids), np.zeros_like(ids)]
+        inputs = [ids, np.ones_like(ids), np.zeros_like(ids)]
+        yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.of(original, quantized, inputs)
 
 
 def _static(name: str, *, per_channel: bool = True, signed: bool = False) -> Cases:
@@ -62,7 +63,7 @@ def _static(name: str, *, per_channel: bool = True, signed: bool = False) -> Cas
         reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
         activations = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
         quantization.quantize_static(graph, path, reader, per_channel=per_channel, activation_type=activations)
-    yield label, model.onnx, path, [model.input]
+    yield label, RoundedCase.of(model.onnx, path, [model.input])
 
 
 def _halves(name: str) -> Cases:
@@ -75,7 +76,7 @@ def _halves(name: str) -> Cases:
         converted = OnnxModel(onnx.load(model.onnx))
         converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
         converted.save_model_to_file(str(path))
-    yield f"{name} f16", model.onnx, path, [model.input]
+    yield f"{name} f16", RoundedCase.of(model.onnx, path, [model.input])
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {
@@ -85,27 +86,10 @@ GROUPS: dict[str, Callable[[], Cases]] = {
     "resnet50": partial(_static, "resnet50", per_channel=False, signed=True),
     "mobilenetv2": partial(_static, "mobilenetv2"),
 }
-
-
-def measure(name: str, original: Path, path: Path, inputs: list[np.ndarray], seconds: float) -> tuple[list[str], float]:
-    exact, rounded = (contenders.onnx_runtime_result(each, inputs) for each in (original, path))
-    case = RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
-    ours, cells, ratio = contenders.beside_the_peers(case, seconds)
-    size = (ours.module_bytes or 0) / path.stat().st_size
-    return [name, *cells, f"{ours.error:.2f}", f"{size:.2f}"], ratio
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of {', '.join(GROUPS)}")
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each contender in each case")
-    arguments = parser.parse_args()
-    devices.use_threads(contenders.THREADS)
-    results = [measure(*case, arguments.seconds) for name in arguments.names or GROUPS for case in GROUPS[name]()]
-    mean = ["geometric mean", "", "", "", f"{geometric_mean(ratio for _, ratio in results):.2f}", "", "", ""]
-    header = ["ms", "ours", "ONNX Runtime", "OpenVINO", "ours over the faster peer", "our spread", "error", "size"]
-    print_table(header, [*(row for row, _ in results), mean])
-
+COLUMNS: dict[str, peers.Column] = {
+    "error": lambda name, case, ours: f"{ours.error:.2f}",
+    "size": lambda name, case, ours: f"{(ours.module_bytes or 0) / case.model.stat().st_size:.2f}",
+}
 
 if __name__ == "__main__":
-    main()
+    peers.compare(__doc__, GROUPS, COLUMNS)

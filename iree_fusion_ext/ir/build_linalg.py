@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 from iree_fusion_ext.ir import build, constants, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, Variable, linearize, loops_in, permuted, product
 from iree_fusion_ext.ir.graph import producer
 from iree_fusion_ext.ir.maps import write_map
-from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Position, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Structured, Transpose
 from iree_fusion_ext.ir.tensors import shape_of
@@ -27,6 +28,34 @@ def generic(nest: Nest, operands: Sequence[Read] = ()) -> list[Value]:
         indexing_maps=mlir.ArrayAttr.get([write_map(index, nest.loops) for index in indices]),
         iterator_types=mlir.ArrayAttr.get([mlir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds]),
     )
+
+
+def mapped(source: Value, change: Callable[[Read], Scalar]) -> Value:
+    return generic(Nest.elementwise(shape_of(source), lambda index: change(Read(source, index))))[0]
+
+
+def reduced(combiner: str, start: Scalar, term: Scalar, index: Sequence[Expr], loops: Sequence[Loop]) -> Read:
+    output = Output(scalars.apply(combiner, Accumulator(0, start.type), term), tuple(index))
+    output = replace(output, init=build.fill(output.shape, start))
+    return Read(generic(Nest(tuple(loops), (output,)))[0], output.index)
+
+
+def summed(term: Scalar, index: Sequence[Expr], loops: Sequence[Loop]) -> Read:
+    return reduced(_addition_of(term), scalars.number(0, term.type), term, index, loops)
+
+
+def added_to_init(output: Output, sums: Scalar) -> Value:
+    """What `output` of a sum would hold, given the sums from zero. Those of halves are in f32."""
+    assert output.init is not None
+    if not scalars.is_zero(constants.splat_of(output.init)):
+        sums = scalars.apply(_addition_of(sums), sums, scalars.widened(Read(output.init, output.index)))
+    if sums.type != output.value.type:
+        sums = Apply("arith.truncf", (sums,), output.value.type)
+    return generic(Nest(tuple(loops_in(*output.index)), (Output(sums, output.index),)))[0]
+
+
+def _addition_of(term: Scalar) -> str:
+    return "arith.addf" if isinstance(term.type, mlir.FloatType) else "arith.addi"
 
 
 def map_or_generic(nest: Nest) -> list[Value]:

@@ -31,15 +31,21 @@ def without_casts(node: Scalar) -> Scalar:
     return node
 
 
+def term_of(nest: Nest) -> Scalar | None:
+    """What a sum with one result adds up."""
+    step = split_step(nest.values[0]) if len(nest.outputs) == 1 and nest.reduction_loops else None
+    return step[1] if step is not None and step[0] in _PRODUCT_FOR_SUM else None
+
+
+def multiplied_in(term: Scalar | None) -> tuple[Scalar, ...]:
+    return term.arguments if isinstance(term, Apply) and term.name in _PRODUCT_FOR_SUM.values() else ()
+
+
 def factors_of(nest: Nest) -> tuple[Read, Read] | None:
     """The two operands of a sum of products."""
-    step = split_step(nest.values[0]) if len(nest.outputs) == 1 and nest.reduction_loops else None
-    if step is None:
+    if (term := term_of(nest)) is None or not (operands := multiplied_in(without_casts(term))):
         return None
-    term = without_casts(step[1])
-    if not isinstance(term, Apply) or term.name not in _PRODUCT_FOR_SUM.values() or step[0] not in _PRODUCT_FOR_SUM:
-        return None
-    left, right = map(without_casts, term.arguments)
+    left, right = map(without_casts, operands)
     return (left, right) if isinstance(left, Read) and isinstance(right, Read) and left != right else None
 
 

@@ -120,17 +120,21 @@ def apply(name: str, *arguments: Scalar) -> Apply:
 
 
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_FLOAT_PREDICATES = {"ogt": 2, "oge": 3, "olt": 4, "ole": 5, "uno": 14}
 
 
 def compare(predicate: str, a: Scalar, b: Scalar) -> Apply:
     """Of integers."""
-    code = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), PREDICATES.index(predicate))
-    return Apply("arith.cmpi", (a, b), mlir.IntegerType.get_signless(1), (("predicate", code),))
+    return _comparison("arith.cmpi", PREDICATES.index(predicate), a, b)
 
 
-def is_nan(value: Scalar) -> Apply:
-    unordered = mlir.Attribute.parse("14 : i64")
-    return Apply("arith.cmpf", (value, value), mlir.IntegerType.get_signless(1), (("predicate", unordered),))
+def compare_floats(predicate: str, a: Scalar, b: Scalar) -> Apply:
+    return _comparison("arith.cmpf", _FLOAT_PREDICATES[predicate], a, b)
+
+
+def _comparison(name: str, predicate: int, a: Scalar, b: Scalar) -> Apply:
+    code = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), predicate)
+    return Apply(name, (a, b), mlir.IntegerType.get_signless(1), (("predicate", code),))
 
 
 def number(value: float, element: Type) -> Constant:

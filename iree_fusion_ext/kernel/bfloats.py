@@ -6,7 +6,17 @@ from dataclasses import replace
 from functools import cache
 
 from iree_fusion_ext.ir.bindings import Type, mlir
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Scalar, apply, is_nan, number, widened
+from iree_fusion_ext.ir.scalars import (
+    Accumulator,
+    Apply,
+    Constant,
+    Outer,
+    Scalar,
+    apply,
+    compare_floats,
+    number,
+    widened,
+)
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load
 
@@ -57,7 +67,7 @@ def _leaf(node: Scalar) -> Scalar:
 
 def _computed(node: Apply) -> Scalar:
     """Its bf16 operands are f32 by now."""
-    f32, operand = mlir.F32Type.get(), node.arguments[0] if node.arguments else node
+    f32, operand = mlir.F32Type.get(), node.arguments[0]
     if node.name == "arith.bitcast" and _is_bf16(node.type):
         return _from_bits(_bitcast(operand, _integer(16)))
     if node.name == "arith.bitcast" and operand.type.width != node.type.width:
@@ -92,5 +102,5 @@ def _rounded(value: Scalar) -> Scalar:
     """To the nearest, and to the even one of two. The carry could turn a NaN into a number."""
     bits = _bitcast(value, _integer(32))
     carried = apply("arith.addi", _with("addi", bits, 0x7FFF), _with("andi", _with("shrui", bits, 16), 1))
-    kept = apply("arith.select", is_nan(value), _with("ori", bits, 1 << 22), carried)
+    kept = apply("arith.select", compare_floats("uno", value, value), _with("ori", bits, 1 << 22), carried)
     return _bitcast(_with("andi", kept, -1 << 16), value.type)

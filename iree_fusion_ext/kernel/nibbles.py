@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from iree_fusion_ext.ir.bindings import Type, mlir
-from iree_fusion_ext.ir.scalars import Apply, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Apply, Scalar, apply, number, resized
 
 SIGNED_CASTS = ("arith.extsi", "arith.sitofp")
 CASTS = (*SIGNED_CASTS, "arith.extui", "arith.uitofp")
@@ -28,11 +28,7 @@ def widened(cast: Apply) -> Scalar:
         value = apply("arith.andi", held, number(15, word()))
     if not isinstance(cast.type, mlir.IntegerType):
         return Apply("arith.sitofp", (value,), cast.type)
-    return (
-        value
-        if cast.type.width == 32
-        else Apply("arith.trunci" if cast.type.width < 32 else "arith.extsi", (value,), cast.type)
-    )
+    return resized(value, cast.type, is_signed=True)
 
 
 def packed(array: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.expr import Expr, Loop, divided, linearize, product, str
 from iree_fusion_ext.ir.scalars import Apply, Scalar
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel.nodes import DOT, Buffer, Load, Reduce, Temporary
+from iree_fusion_ext.target.machine import DotKind
 
 _MAX_PAIR = 128
 
@@ -34,7 +35,7 @@ UNSIGNED = Dot(f"{DOT}_unsigned", 8, data_is_signed=False)
 SMALL = Dot(f"{DOT}_small", 8, data_is_signed=False)
 """It saturates unless the weights have small pairs."""
 WIDE = Dot(f"{DOT}_wide", 16, data_is_signed=True)
-DOTS: dict[str | None, tuple[Dot, ...]] = {"sdot": (SIGNED,), "vnni": (UNSIGNED,), "pairs": (SMALL, WIDE), None: ()}
+DOTS: dict[DotKind | None, tuple[Dot, ...]] = {"sdot": (SIGNED,), "vnni": (UNSIGNED,), "pairs": (SMALL, WIDE), None: ()}
 """What each kind of machine has, with the best first."""
 
 
@@ -46,7 +47,7 @@ class DotProduct:
     along: Loop
 
     @staticmethod
-    def of(reduction: Reduce, kind: str | None) -> DotProduct | None:
+    def of(reduction: Reduce, kind: DotKind | None) -> DotProduct | None:
         """None unless the machine has an instruction for the operands, and they lie in whole words along one loop."""
         term = reduction.term
         if reduction.combiner != "arith.addi" or not isinstance(term, Apply) or term.name != "arith.muli":
@@ -90,7 +91,7 @@ def has_small_pairs(weights: np.ndarray | None) -> bool:
     return bool(np.abs(np.add(first, second, dtype=np.int16)).max() <= _MAX_PAIR)
 
 
-def in_words(node: Scalar, kind: str | None) -> Scalar:
+def in_words(node: Scalar, kind: DotKind | None) -> Scalar:
     """For a node on flat buffers."""
     if not isinstance(node, Reduce) or (found := DotProduct.of(node, kind)) is None:
         return node

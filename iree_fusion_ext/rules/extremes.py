@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.fusion.kernels import check_op
-from iree_fusion_ext.ir import build, build_linalg, constants
+from iree_fusion_ext.ir import build_linalg, constants
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import WholeExtreme
 from iree_fusion_ext.ir.expr import Loop
-from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Constant, Read, apply
+from iree_fusion_ext.ir.scalars import Constant, Read
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes, users_behind_reshapes
 from iree_fusion_ext.kernel.kernel import Extreme
@@ -53,6 +52,5 @@ def _can_move(op: WholeExtreme, producer: Structured) -> bool:
 def _over_the_parts(op: WholeExtreme, parts: Value) -> Value:
     part, start = Loop(MAX_WORKGROUPS, reduction=True), constants.splat_of(op.output.init)
     assert start is not None
-    step = apply(op.combiner, Accumulator(0, start.type), Read(parts, (part,)))
-    output = Output(step, op.output.index, build.fill(op.output.shape, start))
-    return build_linalg.generic(Nest((*op.nest.parallel_loops, part), (output,)))[0]
+    loops = (*op.nest.parallel_loops, part)
+    return build_linalg.reduced(op.combiner, start, Read(parts, (part,)), op.output.index, loops).source

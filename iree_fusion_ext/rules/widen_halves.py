@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.fusion.kernels import MIN_REUSE_TO_WIDEN_ONCE
-from iree_fusion_ext.ir import build, build_linalg, constants, scalars
-from iree_fusion_ext.ir.bindings import Value, mlir
+from iree_fusion_ext.ir import build_linalg, constants, scalars
+from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import SumOfProducts, factors_of, is_quantized
 from iree_fusion_ext.ir.expr import iterations, loops_in
-from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number, widened
-from iree_fusion_ext.ir.tensors import HALVES, shape_of
+from iree_fusion_ext.ir.scalars import Apply, Read, apply, widened
+from iree_fusion_ext.ir.tensors import HALVES
 from iree_fusion_ext.rules import cost
 
 # With fewer, reading the weights takes all the time.
@@ -38,15 +37,6 @@ def widen_the_data(product: SumOfProducts) -> Plan | None:
 
 
 def _in_f32(product: SumOfProducts, data: Read, weights: Read) -> list[Value]:
-    output, f32 = product.output, mlir.F32Type.get()
-    assert output.init is not None
-    [wide] = build_linalg.generic(Nest.elementwise(shape_of(data.source), lambda at: widened(Read(data.source, at))))
-    step = apply("arith.addf", Accumulator(0, f32), apply("arith.mulf", Read(wide, data.index), widened(weights)))
-    zeros = build.fill(output.shape, number(0, f32))
-    [sums] = build_linalg.generic(Nest(product.nest.loops, (Output(step, output.index, zeros),)))
-    value: Scalar = Read(sums, output.index)
-    if not scalars.is_zero(constants.splat_of(output.init)):
-        value = apply("arith.addf", value, widened(Read(output.init, output.index)))
-    if value.type != output.value.type:
-        value = Apply("arith.truncf", (value,), output.value.type)
-    return build_linalg.generic(Nest(tuple(loops_in(*output.index)), (Output(value, output.index),)))
+    term = apply("arith.mulf", Read(build_linalg.mapped(data.source, widened), data.index), widened(weights))
+    sums = build_linalg.summed(term, product.output.index, product.nest.loops)
+    return [build_linalg.added_to_init(product.output, sums)]

@@ -19,10 +19,10 @@ from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, rounding, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution, is_quantized
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations, loops_in
+from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number, widened
+from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number, widened
 from iree_fusion_ext.ir.tensors import HALVES, Pad, shape_of
 from iree_fusion_ext.rules import cost
 
@@ -148,7 +148,6 @@ def _stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
 
 def _build(conv: Convolution, tile: int) -> Value:
     """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
-    assert conv.output.init is not None
     transforms = _TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
@@ -166,11 +165,7 @@ def _build(conv: Convolution, tile: int) -> Value:
 
     index = (*batch, down, across, a, b, feature)
     weights = Read(_filter(conv, transforms.filter, a, b, channel), (a, b, summed, feature))
-    step = apply(
-        "arith.addf", Accumulator(0, weights.type), apply("arith.mulf", patches.at({channel: summed}), weights)
-    )
-    zeros = build.fill([loop.size for loop in index], number(0, weights.type))
-    products = Read(build_linalg.generic(Nest((*index, summed), (Output(step, index, zeros),)))[0], index)
+    products = build_linalg.summed(apply("arith.mulf", patches.at({channel: summed}), weights), index, (*index, summed))
 
     tiled = _stored(
         _transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j),
@@ -178,12 +173,8 @@ def _build(conv: Convolution, tile: int) -> Value:
     )
     whole = build.collapse(tiled.source, build.consecutive_groups([*[1] * len(batch), 2, 2, 1]))
     loops = (*batch, *conv.positions, feature)
-    result: Scalar = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
-    if not scalars.is_zero(constants.splat_of(conv.output.init)):
-        result = apply("arith.addf", result, widened(Read(conv.output.init, conv.output.index)))
-    if result.type != conv.output.value.type:
-        result = Apply("arith.truncf", (result,), conv.output.value.type)
-    return build_linalg.generic(Nest(tuple(loops_in(*conv.output.index)), (Output(result, conv.output.index),)))[0]
+    sums = Read(build.extract_slice(whole, [0] * len(loops), [loop.size for loop in loops]), loops)
+    return build_linalg.added_to_init(conv.output, sums)
 
 
 def _padded(conv: Convolution, spans: Sequence[Expr]) -> Read:

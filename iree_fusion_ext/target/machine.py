@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
 _MAX_STACK_BYTES = 64 * 1024
 
-Dot: TypeAlias = Literal["vnni", "pairs", "sdot"]
+DotKind: TypeAlias = Literal["vnni", "pairs", "sdot"]
 """`sdot` is AArch64's, on signed bytes. The others take one unsigned operand. `pairs` works on 16-bit lanes."""
 
 
@@ -38,8 +38,8 @@ class Machine:
     registers: int
     stack_bytes: int
     """IREE's limit for one dispatch."""
-    dot: Dot | None = None
-    """How it multiplies four pairs of bytes into each lane."""
+    dot: DotKind | None = None
+    """How it adds products of narrow integers to each lane."""
     core: Core = X86
     cache_bytes: int = 512 * 1024
     """A core's own cache. IREE's target does not tell, so this is the least that current cores have."""
@@ -58,7 +58,7 @@ class Machine:
         return None
 
 
-def _x86_dot(features: Collection[str], vector_bytes: int) -> Dot | None:
+def _x86_dot(features: Collection[str], vector_bytes: int) -> DotKind | None:
     if {16: "+ssse3", 32: "+avx2", 64: "+avx512bw"}.get(vector_bytes) not in features:
         return None
     return "vnni" if "+avx512vnni" in features or (vector_bytes == 32 and "+avxvnni" in features) else "pairs"

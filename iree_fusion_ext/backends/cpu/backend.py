@@ -65,7 +65,7 @@ class CpuBackend:
             not integers
             or (len(kernel.computes) == 1 and all(DotProduct.of(each, self.machine.dot) for each in integers)),
             "needs-whole-words",
-            "a dot product takes its bytes four at a time, from memory",
+            "a dot product takes its operands a word at a time, from memory",
         )
         blocking.staging_of(kernel, self.machine, self.choices)
 

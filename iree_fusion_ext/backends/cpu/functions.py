@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from iree_fusion_ext.ir.bindings import mlir
-from iree_fusion_ext.ir.scalars import Apply, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Apply, Scalar, apply, compare_floats, number
 
 # erf(x) = x * P(x^2) / Q(x^2). Past the limit it rounds to 1.
 _ERF_LIMIT = 4.0
@@ -24,7 +24,6 @@ _LOG2_E = 1.4426950408889634
 _LOG_2_PARTS = (0.693359375, -2.12194440e-4)
 # Adding this rounds to an integer, and leaves it in the low bits.
 _ROUNDER = 1.5 * 2**23
-_GREATER, _GREATER_OR_EQUAL, _LESS, _LESS_OR_EQUAL = 2, 3, 4, 5
 SCALE = "llvm.x86.avx512.mask.scalef.ps.512"
 """`a * 2^b`, for 16 lanes."""
 
@@ -46,25 +45,22 @@ def _polynomial(coefficients: Sequence[float], x: Scalar) -> Scalar:
     return reduce(lambda held, coefficient: _fma(held, x, coefficient), reversed(coefficients[:-1]), leading)
 
 
-def _where(x: Scalar, predicate: int, limit: float, then: float, otherwise: Scalar) -> Scalar:
+def _where(x: Scalar, predicate: str, limit: float, then: float, otherwise: Scalar) -> Scalar:
     """NaN fails every test, and so passes through."""
-    attribute = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), predicate)
-    test = Apply(
-        "arith.cmpf", (x, number(limit, x.type)), mlir.IntegerType.get_signless(1), (("predicate", attribute),)
-    )
+    test = compare_floats(predicate, x, number(limit, x.type))
     return apply("arith.select", test, number(then, x.type), otherwise)
 
 
 def _clamped(x: Scalar, low: float, high: float) -> Scalar:
-    above = _where(x, _LESS, low, low, x)
-    return _where(above, _GREATER, high, high, above)
+    above = _where(x, "olt", low, low, x)
+    return _where(above, "ogt", high, high, above)
 
 
 def _erf(x: Scalar) -> Scalar:
     square = apply("arith.mulf", x, x)
     ratio = apply("arith.divf", apply("arith.mulf", x, _polynomial(_ERF_P, square)), _polynomial(_ERF_Q, square))
     near = _clamped(ratio, -1, 1)
-    return _where(x, _GREATER_OR_EQUAL, _ERF_LIMIT, 1, _where(x, _LESS_OR_EQUAL, -_ERF_LIMIT, -1, near))
+    return _where(x, "oge", _ERF_LIMIT, 1, _where(x, "ole", -_ERF_LIMIT, -1, near))
 
 
 def _exp(x: Scalar, can_scale: bool) -> Scalar:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.bindings import Module, Type, Value, mlir
-from iree_fusion_ext.ir.build_linalg import generic
+from iree_fusion_ext.ir.build_linalg import mapped
 from iree_fusion_ext.ir.module import ops_named
-from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Apply, Read
-from iree_fusion_ext.ir.tensors import shape_of
+from iree_fusion_ext.ir.scalars import Apply
 
 
 @legalization
@@ -50,4 +48,4 @@ def _is_demoted(value: Value, declared: Type) -> bool:
 
 
 def _converted(value: Value, name: str, element: Type) -> Value:
-    return generic(Nest.elementwise(shape_of(value), lambda index: Apply(name, (Read(value, index),), element)))[0]
+    return mapped(value, lambda read: Apply(name, (read,), element))

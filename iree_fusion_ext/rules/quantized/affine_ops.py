@@ -12,7 +12,7 @@ from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, number
 from iree_fusion_ext.ir.structured import Structured, read_indexing
-from iree_fusion_ext.ir.tensors import Concat, View, behind_reshapes, is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import Concat, View, behind_reshapes, is_tensor
 from iree_fusion_ext.rules.quantized.operands import SCALES
 
 # A bias, an activation and their transposes.
@@ -75,14 +75,10 @@ def open_quantize(op: Quantize) -> Plan | None:
     if concat is None or not is_per_tensor or not op.keeps_positions or graph.users(concat.result) != [op.op]:
         return op.as_generic(lambda: value(x))
 
-    def part(source: Value) -> Value:
-        return build_linalg.generic(Nest.elementwise(shape_of(source), lambda index: value(Read(source, index))))[0]
+    def in_parts() -> list[Value]:
+        return [build.concat([build_linalg.mapped(part, value) for part in concat.op.operands], concat.axis)]
 
-    return Plan(
-        [op.op],
-        lambda: [build.concat(list(map(part, concat.op.operands)), concat.axis)],
-        "quantized the parts of a concat",
-    )
+    return Plan([op.op], in_parts, "quantized the parts of a concat")
 
 
 def _divided(x: Scalar, scale: Scalar) -> Scalar:

@@ -16,7 +16,7 @@ from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.rules import cost, winograd
 from iree_fusion_ext.rules.quantized.operands import Quantized, scaled
-from iree_fusion_ext.rules.quantized.product import Product, onto_init, summed
+from iree_fusion_ext.rules.quantized.product import Product
 
 # Of the time in f32, as measured on a Zen 3.
 _TIME_OF_WIDE_DOTS = 2 / 3
@@ -40,8 +40,10 @@ def scaled_afterwards(found: Product) -> list[Value]:
         nest = Nest(loops, (Output(scalars.evaluated_at(whole, along), loops),))
         return Read(build_linalg.generic(nest)[0], operand.read.index)
 
-    sums = summed(apply("arith.mulf", steps(found.data), steps(found.weights)), output.index, found.nest.loops)
-    return build_linalg.generic(onto_init(found.nest, scaled(sums, [found.data.scale, found.weights.scale])))
+    sums = build_linalg.summed(
+        apply("arith.mulf", steps(found.data), steps(found.weights)), output.index, found.nest.loops
+    )
+    return [found.result(scaled(sums, [found.data.scale, found.weights.scale]))]
 
 
 def faster_by_winograd(op: Structured) -> Convolution | None:

@@ -13,15 +13,14 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted, static
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number
-from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel import words
 from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, converted, i32
-from iree_fusion_ext.rules.quantized.product import Product, onto_init, summed
+from iree_fusion_ext.rules.quantized.product import Product
 
 
 def multiplied(found: Product, data_is_signed: bool, along: Loop | None, dot: words.Dot | None) -> list[Value]:
     narrow = replace(found, data=_signed(found.data, data_is_signed), weights=_signed(found.weights, True))
-    return build_linalg.generic(_epilogue(narrow, _sums(_in_words(narrow, along, dot) if along and dot else narrow)))
+    return [_epilogue(narrow, _sums(_in_words(narrow, along, dot) if along and dot else narrow))]
 
 
 def _signed(operand: Quantized, is_signed: bool) -> Quantized:
@@ -32,9 +31,7 @@ def _signed(operand: Quantized, is_signed: bool) -> Quantized:
     if (array := constants.array_of(source)) is not None:
         flipped = build.from_array(array ^ np.int8(-128), operand.read.type)
     else:
-        top = number(-128, operand.read.type)
-        nest = Nest.elementwise(shape_of(source), lambda index: apply("arith.xori", Read(source, index), top))
-        [flipped] = build_linalg.generic(nest)
+        flipped = build_linalg.mapped(source, lambda byte: apply("arith.xori", byte, number(-128, byte.type)))
     zero = replace(operand.zero, offset=operand.zero.offset + (-128 if is_signed else 128))
     return replace(operand, read=Read(flipped, operand.read.index), is_signed=is_signed, zero=zero)
 
@@ -64,14 +61,14 @@ def _in_words(found: Product, along: Loop, dot: words.Dot) -> Product:
 
 
 def _stored_in(bits: int, data: Quantized) -> Quantized:
-    source, wide = data.read.source, mlir.IntegerType.get_signless(bits)
-    nest = Nest.elementwise(shape_of(source), lambda index: scalars.resized(Read(source, index), wide, data.is_signed))
-    return replace(data, read=Read(build_linalg.generic(nest)[0], data.read.index), is_signed=True)
+    element = mlir.IntegerType.get_signless(bits)
+    wide = build_linalg.mapped(data.read.source, lambda byte: scalars.resized(byte, element, data.is_signed))
+    return replace(data, read=Read(wide, data.read.index), is_signed=True)
 
 
 def _sums(found: Product) -> Read:
     term = apply("arith.muli", *(Byte(each.read, each.is_signed).widened() for each in (found.data, found.weights)))
-    return summed(term, found.nest.outputs[0].index, found.nest.loops)
+    return build_linalg.summed(term, found.nest.outputs[0].index, found.nest.loops)
 
 
 def _total(operand: Quantized, nest: Nest) -> Read:
@@ -82,10 +79,10 @@ def _total(operand: Quantized, nest: Nest) -> Read:
         axes = tuple(axis for axis, each in enumerate(read.index) if each not in kept)
         sums = (array if operand.is_signed else array.view(np.uint8)).sum(axes, dtype=np.int32)
         return Read(build.from_array(sums, i32()), kept)
-    return summed(Byte(read, operand.is_signed).widened(), kept, (*kept, *nest.reduction_loops))
+    return build_linalg.summed(Byte(read, operand.is_signed).widened(), kept, (*kept, *nest.reduction_loops))
 
 
-def _epilogue(found: Product, sums: Read) -> Nest:
+def _epilogue(found: Product, sums: Read) -> Value:
     """The sum of (a - y)(w - z) is that of aw, less y times that of w, less z times that of a - y."""
     data, weights, output = found.data, found.weights, found.nest.outputs[0]
     terms: list[Scalar] = [sums]
@@ -96,4 +93,4 @@ def _epilogue(found: Product, sums: Read) -> Nest:
         terms.append(apply("arith.muli", weights.zero.widened(), apply("arith.subi", _total(data, found.nest), zeros)))
     element = output.value.type
     value = converted(reduce(partial(apply, "arith.subi"), terms), element, [data.scale, weights.scale])
-    return onto_init(found.nest, value)
+    return found.result(value)

@@ -15,7 +15,7 @@ from iree_fusion_ext.rules.quantized import in_floats
 from iree_fusion_ext.rules.quantized.in_integers import multiplied
 from iree_fusion_ext.rules.quantized.operands import Quantized
 from iree_fusion_ext.rules.quantized.product import Product, product_of
-from iree_fusion_ext.target.machine import Machine
+from iree_fusion_ext.target.machine import DotKind, Machine
 
 
 @rule("narrow-products", on=Structured)
@@ -69,7 +69,7 @@ def _loop_for_words(found: Product) -> Loop | None:
     return max(axes, key=lambda loop: (loop is index[-1], loop.size), default=None) if has_columns else None
 
 
-def _dot_for(weights: Quantized, along: Loop, kind: str | None) -> words.Dot:
+def _dot_for(weights: Quantized, along: Loop, kind: DotKind | None) -> words.Dot:
     return next(each for each in words.DOTS[kind] if each is not words.SMALL or _is_small(weights, along))
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from iree_fusion_ext.ir import arrange, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Type, mlir
+from iree_fusion_ext.ir import arrange, build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Read, Scalar, apply
 from iree_fusion_ext.ir.structured import Elementwise
-from iree_fusion_ext.ir.tensors import Reshape
+from iree_fusion_ext.ir.tensors import Reshape, shape_of
 from iree_fusion_ext.kernel import access
 from iree_fusion_ext.kernel.nodes import Load
 
@@ -74,6 +74,27 @@ class Quantized:
         return converted(
             steps if self.zero.is_zero else apply("arith.subi", steps, self.zero.widened()), element, [self.scale]
         )
+
+
+@dataclass(frozen=True)
+class Dequantized:
+    """A tensor of bytes with one scale and one zero point."""
+
+    found: Quantized
+    loops: tuple[Loop, ...]
+    element: Type
+
+    @staticmethod
+    def of(value: Value) -> Dequantized | None:
+        loops = tuple(Loop(size) for size in shape_of(value))
+        found = quantized(Read(value, loops), loops)
+        is_whole = found is not None and arrange.reads_whole_axes(found.read) and found.is_per_tensor
+        return Dequantized(found, loops, value.type.element_type) if found and is_whole else None
+
+    def after(self, change: Callable[[Value], Value]) -> list[Value]:
+        """Builds `change` of the bytes, and dequantizes that."""
+        changed = change(arrange.broadcast_to(self.found.read, self.loops))
+        return [build_linalg.mapped(changed, lambda byte: replace(self.found, read=byte).value(self.element))]
 
 
 def converted(steps: Scalar, element: Type, scales: Sequence[Scalar | None]) -> Scalar:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import partial
 from math import inf
 
 import numpy as np
 
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir import build, build_linalg, constants, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution, split_step
-from iree_fusion_ext.ir.expr import Index, Loop
-from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Constant, Read, Scalar, apply, number
+from iree_fusion_ext.ir.scalars import Constant, Read, Scalar
 from iree_fusion_ext.ir.tensors import Pad, shape_of
-from iree_fusion_ext.rules.quantized.operands import SCALES, Quantized, quantized
+from iree_fusion_ext.kernel.nodes import identity_of
+from iree_fusion_ext.rules.quantized.operands import SCALES, Dequantized
 
 _MAXIMA = ("arith.maximumf", "arith.maxnumf")
 
@@ -29,14 +28,12 @@ def pool_the_bytes(pool: Convolution) -> Plan | None:
     pad = Pad.of(pool.image.source)
     if not all(isinstance(tap.size, int) and tap.size for tap in pool.taps) or (pad and not _is_ignored(pad, pool)):
         return None
-    image = pad.source if pad else pool.image.source
-    loops = tuple(Loop(size) for size in shape_of(image))
-    found = quantized(Read(image, loops), loops)
-    if found is None or not arrange.reads_whole_axes(found.read) or not found.is_per_tensor:
+    if (image := Dequantized.of(pad.source if pad else pool.image.source)) is None:
         return None
-    if not isinstance(found.scale, Constant) or not SCALES[0] < found.scale.attribute.value < SCALES[1]:
+    if not isinstance(scale := image.found.scale, Constant) or not SCALES[0] < scale.attribute.value < SCALES[1]:
         return None
-    return Plan([pool.op], lambda: _pooled(pool, pad, found, loops), "moved a dequantization below a pooling")
+    pooled = partial(_pooled, pool, pad, image.found.is_signed)
+    return Plan([pool.op], lambda: image.after(pooled), "moved a dequantization below a pooling")
 
 
 def _is_lowest(value: Scalar | None) -> bool:
@@ -58,17 +55,8 @@ def _is_ignored(pad: Pad, pool: Convolution) -> bool:
     return is_dense and is_low and all(is_short(*each) for each in enumerate(shape_of(pad.source)))
 
 
-def _pooled(pool: Convolution, pad: Pad | None, found: Quantized, loops: tuple[Loop, ...]) -> list[Value]:
-    least = number(-128 if found.is_signed else 0, found.read.type)
-    image = arrange.broadcast_to(found.read, loops)
-    image = build.pad(image, pad.low, pad.high, least) if pad else image
-    step = apply(
-        f"arith.max{'s' if found.is_signed else 'u'}i", Accumulator(0, least.type), Read(image, pool.image.index)
-    )
-    output = Output(step, pool.output.index, build.fill(pool.output.shape, least))
-    [largest] = build_linalg.generic(Nest(pool.nest.loops, (output,)))
-
-    def dequantized(index: Index) -> Scalar:
-        return replace(found, read=Read(largest, index)).value(pool.output.value.type)
-
-    return build_linalg.generic(Nest.elementwise(shape_of(largest), dequantized))
+def _pooled(pool: Convolution, pad: Pad | None, is_signed: bool, image: Value) -> Value:
+    combiner = "arith.maxsi" if is_signed else "arith.maxui"
+    least = identity_of(combiner, image.type.element_type)
+    window = Read(build.pad(image, pad.low, pad.high, least) if pad else image, pool.image.index)
+    return build_linalg.reduced(combiner, least, window, pool.output.index, pool.nest.loops).source

@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir import build, constants, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import SumOfProducts
-from iree_fusion_ext.ir.expr import Index, Loop
-from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Apply, Outer, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Transpose
-from iree_fusion_ext.ir.tensors import OneSource, Pad, Reshape, Slice, shape_of, users_behind_reshapes
-from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, quantized
+from iree_fusion_ext.ir.tensors import OneSource, Pad, Reshape, Slice, users_behind_reshapes
+from iree_fusion_ext.rules.quantized.operands import Byte, Dequantized
 
 
 class _Moving(OneSource):
     ROOTS = (*Reshape.ROOTS, *Slice.ROOTS)
-
-
-@dataclass(frozen=True)
-class _Operand:
-    """A dequantized tensor with one scale and one zero point."""
-
-    found: Quantized
-    loops: tuple[Loop, ...]
 
 
 @rule("narrow-products", on=Pad)
@@ -60,14 +49,11 @@ def move_the_bytes(view: _Moving) -> Plan | None:
     return None if (operand := _for_a_product(view)) is None else _below(view, operand, moved)
 
 
-def _for_a_product(view: OneSource) -> _Operand | None:
+def _for_a_product(view: OneSource) -> Dequantized | None:
     if Elementwise.of(view.source) is None or constants.is_constant(view.source):
         return None
-    loops = tuple(Loop(size) for size in shape_of(view.source))
-    found = quantized(Read(view.source, loops), loops)
-    if found is None or not arrange.reads_whole_axes(found.read) or not _feeds_a_product(view.result):
-        return None
-    return _Operand(found, loops) if found.is_per_tensor else None
+    operand = Dequantized.of(view.source)
+    return operand if operand and _feeds_a_product(view.result) else None
 
 
 def _feeds_a_product(value: Value) -> bool:
@@ -79,15 +65,5 @@ def _feeds_a_product(value: Value) -> bool:
     )
 
 
-def _below(view: OneSource, operand: _Operand, move: Callable[[Value], Value]) -> Plan:
-    found, element = operand.found, view.result.type.element_type
-
-    def build_both() -> list[Value]:
-        moved = move(arrange.broadcast_to(found.read, operand.loops))
-
-        def dequantized(index: Index) -> Scalar:
-            return replace(found, read=Read(moved, index)).value(element)
-
-        return build_linalg.generic(Nest.elementwise(shape_of(moved), dequantized))
-
-    return Plan([view.op], build_both, f"moved a dequantization below {view.op.name}")
+def _below(view: OneSource, operand: Dequantized, move: Callable[[Value], Value]) -> Plan:
+    return Plan([view.op], lambda: operand.after(move), f"moved a dequantization below {view.op.name}")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import build, build_linalg, scalars
+from iree_fusion_ext.ir import build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, apply, number, widened
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, number, widened
 from iree_fusion_ext.ir.structured import read_indexing
 from iree_fusion_ext.ir.tensors import HALVES, View
 from iree_fusion_ext.rules import cost
@@ -78,8 +78,6 @@ def _stored(
     """An op over the loops, of which it keeps some and reduces the others."""
     own = {loop: Loop(loop.size, loop in reduced) for loop in [*kept, *reduced]}
     value, index = scalars.evaluated_at(term, own), tuple(own[loop] for loop in kept)
-    output = Output(value, index)
     if start is not None:
-        init = build.fill([loop.size for loop in kept], start)
-        output = Output(apply(combiner, Accumulator(0, start.type), value), index, init)
-    return Read(build_linalg.generic(Nest(tuple(own.values()), (output,)))[0], tuple(kept))
+        return Read(build_linalg.reduced(combiner, start, value, index, tuple(own.values())).source, tuple(kept))
+    return Read(build_linalg.generic(Nest(index, (Output(value, index),)))[0], tuple(kept))
