@@ -57,6 +57,14 @@ def test_nan_is_kept_or_dropped_as_the_program_says(combiners):
     fused(shifted(array, **combiners))
 
 
+def test_the_producer_may_update_a_global_in_place():
+    p = Program()
+    state = p.load("state", start := np.arange(9 * 37, dtype=np.float32).reshape(9, 37), start)
+    y = p.map("arith.subf", p.input(9, 37), into=state)
+    p.store("state", y)
+    fused(with_range(p, y))
+
+
 def test_the_extremes_of_rows_or_of_a_part_are_left_alone():
     p = Program()
     y = p.map("math.exp", p.input(9, 20))

@@ -88,6 +88,14 @@ def test_every_tie_and_limit_of_bf16():
     np.testing.assert_array_equal(result, *as_f32(p.expected))
 
 
+def test_another_way_of_rounding_is_left_to_iree():
+    p = Program()
+    x = p.input(5, 19)
+    body = "%r = arith.truncf %a0 toward_zero : f32 to bf16"
+    p.returning(p.generic("ab->ab", [x], p.empty_like(x, BF16), body, x.array))
+    assert "left-to-iree" in Compiled(p.text, flags=["--compile-to=preprocessing"]).refused
+
+
 @pytest.mark.parametrize("other", [np.int16, np.float16])
 def test_casts_of_bits(other):
     p = Program()

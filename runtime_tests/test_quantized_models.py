@@ -8,8 +8,8 @@ import pytest
 import iree_fusion_ext as fusion
 from tests.programs import Program
 from tests.samples import SAMPLES
-from tests.samples.integers import any_bytes, dequantized, pooled_bytes, powers_of_two
-from tests.support import Compiled, optimize
+from tests.samples.integers import any_bytes, dequantized, pooled_bytes, powers_of_two, widened
+from tests.support import Compiled, optimize, small
 
 
 def beside_onnx_runtime(text, folder, *inputs):
@@ -101,6 +101,52 @@ def test_winograd_stands_in_for_the_slowest_dot_product(target, most, disable, u
 def test_a_quantized_convolution_by_winograd():
     p = three_by_three(128)
     Compiled(p.text, target="cpu:haswell").check(p.inputs, p.expected, tolerance=1e-5)
+
+
+def changes_in(compiled):
+    return {each.code for each in compiled.report.decisions if each.outcome == "required"}
+
+
+@pytest.mark.parametrize("rows", [37, 64])
+def test_weights_may_be_computed_from_nibbles_ahead_of_time(backend, rows):
+    p = Program()
+    weights = p.convert("arith.sitofp", p.convert("arith.extsi", p.nibbles(small(rows, 70)), "i32"), "f32")
+    p.returning(p.matmul(p.input(5, rows), p.softmax(weights, 1)))
+    assert "widen-constant-nibbles" in changes_in(backend.check(p.text, p.inputs, p.expected, tolerance=1e-5))
+
+
+@pytest.mark.parametrize("disable", [[], ["form-kernels"]])
+def test_nibbles_that_a_product_reads_stay_narrow(disable):
+    text = SAMPLES["quantized_matmul_nibbles_per_channel"].program().text
+    assert "widen-constant-nibbles" not in changes_in(Compiled(text, disable=disable))
+
+
+@pytest.mark.parametrize(
+    "name, code",
+    [
+        ("quantized_convolution_signed", "pad-the-bytes"),
+        ("reshaped_between_dequantization_and_product", "move-the-bytes"),
+    ],
+)
+def test_views_move_bytes(name, code):
+    assert code in optimize(SAMPLES[name].program().text).applied
+
+
+def test_a_computed_scalar_is_read_on_the_device(backend):
+    p = Program()
+    x = p.input(5, 7)
+    total = p.reduce("arith.addf", x, "ab->")
+    body = f"%r = arith.mulf %a0, {p.emit(f'tensor.extract {total.name}[] : {total.type}')} : f32"
+    p.returning(p.generic("ab->ab", [x], p.empty_like(x), body, x.array * total.array))
+    assert "read-on-the-device" in backend.check(p.text, p.inputs, p.expected).applied
+
+
+@pytest.mark.parametrize("depth, columns", [(1, 5), (8, 0)])
+def test_the_smallest_products_of_bytes(depth, columns):
+    p = Program()
+    x, w = p.input(array=any_bytes(3, depth)), p.input(array=any_bytes(depth, columns))
+    p.returning(p.matmul(widened(p, x, "i32", unsigned=True), widened(p, w, "i32")))
+    Compiled(p.text).check(p.inputs, p.expected)
 
 
 def test_a_constant_is_not_fused_into_its_broadcast():

@@ -32,8 +32,5 @@ def worker():
 @given(st.lists(programs(), min_size=5, max_size=5))
 def test_the_pipeline_gives_numpys_result(worker, rules, batch):
     triage = Triage(worker, rules)
-    failures = triage.failures(dict(enumerate(batch)))
-    # A part of the pipeline leaves IREE ops that it cannot compile in the original program either.
-    ours = [each for each in failures if not (rules and each.is_a_refusal and triage.is_shared_by_stock(each))]
-    assert [(each.kind, each.message) for each in ours] == []
+    assert [(each.kind, each.message) for each in triage.attempt(dict(enumerate(batch)))] == []
     assert triage.counts

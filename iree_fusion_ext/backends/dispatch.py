@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from iree_fusion_ext.backends.backend import Backend, Launch
-from iree_fusion_ext.ir import build, build_flow, graph
+from iree_fusion_ext.ir import build, build_flow, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.tensors import shape_of
@@ -50,6 +50,12 @@ def _prepared(buffer: Buffer, contents: np.ndarray | Launch, root: Operation) ->
     return build.from_array(contents, mlir.IntegerType.get_signless(8) if is_nibble else buffer.element)
 
 
+def _tensor_of(buffer: Buffer, root: Operation) -> Value:
+    """IREE can neither store a constant that ends in half a byte, nor run a kernel on nibbles while it compiles."""
+    array = constants.array_of(buffer.value, nibbles=True) if nibbles.is_nibble(buffer.element) else None
+    return buffer.value if array is None else _prepared(buffer, nibbles.packed(array.ravel()), root)
+
+
 def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Operation) -> list[Value]:
     prepared = {buffer: _prepared(buffer, contents, root) for buffer, contents in launch.prepared().items()}
     program.verify(launch.program)
@@ -57,7 +63,7 @@ def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Ope
     # Kernels are named by their content, so repeated layers share one.
     name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
     _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
-    inputs = [prepared.get(buffer, buffer.value) for buffer in executable.inputs]
+    inputs = [prepared[buffer] if buffer in prepared else _tensor_of(buffer, root) for buffer in executable.inputs]
     elements = [each.element if each.value is None else each.value.type.element_type for each in launch.kernel.results]
     return build_flow.dispatch(
         mlir.ArrayAttr.get([mlir.SymbolRefAttr.get([name, name])]),

@@ -13,13 +13,12 @@ from iree_fusion_ext.backends.backend import Launch
 from iree_fusion_ext.backends.executable import Executable
 from iree_fusion_ext.backends.gpu.writer import GpuWriter
 from iree_fusion_ext.fusion import attention
-from iree_fusion_ext.ir import constants, graph, rounding
+from iree_fusion_ext.ir import graph, rounding
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import factors_of
-from iree_fusion_ext.ir.expr import estimate, iterations, loops_in
+from iree_fusion_ext.ir.expr import iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.schedule.gpu import blocking, printer
@@ -118,14 +117,7 @@ class _Launch:
         return [_Launch(self.schedule.partials, self.gpu)] if self.schedule.partials else []
 
     def prepared(self) -> Mapping[Buffer, np.ndarray | Launch]:
-        found: dict[Buffer, np.ndarray | Launch] = {
-            each.kernel.computes[0].targets[0].buffer: each for each in self._partials
-        }
-        # IREE cannot store a constant that ends in half a byte.
-        for buffer in {load.buffer: None for load in self.kernel.loads if nibbles.is_nibble(load.element)}:
-            if estimate(buffer.size) % 2 and (array := constants.array_of(buffer.value, nibbles=True)) is not None:
-                found[buffer] = nibbles.packed(array.ravel())
-        return found
+        return {each.kernel.computes[0].targets[0].buffer: each for each in self._partials}
 
     def described(self) -> list[str]:
         earlier = [line for each in self._partials for line in each.described()]

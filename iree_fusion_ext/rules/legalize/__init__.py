@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
+from iree_fusion_ext.rules.legalize.constant_nibbles import widen_constant_nibbles
 from iree_fusion_ext.rules.legalize.transposed_results import store_results_transposed
 from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
 
@@ -35,6 +36,7 @@ def after_rules(family: str) -> list[Legalization]:
     return [
         cropping.crop_before_padding,
         back_ends.refine_concats,
+        widen_constant_nibbles,
         hide_uniform_terms,
         store_results_transposed,
         control_flow.separate_carried_tensors,
