@@ -48,7 +48,7 @@ def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> 
 
 
 @contextmanager
-def _workspace(model: Model) -> Iterator[tuple[Source, Path]]:
+def _workspace(model: Model, keywords: dict[str, Any]) -> Iterator[tuple[Source, Path]]:
     with tempfile.TemporaryDirectory(prefix="iree-fusion-") as name:
         folder = Path(name)
         if isinstance(model, PathLike):
@@ -60,7 +60,7 @@ def _workspace(model: Model) -> Iterator[tuple[Source, Path]]:
                     file.write(model.encode(errors="surrogateescape") if isinstance(model, str) else model)
                 else:
                     model.operation.write_bytecode(file)
-        yield prepared(source, folder), folder
+        yield prepared(source, folder, cache_in_place=keywords.pop("cache_in_place", False)), folder
 
 
 def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = None, **keywords: Any) -> bytes | None:
@@ -70,7 +70,7 @@ def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = N
         for each in filter(None, [*read, *keywords.get("plugins", ())]):
             if Path(output_file).samefile(each):
                 raise UsageError(f"{readable(str(output_file))} is read by this compilation; write to another file")
-    with _workspace(input_str) as (source, folder):
+    with _workspace(input_str, keywords) as (source, folder):
         fallback.compile_model(source, folder / "module.vmfb", _options(keywords))
         module = (folder / "module.vmfb").read_bytes()
     if output_file is None:
@@ -86,8 +86,8 @@ def compile_file(input_file: str | PathLike[str], **keywords: Any) -> bytes | No
 
 def optimize(model: Model, **keywords: Any) -> Module:
     """The model after the graph rules, as a new module of IREE's bindings."""
-    options = _options(keywords)
-    with _workspace(model) as (source, folder):
+    with _workspace(model, keywords) as (source, folder):
+        options = _options(keywords)
         module = pipeline.load_linalg(source, options, folder)
     pipeline.optimize_module(module, options)
     return module
@@ -106,7 +106,7 @@ def verify(
     **keywords: Any,
 ) -> verifying.Verification:
     invocation = Invocation(function, inputs, expected, device, parameters, dims=dims)
-    with _workspace(model) as (source, folder):
+    with _workspace(model, keywords) as (source, folder):
         return verifying.verify(source, _options(keywords, invocation), invocation, folder, tolerance)
 
 
@@ -116,7 +116,7 @@ def explain(model: Model, **keywords: Any) -> explaining.Explanation:
         return explaining.explain_module(model, "the module")
     if isinstance(model, PathLike) and is_module(Path(model)):
         return explaining.explain_module(Path(model).read_bytes(), readable(Path(model)))
-    with _workspace(model) as (source, folder):
+    with _workspace(model, keywords) as (source, folder):
         return explaining.explain(source, _options(keywords), folder)
 
 
@@ -135,7 +135,7 @@ def bench(
 ) -> measure.Benchmark:
     invocation = Invocation(function, inputs, (), device, parameters, dims=dims)
     settings = measure.Settings(device, parameters, seconds, profile)
-    with _workspace(model) as (source, folder):
+    with _workspace(model, keywords) as (source, folder):
         return benching.bench(source, "model", _options(keywords, invocation), invocation, against, settings, folder)
 
 

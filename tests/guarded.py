@@ -6,7 +6,8 @@ import mmap
 import iree.runtime as rt
 import numpy as np
 
-from iree_fusion_ext.runtime.program import Program, Resident
+from iree_fusion_ext.runtime.program import Program
+from iree_fusion_ext.runtime.resident import Resident
 
 # IREE refuses a buffer that starts anywhere else, so up to 63 bytes lie between an array's end and the page.
 _ALIGNMENT = 64
@@ -46,6 +47,9 @@ class GuardedProgram(Program):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self._imported = []
+
+    def lend(self, array):
+        return self.to_device(array)
 
     def to_device(self, array):
         copied = super().to_device(array)

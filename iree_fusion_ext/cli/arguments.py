@@ -51,6 +51,9 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
         metavar="AXIS=N|LOW..HIGH",
         help="pin a dynamic size, or give its usual range; AXIS is an ONNX name or INPUT:AXIS, as in 0:1",
     )
+    group.add_argument(
+        "--cache-in-place", action="store_true", help="a language model appends to its inputs of keys and values"
+    )
     group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
     group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")
     group.add_argument(
@@ -72,7 +75,7 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
         "--input",
         action="append",
         default=[],
-        metavar="VALUE",
+        metavar="[NAME=]VALUE",
         help="2x3xf32=1,2,3,4,5,6 or @FILE.npy; seeded if absent",
     )
     group.add_argument(
@@ -109,7 +112,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     command("opt", "compiling", "print the rewritten IR").add_argument("-o", dest="output", metavar="OUT", default="-")
     run = command("run", "running", "run a model or a .vmfb and print its results")
-    run.add_argument("--output", action="append", default=[], metavar="@FILE.npy", help="save a result; one for each")
+    run.add_argument("--output", action="append", default=[], metavar="[NAME=]@FILE.npy", help="save a result; one for each")
     _add_running(run)
     verify = command("verify", "checking", "compare with stock IREE and ONNX Runtime, and find the rewrite at fault")
     verify.add_argument("--tolerance", type=float, help="the error allowed, relative to a result's largest value")

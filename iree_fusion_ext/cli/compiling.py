@@ -84,7 +84,8 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")
-        yield Job(prepared(Source(model, piped=model.parent == folder), folder), options, folder, arguments.report)
+        source = prepared(Source(model, piped=model.parent == folder), folder, cache_in_place=arguments.cache_in_place)
+        yield Job(source, options, folder, arguments.report)
 
 
 def compile_command(arguments: Namespace) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -16,8 +17,11 @@ from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import devices
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.runtime.names import in_order, split_named, unknown
 from iree_fusion_ext.runtime.program import is_module
 from iree_fusion_ext.runtime.values import format_value
+
+_NAME = re.compile(r"^([^@+=][^=]*)=(?=[@+]|-$)")
 
 
 def invocation_of(arguments: Namespace) -> Invocation:
@@ -48,11 +52,19 @@ def run_command(arguments: Namespace) -> int:
         function = invocation.load(module, arguments.model)
     expected = invocation.expected_for(function)
     results = function(*invocation.inputs_for(function))
-    _show_or_save(results, arguments.output)
+    _show_or_save(results, _by_position(arguments.output, function.output_names))
     mismatches = [each for each in differences(results, expected) if not each.ok] if expected else []
     for mismatch in mismatches:
         print(f"mismatch in {mismatch}", file=sys.stderr)
     return 1 if mismatches else 0
+
+
+def _by_position(outputs: list[str], names: list[str]) -> list[str]:
+    """Once an output is given by name, the results that have none are dropped."""
+    first, by_name = split_named(outputs, names)
+    for found in filter(None, map(_NAME.match, first)):
+        raise UsageError(unknown(found[1], "result", names))
+    return in_order(names, first, dict.fromkeys(names[len(first) :], "") | by_name, "result") if by_name else first
 
 
 def _file_of(output: str) -> Path:
@@ -60,7 +72,7 @@ def _file_of(output: str) -> Path:
 
 
 def _check_outputs(arguments: Namespace) -> None:
-    saved = [each for each in arguments.output if each not in ("", "-")]
+    saved = [how for each in arguments.output if (how := _NAME.sub("", each)) not in ("", "-")]
     files.check_outputs(arguments, *(_file_of(each) for each in saved if each[0] != "+"), updates=["an input"])
     for number, output in enumerate(saved):
         path = _file_of(output)

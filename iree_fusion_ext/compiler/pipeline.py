@@ -13,8 +13,9 @@ from iree_fusion_ext.compiler import flags, inspection
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
+from iree_fusion_ext.compiler.sharing import declare_sharing
 from iree_fusion_ext.compiler.signatures import declare, declare_signatures
-from iree_fusion_ext.compiler.source import Source, with_advice
+from iree_fusion_ext.compiler.source import Source, blamed
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.steps import Step
 from iree_fusion_ext.errors import FusionError, UsageError
@@ -74,7 +75,7 @@ def _blaming_the_model(source: Source) -> Iterator[None]:
     try:
         yield
     except IreeError as error:
-        raise FusionError(with_advice(str(error), source)) from None
+        raise blamed(str(error), source) from None
 
 
 def import_model(source: Source, options: Options, folder: Path) -> Source:
@@ -152,6 +153,7 @@ def _rewrite_graph(
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
     driver.legalize(module, legalize.after_rules(options.resolved_target.family))
+    declare_sharing(module)
     if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
     modules.write(module, output, bytecode=True)

@@ -1,51 +1,69 @@
-"""Records what `run` and `verify` need to make inputs for a module: types, and the range of token ids."""
+"""Records what `run` and `verify` need to make inputs for a module: types, names, and the range of token ids."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from iree_fusion_ext.compiler.inspection import top_level
 from iree_fusion_ext.ir import graph, strings
-from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Attribute, Module, Operation, Value, mlir
+from iree_fusion_ext.ir.names import names_in
 from iree_fusion_ext.ir.tensors import is_tensor
+from iree_fusion_ext.runtime.names import NAMES, Named, Names
+
+
+def entry_points(module: Module) -> Iterator[tuple[Operation, Operation]]:
+    """Each public function, and the one with its work. IREE's Torch importer puts that in an asynchronous twin."""
+    functions = {strings.name_of(op): op for op in top_level(module, "util.func")}
+    for name, function in functions.items():
+        if "iree.abi.stub" in function.attributes and not name.endswith("$async") and len(function.regions[0].blocks):
+            yield function, functions.get(f"{name}$async", function)
 
 
 def declare_signatures(module: Module) -> None:
-    functions = {strings.name_of(op): op for op in top_level(module, "util.func")}
-    for name, function in functions.items():
-        if "iree.abi.stub" not in function.attributes or name.endswith("$async") or not len(function.regions[0].blocks):
-            continue
-        # IREE's Torch importer keeps the tensors in an asynchronous twin, and declares nothing.
-        body = functions.get(f"{name}$async", function)
+    for function, body in entry_points(module):
         arguments = list(body.regions[0].blocks[0].arguments)[: len(function.regions[0].blocks[0].arguments)]
         inputs = [
             next((op.result for op in graph.users(each) if op.name == "hal.tensor.import"), each) for each in arguments
         ]
-        entries = (
-            {each.name: each.attr for each in strings.as_utf8(function.attributes["iree.reflection"])}
-            if "iree.reflection" in function.attributes
-            else {}
-        )
-        limits = {number: limit for number, value in enumerate(inputs) if (limit := _index_limit(value))}
-        with module.context:
-            entries.setdefault("iree.abi.declaration", mlir.StringAttr.get(_declaration(name, inputs, body)))
-            if limits:
-                entries["iree_fusion.input_limits"] = mlir.StringAttr.get(json.dumps(limits))
-            function.attributes["iree.reflection"] = mlir.DictAttr.get(entries)
+        returned = next(op for op in graph.nested(body) if op.name == "util.return").operands
+        if "iree.abi.declaration" not in _entries(function):
+            add_entry(function, "iree.abi.declaration", _declaration(strings.name_of(function), inputs, returned))
+        if limits := {number: limit for number, value in enumerate(inputs) if (limit := _index_limit(value))}:
+            add_entry(function, "iree_fusion.input_limits", json.dumps(limits))
+        names = names_in(module.operation)
+        if names == Names():
+            names = Names(_given_names(inputs, "input"), _given_names(returned, "output"))
+        add_entry(function, NAMES, names.to_json())
+
+
+def _given_names(values: Iterable[Value], prefix: str) -> list[Named]:
+    """Those of `iree.abi.name`, if it names them all."""
+    ops = [graph.producer(each, "hal.tensor.import", "hal.tensor.export") for each in values]
+    names = [strings.first_in(op.attributes["name"]) for op in ops if op is not None and "name" in op.attributes]
+    is_default = all(name == f"{prefix}{number}" for number, name in enumerate(names))
+    return list(map(Named, names)) if len(set(names)) == len(ops) and not is_default else []
+
+
+def _entries(function: Operation) -> dict[str, Attribute]:
+    reflection = strings.as_utf8(function.attributes["iree.reflection"]) if "iree.reflection" in function.attributes else ()
+    return {each.name: each.attr for each in reflection}
+
+
+def add_entry(function: Operation, key: str, text: str) -> None:
+    with function.context:
+        function.attributes["iree.reflection"] = mlir.DictAttr.get({**_entries(function), key: mlir.StringAttr.get(text)})
 
 
 def declare(module: Module, key: str, text: str) -> None:
-    """Adds an entry to the reflection data of the first function that has some."""
-    for function in top_level(module, "util.func"):
-        if "iree.reflection" in function.attributes and not strings.name_of(function).endswith("$async"):
-            with module.context:
-                entries = {each.name: each.attr for each in strings.as_utf8(function.attributes["iree.reflection"])}
-                function.attributes["iree.reflection"] = mlir.DictAttr.get({**entries, key: mlir.StringAttr.get(text)})
-            return
+    """Adds an entry to the reflection data of the first public function."""
+    for function, _ in islice(entry_points(module), 1):
+        add_entry(function, key, text)
 
 
-def _declaration(name: str, inputs: list[Value], body: Operation) -> str:
-    returned = next(op for op in graph.nested(body) if op.name == "util.return").operands
+def _declaration(name: str, inputs: list[Value], returned: Iterable[Value]) -> str:
     outputs = [op.operands[0] if (op := graph.producer(value, "hal.tensor.export")) else value for value in returned]
 
     def listed(prefix: str, values: list[Value]) -> str:

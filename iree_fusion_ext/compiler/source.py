@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from iree_fusion_ext.compiler import onnx_files
-from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
 
 MAX_NESTING = 500
@@ -55,12 +54,18 @@ class Source:
         return readable(self.label or ("<stdin>" if self.piped else self.path))
 
 
-def prepared(source: Source, folder: Path) -> Source:
+def prepared(source: Source, folder: Path, *, cache_in_place: bool = False) -> Source:
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
     if source.path.suffix.lower() == ".onnx":
-        onnx_files.convert(source.path, folder / "onnx.mlirbc", source.name)
+        try:
+            from iree_fusion_ext.importers import onnx_files
+        except ModuleNotFoundError as error:
+            raise FusionError(f"reading {source.name} needs {error.name}, which the extra `onnx` installs") from None
+        onnx_files.convert(source.path, folder / "onnx.mlirbc", source.name, cache_in_place=cache_in_place)
         return Source(folder / "onnx.mlirbc", piped=True, label=source.name, onnx=source.path)
+    if cache_in_place:
+        raise UsageError("--cache-in-place is for ONNX files")
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         if contents[:4] == BYTECODE_MAGIC:
             return source
@@ -93,7 +98,16 @@ def parts_of(source: Source, folder: Path) -> list[Source]:
     return parts
 
 
-def with_advice(message: str, source: Source) -> str:
+def blamed(message: str, source: Source) -> FusionError:
+    """IREE's message about a model, in the model's own terms."""
+    if source.onnx is None:
+        return FusionError(_with_advice(message, source))
+    from iree_fusion_ext.importers import onnx_files
+
+    return onnx_files.diagnosis(source.onnx, source.path.with_name("part.mlirbc"), source.name, message)
+
+
+def _with_advice(message: str, source: Source) -> str:
     """A parser's message, naming the user's file and saying how today's MLIR spells what older versions took."""
     message = message.replace("<stdin>", source.name)
     advice = next(

@@ -4,6 +4,7 @@ IREE's wheel carries upstream's bindings, and is the only build that also knows 
 """
 
 from pathlib import Path
+from types import ModuleType
 from typing import TypeAlias
 
 from iree.compiler import ir as mlir
@@ -23,13 +24,7 @@ Operation: TypeAlias = mlir.Operation
 Type: TypeAlias = mlir.Type
 Value: TypeAlias = mlir.Value
 
-INPUT_NAMES = "iree_fusion.input_names"
-AXIS_NAMES = "iree_fusion.axis_names"
-"""The module's attributes that keep an ONNX model's names, which IREE's importer drops."""
-
 __all__ = [
-    "AXIS_NAMES",
-    "INPUT_NAMES",
     "Attribute",
     "Block",
     "Module",
@@ -42,6 +37,7 @@ __all__ = [
     "iree_flags",
     "linalg",
     "mlir",
+    "onnx_importer",
     "passmanager",
     "rewrite",
     "transform",
@@ -54,6 +50,13 @@ def iree_flags(**keywords: object) -> list[str]:
         return core.build_compile_command_line("-", saver, core.CompilerOptions(**keywords))[2:]
 
 
+def onnx_importer() -> ModuleType:
+    """Needs the onnx package."""
+    from iree.compiler.extras import onnx_importer
+
+    return onnx_importer
+
+
 def import_onnx(path: Path, output: Path, *flags: str) -> None:
     """What `iree-import-onnx` does, but for writing bytecode. Needs the onnx package."""
     from iree.compiler.tools.import_onnx import __main__ as tool
@@ -63,14 +66,6 @@ def import_onnx(path: Path, output: Path, *flags: str) -> None:
         model = tool.onnx_importer.ModelInfo(tool.load_onnx_model(arguments))
     module = model.create_module(context=mlir.Context()).operation
     tool.onnx_importer.NodeImporter.define_function(model.main_graph, module).import_all()
-    inputs = model.main_graph.input_map
-    with module.context:
-        module.attributes[INPUT_NAMES] = mlir.ArrayAttr.get(list(map(mlir.StringAttr.get, inputs)))
-        axes = (
-            [mlir.StringAttr.get(axis.dim_param) for axis in each.type.tensor_type.shape.dim]
-            for each in inputs.values()
-        )
-        module.attributes[AXIS_NAMES] = mlir.ArrayAttr.get(list(map(mlir.ArrayAttr.get, axes)))
     module.verify()
     with output.open("wb") as file:
         module.write_bytecode(file)

@@ -82,6 +82,11 @@ def find(uri: str) -> Device:
     raise FusionError(f"the device '{uri}' is not available ({choices})")
 
 
+def number_of(uri: str) -> int:
+    """Among its driver's devices."""
+    return devices_of(driver_in(uri)).index(find(uri))
+
+
 def target_for(uri: str) -> str | None:
     """The `--target` whose modules run on a device."""
     return {"vulkan": "vulkan", "hip": "rocm", "cuda": "cuda"}.get(driver_in(uri))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,10 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
 from iree_fusion_ext.runtime.elements import scalar_argument
+from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
+from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu
+from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
 _DRIVER_OF_FORMAT = {
@@ -34,33 +36,6 @@ def is_module(module: Path | bytes) -> bool:
         with module.open("rb") as file:
             module = file.read(12)
     return module[:4] == b"PK\x03\x04" or module[8:12] == b"IREE"
-
-
-@dataclass(frozen=True)
-class Resident:
-    """An array that stays on the device between calls."""
-
-    view: rt.HalBufferView
-    device: rt.HalDevice
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(rt.HalElementType.map_to_dtype(self.view.element_type))
-
-    def to_host(self) -> np.ndarray:
-        """A copy of its own. The runtime's `to_host` gives a view that can outlive its memory, and fails on Vulkan."""
-        source = self.view.get_buffer()
-        if self.view.byte_length == 0:
-            return np.empty(self.view.shape, self.dtype)
-        staging = self.device.allocator.allocate_buffer(
-            memory_type=rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-            allowed_usage=rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-            allocation_size=source.byte_length(),
-        )
-        done = self.device.create_semaphore(0)
-        self.device.queue_copy(source, staging, wait_semaphores=[], signal_semaphores=[(done, 1)])
-        rt.HalFence.create_at(done, 1).wait()
-        return np.array(staging.map().asarray(self.view.shape, self.dtype))
 
 
 class Program:
@@ -114,25 +89,15 @@ class Program:
             raise FusionError(f"{problem}; the module has {', '.join(names) or 'none'}")
         return Function(self, self._module.lookup_function(chosen))
 
-    def __call__(self, *arguments: Any) -> list[np.ndarray]:
-        return self.function()(*arguments)
+    def __call__(self, /, *arguments: Any, **by_name: Any) -> Results[np.ndarray]:
+        return self.function()(*arguments, **by_name)
 
     def to_device(self, array: np.ndarray) -> Resident:
-        array = np.asarray(array, order="C")
-        element = rt.dtypes.map_dtype_to_hal_element_type(array.dtype)
-        if element is None:
-            raise FusionError(f"IREE has no element type for {array.dtype}")
-        try:
-            view = self.device.allocator.allocate_buffer_copy(
-                memory_type=rt.MemoryType.DEVICE_LOCAL,
-                allowed_usage=rt.BufferUsage.DEFAULT,
-                device=self.device,
-                buffer=array,
-                element_type=element,
-            )
-        except RUNTIME_ERRORS as error:
-            raise FusionError(f"{type_name(array)} cannot be put on {self.device_name}: {status_of(error)}") from None
-        return Resident(view, self.device)
+        return Resident.copied(array, self.device, self.device_name)
+
+    def lend(self, array: np.ndarray) -> Resident:
+        """As `to_device`, but without a copy where the device can use the array's memory."""
+        return Resident.borrowed(array, self.device, self.device_name) or self.to_device(array)
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
         """Returns once the device has finished, unless the function takes fences."""
@@ -149,30 +114,53 @@ class Function:
         self.program = program
         self.name: str = function.name
         self._function = function
-        declaration = exports.reflection(function).get("iree.abi.declaration")
+        entries = exports.reflection(function)
+        declaration = entries.get("iree.abi.declaration")
         self.signature = Signature.parse(declaration) if declaration else None
-        self._takes_fences = exports.reflection(function).get("iree.abi.model") == "coarse-fences"
-        limits = json.loads(exports.reflection(function).get("iree_fusion.input_limits", "{}"))
+        self.names = Names.from_json(entries.get(NAMES, "{}"))
+        self._sharing = Sharing.from_json(entries.get(SHARING, "{}"))
+        self._takes_fences = entries.get("iree.abi.model") == "coarse-fences"
+        limits = json.loads(entries.get("iree_fusion.input_limits", "{}"))
         self.input_limits = {int(number): limit for number, limit in limits.items()}
 
-    def __call__(self, *arguments: Any) -> list[np.ndarray]:
-        results = [each.to_host() if isinstance(each, Resident) else each for each in self.on_device(*arguments)]
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self.names.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [each.name for each in self.names.outputs]
+
+    def __call__(self, /, *arguments: Any, **by_name: Any) -> Results[np.ndarray]:
+        """Takes the inputs by position, by name, or as one dict."""
+        results = [
+            (each.shared() if number in self._sharing.fresh else each.to_host()) if isinstance(each, Resident) else each
+            for number, each in enumerate(self.on_device(*arguments, **by_name))
+        ]
         if self.signature is None:
-            return [np.asarray(result) for result in results]
-        return [_as_declared(result, kind) for result, kind in zip(results, self.signature.outputs, strict=True)]
+            return Results(map(np.asarray, results), self.output_names)
+        return Results(map(_as_declared, results, self.signature.outputs), self.output_names)
 
     def declare_like(self, other: Function) -> None:
         """Takes the signature of another build of the same function, as stock IREE may leave it out."""
-        self.signature, self.input_limits = other.signature, other.input_limits
+        self.signature, self.input_limits, self.names = other.signature, other.input_limits, other.names
 
-    def on_device(self, *arguments: Any) -> list[Any]:
+    def on_device(self, /, *arguments: Any, **by_name: Any) -> Results[Any]:
         """Takes arrays or residents, and leaves the results on the device."""
-        results = self._invoke(self.bind(arguments))
-        values = [results.get_variant(number) for number in range(len(results))]
-        return [
-            Resident(each.deref(rt.HalBufferView), self.program.device) if isinstance(each, rt.VmRef) else each
-            for each in values
-        ]
+        if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+            arguments, by_name = (), {**arguments[0], **by_name}
+        given = in_order(self.input_names, arguments, by_name)
+        placed = self._placed(given, lends=True)
+        results = self._invoke(_variants(placed))
+        for named, argument, resident in zip(self.names.inputs, given, placed, strict=False):
+            if named.is_cache and resident is not argument and resident.owner is None and not is_on_a_gpu(argument):
+                as_array(argument)[...] = resident.to_host()
+        device = self.program.device, self.program.device_name
+        values = map(results.get_variant, range(len(results)))
+        return Results(
+            (Resident(each.deref(rt.HalBufferView), *device) if isinstance(each, rt.VmRef) else each for each in values),
+            self.output_names,
+        )
 
     def seconds(self, bound: rt.VmVariantList) -> float:
         """The time of one call, without transfers."""
@@ -185,9 +173,7 @@ class Function:
             return self.program.invoke(self._function, bound)
         timeline = self.program.device.create_semaphore(0)
         ready, done = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
-        fenced = rt.VmVariantList(len(bound) + 2)
-        for each in (*map(bound.get_variant, range(len(bound))), ready, done):
-            {int: fenced.push_int, float: fenced.push_float}.get(type(each), fenced.push_ref)(each)
+        fenced = _variants([*map(bound.get_variant, range(len(bound))), ready, done])
         results = self.program.invoke(self._function, fenced)
         try:
             done.wait()
@@ -196,25 +182,44 @@ class Function:
         return results
 
     def bind(self, arguments: Sequence[Any]) -> rt.VmVariantList:
+        """Copies of the arguments, for many calls of `seconds`."""
+        return _variants(self._placed(arguments, lends=False))
+
+    def _placed(self, arguments: Sequence[Any], lends: bool) -> list[Any]:
+        """Residents and plain numbers."""
         kinds: Sequence[ValueType | None] = self.signature.inputs if self.signature else [None] * len(arguments)
         if len(arguments) != len(kinds):
             raise FusionError(
                 f"{self.name} takes {len(kinds)} inputs ({', '.join(map(str, kinds))}), but was given {len(arguments)}"
             )
-        bound = rt.VmVariantList(len(arguments))
-        for number, (argument, kind) in enumerate(zip(arguments, kinds, strict=True)):
-            if isinstance(argument, Resident):
-                bound.push_ref(argument.view)
-                continue
-            array = np.asarray(argument)
-            if kind is not None and kind.shape is None and not kind.is_any_array and array.ndim == 0:
-                value = scalar_argument(array, kind, f"input {number} of {self.name}")
-                (bound.push_int if kind.dtype.kind in "iub" else bound.push_float)(value)
-                continue
-            if kind is not None and not kind.accepts(array):
-                raise FusionError(f"input {number} of {self.name} must be {kind}, but is {type_name(array)}")
-            bound.push_ref(self.program.to_device(array).view)
-        return bound
+        placed = [self._place(number, *each, lends) for number, each in enumerate(zip(arguments, kinds, strict=True))]
+        self.names.check_axes([each.shape if isinstance(each, Resident) else () for each in placed])
+        return placed
+
+    def _place(self, number: int, argument: Any, kind: ValueType | None, lends: bool) -> Any:
+        program = self.program
+        if isinstance(argument, Resident):
+            return argument
+        if is_on_a_gpu(argument):
+            return Resident.imported(argument, program.device, program.device_name)
+        array, named = as_array(argument), next(iter(self.names.inputs[number:]), None)
+        label = f"input {number}{f' ({named.name})' if named else ''} of {self.name}"
+        if kind is not None and kind.shape is None and not kind.is_any_array and array.ndim == 0:
+            return (int if kind.dtype.kind in "iub" else float)(scalar_argument(array, kind, label))  # type: ignore[arg-type]
+        if kind is not None and not kind.accepts(array):
+            raise FusionError(f"{label} must be {kind}, but is {type_name(array)}")
+        is_cache = named is not None and named.is_cache
+        if is_cache and lends and not array.flags.writeable:
+            raise FusionError(f"{label} is a cache, which the call writes to, but the array is read-only")
+        return program.lend(array) if lends and (is_cache or number in self._sharing.read_only) else program.to_device(array)
+
+
+def _variants(values: Sequence[Any]) -> rt.VmVariantList:
+    variants = rt.VmVariantList(len(values))
+    for each in values:
+        push = {int: variants.push_int, float: variants.push_float}.get(type(each), variants.push_ref)
+        push(each.view if isinstance(each, Resident) else each)
+    return variants
 
 
 def _as_declared(result: Any, kind: ValueType) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -88,6 +89,7 @@ class Signature:
     outputs: tuple[ValueType, ...]
 
     @staticmethod
+    @lru_cache
     def parse(declaration: str) -> Signature:
         """Reads the `iree.abi.declaration` of a function."""
         inputs, _, outputs = declaration.rpartition(") -> (")

@@ -13,6 +13,7 @@ import numpy as np
 
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.runtime import elements, memory
+from iree_fusion_ext.runtime.names import Names
 from iree_fusion_ext.runtime.signature import DTYPES, Signature, ValueType, type_name
 
 DEFAULT_DYNAMIC_SIZE = 8
@@ -102,16 +103,26 @@ def format_value(array: np.ndarray) -> str:
 
 
 def seeded_inputs(
-    signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None
+    signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None, names: Names | None = None
 ) -> list[np.ndarray]:
-    """`sizes` are for the dynamic axes, in order, the last repeating. Integer input `n` stays below `limits[n]`."""
+    """`sizes` are for the dynamic axes, in order, the last repeating, and then axes of one name are alike.
+
+    Integer input `n` stays below `limits[n]`.
+    """
     generator = np.random.default_rng(seed)
-    remaining = list(sizes) or [DEFAULT_DYNAMIC_SIZE]
+    remaining, last = list(sizes), sizes[-1] if sizes else DEFAULT_DYNAMIC_SIZE
+    axis_names = {(n, axis): name for n, each in enumerate(names.inputs if names else ()) for axis, name in each.named_axes()}
+    known: dict[object, int] = {}
 
-    def next_size() -> int:
-        return remaining.pop(0) if len(remaining) > 1 else remaining[0]
+    def next_size(place: tuple[int, int]) -> int:
+        size = remaining.pop(0) if remaining else None
+        first = known.setdefault(axis_names.get(place, place), last if size is None else size)
+        return first if size is None else size
 
-    shapes = [[next_size() if size is None else size for size in kind.shape or ()] for kind in signature.inputs]
+    shapes = [
+        [next_size((number, axis)) if size is None else size for axis, size in enumerate(kind.shape or ())]
+        for number, kind in enumerate(signature.inputs)
+    ]
     name = f"an input of the shapes {', '.join('x'.join(map(str, shape)) or '()' for shape in shapes)}"
     # The generator makes 64-bit numbers, whatever they become.
     memory.require_room(sum(memory.checked_size(shape, np.dtype(np.float64), name) for shape in shapes), name)

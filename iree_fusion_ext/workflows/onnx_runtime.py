@@ -30,9 +30,12 @@ def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueTy
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     step = "load"
     try:
-        with for_bindings(path.resolve().parent) as folder:
+        # A hub's cache has links side by side, to files without their names.
+        named = path.resolve() if path.resolve().suffix == path.suffix else path
+        with for_bindings(named.parent) as folder:
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-            session = onnxruntime.InferenceSession(path.read_bytes(), settings, providers=["CPUExecutionProvider"])
+            model = f"{folder}/{named.name}" if named.name.isascii() else named.read_bytes()
+            session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
             step = "run"
             given = zip(session.get_inputs(), inputs, kinds, strict=True)
             results = session.run(None, {each.name: _as_declared(array, kind, each) for each, array, kind in given})

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from iree_fusion_ext.engine.legalization import Changes, Legalization, legalization
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.ir import build, graph, strings
-from iree_fusion_ext.ir.bindings import AXIS_NAMES, Module, Operation, Type, Value, mlir
+from iree_fusion_ext.ir.bindings import Module, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import USUAL
 from iree_fusion_ext.ir.module import functions_of
+from iree_fusion_ext.ir.names import names_in
 from iree_fusion_ext.ir.tensors import DYNAMIC, shape_of
 from iree_fusion_ext.target.hints import SizeHint, usual_without_a_hint
 
@@ -55,8 +56,7 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
 
 
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:
-    attributes = module.operation.attributes
-    names = [list(map(strings.first_in, each)) for each in attributes[AXIS_NAMES]] if AXIS_NAMES in attributes else []
+    names = [each.axes for each in names_in(module.operation).inputs]
     for function in functions_of(module):
         for number, argument in enumerate(function.regions[0].blocks[0].arguments):
             imports = (user for user in graph.users(argument) if user.name == "hal.tensor.import")

@@ -117,6 +117,12 @@ class HostSizes:
             gone = max(solvable, key=self._age)
             self.facts.learn_alias(gone, gone - difference * stride(difference, gone))
 
+    def learn_counter(self, counter: Value, start: Value, stop: Value) -> None:
+        first, end = self.of(start), self.of(stop)
+        if is_size(counter) and self.facts.is_natural(first) and self.facts.is_bounded(end):
+            self.facts.ranges[Dynamic(counter)] = self.facts.range_of(first)[0], max(0, self.facts.range_of(end)[1] - 1)
+            self.facts.learn_natural(end - 1 - Dynamic(counter))
+
     def learn(self, condition: Value) -> None:
         test = graph.producer(condition, "arith.cmpi")
         if test is None or not is_size(test.operands[0]):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from iree_fusion_ext.ir import build, graph, strings
-from iree_fusion_ext.ir.bindings import INPUT_NAMES, Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Operation, Value, mlir
+from iree_fusion_ext.ir.names import names_in
 
 OURS = "fusion.check"
 """On an assertion whose message already names the input."""
@@ -24,6 +25,7 @@ class Origins:
     def __init__(self, function: Operation) -> None:
         self._function = function
         self._entry = function.regions[0].blocks[0]
+        self._onnx_inputs = names_in(graph.module_of(function)).inputs
         self._known: dict[Value, frozenset[Origin]] = {}
 
     def of(self, values: Iterable[Value]) -> frozenset[Origin]:
@@ -65,11 +67,10 @@ class Origins:
         return " or ".join(map(self._name, numbers)) or "an input"
 
     def _name(self, number: int) -> str:
-        module = graph.module_of(self._function)
-        names = list(module.attributes[INPUT_NAMES])[number : number + 1] if INPUT_NAMES in module.attributes else []
-        imports = graph.users(self._entry.arguments[number])
-        names += [op.attributes["name"] for op in imports if op.name == "hal.tensor.import" and "name" in op.attributes]
-        name = strings.first_in(names[0]) if names else f"input{number}"
+        names = [each.name for each in self._onnx_inputs[number : number + 1]]
+        imports = (op for op in graph.users(self._entry.arguments[number]) if op.name == "hal.tensor.import")
+        names += [strings.first_in(op.attributes["name"]) for op in imports if "name" in op.attributes]
+        name = names[0] if names else f"input{number}"
         return f"input {number}" if name == f"input{number}" else f"input {number} ({name})"
 
 

@@ -80,7 +80,10 @@ class _Checker:
                 for each in [op] if on_host else [op, *graph.nested(op)]:
                     self.sizes.normalize_operands(each)
             for block in (block for region in op.regions for block in region.blocks if on_host):
-                yield from _Checker(block, self.origins, self.sizes).run()
+                inner = _Checker(block, self.origins, self.sizes)
+                if op.name == "scf.for":
+                    inner.sizes.learn_counter(block.arguments[0], *op.operands[:2])
+                yield from inner.run()
 
     def _keep(self, assertion: Operation) -> None:
         """The model's own check, which moves up with the others and gains the input's name."""

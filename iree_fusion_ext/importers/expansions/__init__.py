@@ -1,0 +1,16 @@
+"""Operators in terms of simpler ones, a file for each family. Importing the package registers them."""
+
+from iree_fusion_ext.importers.expansions import (
+    activations,
+    attention,
+    blocks,
+    grouped_attention,
+    loops,
+    norms,
+    quantized,
+    recurrent,
+    rotary,
+    spatial,
+)
+
+__all__ = ["activations", "attention", "blocks", "grouped_attention", "loops", "norms", "quantized", "recurrent", "rotary", "spatial"]

@@ -1,0 +1,14 @@
+"""An ONNX model's names, which IREE's importer drops, as an attribute of its module."""
+
+from __future__ import annotations
+
+from iree_fusion_ext.ir.bindings import Operation, mlir
+from iree_fusion_ext.runtime.names import NAMES, Names
+
+
+def attach(module: Operation, names: Names) -> None:
+    module.attributes[NAMES] = mlir.StringAttr.get(names.to_json(), module.context)
+
+
+def names_in(module: Operation) -> Names:
+    return Names.from_json(module.attributes[NAMES].value) if NAMES in module.attributes else Names()

@@ -1,0 +1,144 @@
+"""Arrays on a device, and the ways in and out of it, with a copy or without."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
+from iree_fusion_ext.runtime.signature import type_name
+
+# Compiled code may load whole vectors from a buffer's start with aligned instructions.
+_ALIGNMENT = 64
+_DLPACK_CPU = 1
+_DLPACK_GPUS = {"cuda": 2, "hip": 10}
+
+
+def is_host(device_name: str) -> bool:
+    return device_name.startswith("local")
+
+
+@dataclass(frozen=True)
+class Resident:
+    """An array that stays on the device between calls."""
+
+    view: rt.HalBufferView
+    device: rt.HalDevice
+    device_name: str = ""
+    owner: object = None
+    """Whose memory it is, if not the device's."""
+
+    @staticmethod
+    def copied(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident:
+        array = np.asarray(array, order="C")
+        try:
+            view = device.allocator.allocate_buffer_copy(
+                memory_type=rt.MemoryType.DEVICE_LOCAL,
+                allowed_usage=rt.BufferUsage.DEFAULT,
+                device=device,
+                buffer=array,
+                element_type=_element_type(array),
+            )
+        except RUNTIME_ERRORS as error:
+            raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
+        return Resident(view, device, device_name)
+
+    @staticmethod
+    def borrowed(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident | None:
+        """In the array's own memory, if the device can use that."""
+        is_plain = array.size and array.flags.c_contiguous and array.flags.writeable
+        if not (is_host(device_name) and is_plain and array.ctypes.data % _ALIGNMENT == 0):
+            return None
+        memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL
+        buffer = device.allocator.import_host_allocation(
+            array.reshape(-1).view(np.uint8), int(memory), int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+        )
+        return Resident(rt.HalBufferView(buffer, array.shape, int(_element_type(array))), device, device_name, array)
+
+    @staticmethod
+    def imported(tensor: Any, device: rt.HalDevice, device_name: str) -> Resident:
+        """Another library's tensor on a GPU, through DLPack."""
+        if (place := tuple(map(int, tensor.__dlpack_device__()))) != _dlpack_device(device_name):
+            raise FusionError(f"a tensor on DLPack's device {place} cannot be used on {device_name}")
+        try:
+            return Resident(device.from_dlpack_capsule(tensor.__dlpack__()), device, device_name)
+        except RUNTIME_ERRORS as error:
+            raise FusionError(f"a tensor cannot be used on {device_name}: {status_of(error)}") from None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(rt.HalElementType.map_to_dtype(self.view.element_type))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.view.shape)
+
+    def to_host(self) -> np.ndarray:
+        """A copy of its own. The runtime's `to_host` gives a view that can outlive its memory, and fails on Vulkan."""
+        source = self.view.get_buffer()
+        if self.view.byte_length == 0:
+            return np.empty(self.shape, self.dtype)
+        staging = self.device.allocator.allocate_buffer(
+            memory_type=rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+            allowed_usage=rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
+            allocation_size=source.byte_length(),
+        )
+        done = self.device.create_semaphore(0)
+        self.device.queue_copy(source, staging, wait_semaphores=[], signal_semaphores=[(done, 1)])
+        rt.HalFence.create_at(done, 1).wait()
+        return np.array(staging.map().asarray(self.shape, self.dtype))
+
+    def shared(self) -> np.ndarray:
+        """On a CPU an array in the same memory, which it keeps alive. Elsewhere a copy."""
+        if not is_host(self.device_name) or self.view.byte_length == 0:
+            return self.to_host()
+        mapping = _Mapping(self.view.map().asarray([self.view.byte_length], np.dtype(np.uint8)), self)
+        return np.asarray(mapping).view(self.dtype).reshape(self.shape)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if (place := _dlpack_device(self.device_name)) is None:
+            raise BufferError(f"DLPack cannot share the memory of {self.device_name}")
+        return place
+
+    def __dlpack__(self, *, stream: object = None, **options: Any) -> object:
+        """A call has finished when it returns, so no stream need wait."""
+        if is_host(self.device_name):
+            return self.shared().__dlpack__(**options)
+        return self.device.create_dlpack_capsule(self.view, *self.__dlpack_device__())
+
+
+@dataclass(frozen=True)
+class _Mapping:
+    """The base of a shared array. The device must outlive its buffers."""
+
+    contents: np.ndarray
+    resident: Resident
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self.contents.__array_interface__
+
+
+def is_on_a_gpu(tensor: object) -> bool:
+    return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] in _DLPACK_GPUS.values()
+
+
+def as_array(value: object) -> np.ndarray:
+    is_dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if is_dlpack_only else np.asarray(value)  # type: ignore[arg-type]
+
+
+def _dlpack_device(device_name: str) -> tuple[int, int] | None:
+    if (kind := _DLPACK_GPUS.get(driver_in(device_name))) is not None:
+        return kind, number_of(device_name)
+    return (_DLPACK_CPU, 0) if is_host(device_name) else None
+
+
+def _element_type(array: np.ndarray) -> rt.HalElementType:
+    if (element := rt.dtypes.map_dtype_to_hal_element_type(array.dtype)) is None:
+        raise FusionError(f"IREE has no element type for {array.dtype}")
+    return element
