@@ -112,7 +112,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     command("opt", "compiling", "print the rewritten IR").add_argument("-o", dest="output", metavar="OUT", default="-")
     run = command("run", "running", "run a model or a .vmfb and print its results")
-    run.add_argument("--output", action="append", default=[], metavar="[NAME=]@FILE.npy", help="save a result; one for each")
+    run.add_argument(
+        "--output", action="append", default=[], metavar="[NAME=]@FILE.npy", help="save a result; one for each"
+    )
     _add_running(run)
     verify = command("verify", "checking", "compare with stock IREE and ONNX Runtime, and find the rewrite at fault")
     verify.add_argument("--tolerance", type=float, help="the error allowed, relative to a result's largest value")

@@ -37,7 +37,9 @@ def _is_only_read(value: Value, but: Operation | None = None) -> bool:
 
 
 def _tied_operands(dispatch: Operation) -> list[int]:
-    return [each.value for each in dispatch.attributes["tied_operands"]] if "tied_operands" in dispatch.attributes else []
+    return (
+        [each.value for each in dispatch.attributes["tied_operands"]] if "tied_operands" in dispatch.attributes else []
+    )
 
 
 def _joins(op: Operation) -> bool:

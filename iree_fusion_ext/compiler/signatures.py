@@ -48,13 +48,17 @@ def _given_names(values: Iterable[Value], prefix: str) -> list[Named]:
 
 
 def _entries(function: Operation) -> dict[str, Attribute]:
-    reflection = strings.as_utf8(function.attributes["iree.reflection"]) if "iree.reflection" in function.attributes else ()
+    reflection = (
+        strings.as_utf8(function.attributes["iree.reflection"]) if "iree.reflection" in function.attributes else ()
+    )
     return {each.name: each.attr for each in reflection}
 
 
 def add_entry(function: Operation, key: str, text: str) -> None:
     with function.context:
-        function.attributes["iree.reflection"] = mlir.DictAttr.get({**_entries(function), key: mlir.StringAttr.get(text)})
+        function.attributes["iree.reflection"] = mlir.DictAttr.get(
+            {**_entries(function), key: mlir.StringAttr.get(text)}
+        )
 
 
 def declare(module: Module, key: str, text: str) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from iree_fusion_ext.errors import UsageError
-from iree_fusion_ext.importers import windows
+from iree_fusion_ext.importers import own_operators
 from iree_fusion_ext.importers.expanding import fresh_names, replace
 from iree_fusion_ext.importers.ops import Ops, Value, rank
 from iree_fusion_ext.ir import build
@@ -27,7 +27,9 @@ def keep_in_place(model: ir.Model) -> list[int]:
     graph, names = model.graph, fresh_names(model)
     joins = {result: join for result in graph.outputs if (join := _join_behind(result)) is not None}
     if not joins:
-        raise UsageError("--cache-in-place needs an input that is joined with new rows and returned; the model has none")
+        raise UsageError(
+            "--cache-in-place needs an input that is joined with new rows and returned; the model has none"
+        )
     if any(each.name == LENGTH for each in graph.inputs):
         raise UsageError(f"--cache-in-place adds an input {LENGTH}, which the model has already")
     length = ir.val(LENGTH, ir.DataType.INT64, [])
@@ -41,13 +43,13 @@ def keep_in_place(model: ir.Model) -> list[int]:
         graph.outputs.remove(result)
 
         op = Ops(model, join, names)
-        past.replace_all_uses_with(windows.window(op, buffer, axis, 0, op.Unsqueeze(length, [0])))
+        past.replace_all_uses_with(own_operators.window(op, buffer, axis, 0, op.Unsqueeze(length, [0])))
         graph.insert_before(graph[0], op.nodes)
 
         op = Ops(model, join, names)
-        whole = windows.updated(op, buffer, axis, length, join.inputs[1])
+        whole = own_operators.updated(op, buffer, axis, length, join.inputs[1])
         total = op.plus(op.Unsqueeze(length, [0]), op.size(join.inputs[1], axis))
-        replace(op, [windows.window(op, whole, axis, 0, total)])
+        replace(op, [own_operators.window(op, whole, axis, 0, total)])
         graph.outputs.append(whole)
     return numbers
 

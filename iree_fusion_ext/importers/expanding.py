@@ -80,6 +80,10 @@ def replace(op: Ops, results: Sequence[Value | None]) -> None:
     for number, _ in used:
         expect(number < len(results) and results[number] is not None, f"its output {number} is used")
     old, new = [each for _, each in used], [op.Identity(results[number]) for number, _ in used]
+    for before, after in zip(old, new, strict=True):
+        sizes = zip(before.shape or (), after.shape or (), strict=False)
+        if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes):
+            inference.forget_shapes_from(before)
     ir.convenience.replace_nodes_and_values(node.graph, node, [node], op.nodes, old, new)
 
 

@@ -51,3 +51,12 @@ def keep_unsliced_sizes(node: ir.Node) -> bool:
     kept = [whole[a] if a not in sliced and isinstance(whole[a], int) else part[a] for a in range(len(whole))]
     node.outputs[0].shape = ir.Shape(kept)
     return kept != list(part)
+
+
+def forget_shapes_from(value: ir.Value) -> None:
+    """For where inference was wrong, as it is for a pooling that rounds up before operator set 22."""
+    pending = [value]
+    while pending:
+        if (each := pending.pop()).shape is not None:
+            each.shape = None
+            pending += (result for user in each.consumers() for result in user.outputs)

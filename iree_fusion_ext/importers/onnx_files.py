@@ -54,7 +54,14 @@ def diagnosis(path: Path, scratch: Path, name: str, message: str) -> FusionError
                 _write(_imported(model.clone()), scratch)
             except Exception:  # As for the whole model, but then no node can be named.
                 return None
-            command = [find_tool("iree-compile"), scratch, "--compile-to=input", "--emit-mlir-bytecode", "-o", os.devnull]
+            command = [
+                find_tool("iree-compile"),
+                scratch,
+                "--compile-to=input",
+                "--emit-mlir-bytecode",
+                "-o",
+                os.devnull,
+            ]
             done = subprocess.run(command, capture_output=True, text=True, errors="backslashreplace")
             return done.stderr if done.returncode else None
 

@@ -167,7 +167,8 @@ class Ops:
         return self.shaped(self.Range(0, self.scalar(count), 1), [count])
 
     def cast(self, x: Value, dtype: ir.DataType) -> Value:
-        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+        """Also of four-bit integers, which inference knows only in later operator sets."""
+        return x if x.dtype == dtype else self.make("Cast", [x], {"to": dtype}, [self.value(dtype, x.shape)])[0]
 
     def added(self, x: Value, *others: Value | None) -> Value:
         """With those that are given."""

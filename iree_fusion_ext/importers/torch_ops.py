@@ -1,20 +1,24 @@
-"""The few imported operators that we lower ourselves: windows, and the loops that may hold them."""
+"""The few imported operators that we lower ourselves: our own, and the loops that may hold them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.importers.windows import UPDATED, WINDOW
+from iree_fusion_ext.importers.own_operators import RETYPED, UPDATED, WINDOW
 from iree_fusion_ext.ir import build, graph
 from iree_fusion_ext.ir.bindings import Module, Operation, Type, Value, mlir
+from iree_fusion_ext.ir.build_linalg import mapped
 from iree_fusion_ext.ir.expr import Dynamic, Expr
 from iree_fusion_ext.ir.module import ops_named
+from iree_fusion_ext.ir.scalars import resized
 from iree_fusion_ext.ir.tensors import shape_of
 
 
 def lower(module: Module) -> None:
     for op in ops_named(module, "torch.operator"):
-        if (lowering := {WINDOW: _window, UPDATED: _updated, "Loop": _loop}.get(_name(op))) is not None:
+        if (
+            lowering := {WINDOW: _window, UPDATED: _updated, RETYPED: _retyped, "Loop": _loop}.get(_name(op))
+        ) is not None:
             with op.context, op.location, mlir.InsertionPoint(op):
                 for old, new in zip(op.results, lowering(op), strict=True):
                     old.replace_all_uses_with(new)
@@ -34,13 +38,12 @@ def _item(value: Value) -> Value:
 
 
 def _loop(op: Operation) -> Sequence[Value]:
-    """IREE's own conversion fails on a body that holds builtin tensors."""
+    """IREE's own conversion fails on a body that holds builtin tensors. Each loop here is one of `repeat`."""
     (count, starts, *inits), body = op.operands, op.regions[0].blocks[0]
     end = body.operations[len(body.operations) - 1].operation
     (number, is_running, *carried), (goes_on, *yielded) = body.arguments, end.operands
     copy = graph.producer(goes_on, "torch.operator")
     true = _torch("torch.constant.bool", [], "!torch.bool", value=mlir.BoolAttr.get(True))
-    # Only `repeat` leaves a loop that hands its condition on, and that is true.
     is_counted = copy is not None and _name(copy) == "Identity" and copy.operands[0] == is_running
 
     def truth(value: Value) -> Value:
@@ -51,15 +54,19 @@ def _loop(op: Operation) -> Sequence[Value]:
         return [a if a.type == b.type else _torch("torch.tensor_static_info_cast", [a], b.type) for a, b in pairs]
 
     steps = _item(count)
-    loop = build.create("torch.prim.Loop", [steps, truth(starts), *typed(inits)], [each.type for each in carried], 1)
+    first = truth(starts)
+    if not is_counted:  # IREE drops the condition of a loop that is known to start.
+        first = _torch("torch_c.from_i1", [build.barrier(_torch("torch_c.to_i1", [first], "i1"))], first.type)
+    loop = build.create("torch.prim.Loop", [steps, first, *typed(inits)], [each.type for each in carried], 1)
     with mlir.InsertionPoint(end):
         build.create("torch.prim.Loop.condition", [truth(goes_on), *typed(yielded)], [])
     end.erase()
     is_running.replace_all_uses_with(starts)
     body.erase_argument(1)
-    with mlir.InsertionPoint.at_block_begin(body):
-        counter = _torch("torch.prim.NumToTensor.Scalar", [number], number.type)
-    number.replace_all_uses_except(counter, counter.owner.operation)
+    if is_counted:
+        with mlir.InsertionPoint.at_block_begin(body):
+            counter = _torch("torch.prim.NumToTensor.Scalar", [number], number.type)
+        number.replace_all_uses_except(counter, counter.owner.operation)
     number.set_type(steps.type)
     body.append_to(loop.regions[0])
     return [_torch("torch.tensor_static_info_cast", [a], b.type) for a, b in zip(loop.results, op.results, strict=True)]
@@ -75,6 +82,11 @@ def _window(op: Operation) -> Sequence[Value]:
 def _updated(op: Operation) -> Sequence[Value]:
     whole, _, starts = _corner(op)
     return _as_result(build.insert_slice(_as_builtin(op.operands[2]), whole, starts, [1] * len(starts)), op)
+
+
+def _retyped(op: Operation) -> Sequence[Value]:
+    element = _builtin_type(op.result.type).element_type
+    return _as_result(mapped(_as_builtin(op.operands[0]), lambda read: resized(read, element, is_signed=True)), op)
 
 
 def _corner(op: Operation) -> tuple[Value, int, list[Expr]]:

@@ -29,7 +29,9 @@ def error_for(name: str, nodes: Mapping[ir.Node, str]) -> FusionError:
 
 def without_ir(name: str, message: str) -> FusionError:
     """The first of IREE's errors, whose location is a node's name."""
-    place, _, problem = next((each for each in message.splitlines() if "error: " in each), message).rpartition("error: ")
+    place, _, problem = next((each for each in message.splitlines() if "error: " in each), message).rpartition(
+        "error: "
+    )
     node = re.search(r'"([^"]+)"', place + problem if problem.startswith("loc(") else place)
     problem = re.split(r": [%(\"]", re.sub(r"^loc\(.*?\): ", "", problem))[0]
     return FusionError(f"IREE cannot compile {name}{f', at the node {node[1]!r}' if node else ''}: {problem}")
@@ -54,7 +56,9 @@ def refused_by_iree(model: ir.Model, ours: Mapping[ir.Node, str], attempt: Calla
 def _blamed(model: ir.Model, message: str) -> ir.Node | None:
     """A node's name is its location. Several nodes have it after an expansion."""
     quoted = re.findall(r'"((?:[^"\\]|\\.)*)"', message.partition(": error:")[0] + message)
-    names = [re.sub(rb"\\([0-9A-F]{2})", lambda found: bytes.fromhex(found[1].decode()), each.encode()) for each in quoted]
+    names = [
+        re.sub(rb"\\([0-9A-F]{2})", lambda found: bytes.fromhex(found[1].decode()), each.encode()) for each in quoted
+    ]
     nodes = [node for name in names for node in model.graph.all_nodes() if node.name.encode() == name]
     return next((node for node in nodes if f'"onnx.{node.op_type}"' in message), next(iter(nodes), None))
 
@@ -68,7 +72,15 @@ def _cut_out(graph: ir.Graph, nodes: list[ir.Node]) -> None:
     """Their results become inputs. Where one has no type, its users go too."""
     gone = set(nodes)
     for node in list(graph):
-        inner = [node, *(each for body in node.attributes.values() if body.type == ir.AttributeType.GRAPH for each in body.value.all_nodes())]
+        inner = [
+            node,
+            *(
+                each
+                for body in node.attributes.values()
+                if body.type == ir.AttributeType.GRAPH
+                for each in body.value.all_nodes()
+            ),
+        ]
         inputs = [each for part in inner for each in part.inputs if each is not None]
         if not gone.isdisjoint(inner) or any(each.producer() in gone and not is_typed(each) for each in inputs):
             gone.add(node)
@@ -82,4 +94,9 @@ def _cut_out(graph: ir.Graph, nodes: list[ir.Node]) -> None:
     for node in gone:
         node.resize_inputs(0)
     graph.remove(gone)
-    graph.outputs.extend(each for node in graph for each in node.outputs if each.name and is_typed(each) and not each.uses() and not each.is_graph_output())
+    graph.outputs.extend(
+        each
+        for node in graph
+        for each in node.outputs
+        if each.name and is_typed(each) and not each.uses() and not each.is_graph_output()
+    )

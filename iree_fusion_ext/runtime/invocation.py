@@ -32,7 +32,9 @@ class Invocation:
 
     def inputs_for(self, function: Function) -> list[np.ndarray]:
         if self.inputs:
-            arrays = _parsed(self.inputs, function.input_names, function.signature.inputs if function.signature else (), "input")
+            arrays = _parsed(
+                self.inputs, function.input_names, function.signature.inputs if function.signature else (), "input"
+            )
             caches = {number for number, each in enumerate(function.names.inputs) if each.is_cache}
             return [each.copy() if number in caches else each for number, each in enumerate(arrays)]
         if function.signature is None:
@@ -46,10 +48,17 @@ class Invocation:
         return _parsed(self.expected, function.output_names, kinds, "result")
 
 
-def _parsed(texts: Sequence[str | np.ndarray], names: Sequence[str], kinds: Sequence[ValueType], what: str) -> list[np.ndarray]:
+def _parsed(
+    texts: Sequence[str | np.ndarray], names: Sequence[str], kinds: Sequence[ValueType], what: str
+) -> list[np.ndarray]:
     first, by_name = split_named(texts, names)
     for text in first:
-        if names and isinstance(text, str) and (found := re.match(r"(?!\d|tensor<)([^=@*]+)=", text.strip())) and found[1] not in DTYPES:
+        if (
+            names
+            and isinstance(text, str)
+            and (found := re.match(r"(?!\d|tensor<)([^=@*]+)=", text.strip()))
+            and found[1] not in DTYPES
+        ):
             raise UsageError(unknown(found[1], what, names))
     named = {name: parse_values([text], kinds[names.index(name) :])[0] for name, text in by_name.items()}
     return in_order(names, parse_values(first, kinds), named, what)

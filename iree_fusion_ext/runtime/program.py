@@ -158,7 +158,10 @@ class Function:
         device = self.program.device, self.program.device_name
         values = map(results.get_variant, range(len(results)))
         return Results(
-            (Resident(each.deref(rt.HalBufferView), *device) if isinstance(each, rt.VmRef) else each for each in values),
+            (
+                Resident(each.deref(rt.HalBufferView), *device) if isinstance(each, rt.VmRef) else each
+                for each in values
+            ),
             self.output_names,
         )
 
@@ -211,7 +214,11 @@ class Function:
         is_cache = named is not None and named.is_cache
         if is_cache and lends and not array.flags.writeable:
             raise FusionError(f"{label} is a cache, which the call writes to, but the array is read-only")
-        return program.lend(array) if lends and (is_cache or number in self._sharing.read_only) else program.to_device(array)
+        return (
+            program.lend(array)
+            if lends and (is_cache or number in self._sharing.read_only)
+            else program.to_device(array)
+        )
 
 
 def _variants(values: Sequence[Any]) -> rt.VmVariantList:

@@ -103,7 +103,11 @@ def format_value(array: np.ndarray) -> str:
 
 
 def seeded_inputs(
-    signature: Signature, seed: int = 0, sizes: Sequence[int] = (), limits: Mapping[int, int] | None = None, names: Names | None = None
+    signature: Signature,
+    seed: int = 0,
+    sizes: Sequence[int] = (),
+    limits: Mapping[int, int] | None = None,
+    names: Names | None = None,
 ) -> list[np.ndarray]:
     """`sizes` are for the dynamic axes, in order, the last repeating, and then axes of one name are alike.
 
@@ -111,7 +115,9 @@ def seeded_inputs(
     """
     generator = np.random.default_rng(seed)
     remaining, last = list(sizes), sizes[-1] if sizes else DEFAULT_DYNAMIC_SIZE
-    axis_names = {(n, axis): name for n, each in enumerate(names.inputs if names else ()) for axis, name in each.named_axes()}
+    axis_names = {
+        (n, axis): name for n, each in enumerate(names.inputs if names else ()) for axis, name in each.named_axes()
+    }
     known: dict[object, int] = {}
 
     def next_size(place: tuple[int, int]) -> int:

@@ -11,6 +11,19 @@ from iree_fusion_ext.importers.expansions import (
     recurrent,
     rotary,
     spatial,
+    standard,
 )
 
-__all__ = ["activations", "attention", "blocks", "grouped_attention", "loops", "norms", "quantized", "recurrent", "rotary", "spatial"]
+__all__ = [
+    "activations",
+    "attention",
+    "blocks",
+    "grouped_attention",
+    "loops",
+    "norms",
+    "quantized",
+    "recurrent",
+    "rotary",
+    "spatial",
+    "standard",
+]

@@ -47,16 +47,15 @@ def matmul_n_bits(
 ) -> Value:
     """`accuracy_level` allows a narrower type for `x`, and we keep its own."""
     expect(bits in (2, 4, 8), f"its weights have {bits} bits")
+    expect(groups is None, "it has a g_idx")
     blocks = -(-K // block_size)
     integers = _unpacked(weights_of(packed, "weights").reshape(N, -1), bits)
     tables = [weights_of(scales, "scales").reshape(N, blocks)]
     if zeros is not None:
         given = weights_of(zeros, "zero points").reshape(N, -1)
-        tables.append((_unpacked(given, bits) if given.dtype == np.uint8 else given)[:, :blocks].astype(tables[0].dtype))
-    if groups is not None:  # Rows of one group are brought together, and the features of `x` with them.
-        order = np.argsort(of_row := weights_of(groups, "groups")[:K], kind="stable")
-        expect(np.array_equal(of_row[order], np.arange(K) // block_size), "its groups are of several sizes")
-        integers[:, :K], x = integers[:, order], op.Gather(x, order, axis=-1)
+        tables.append(
+            (_unpacked(given, bits) if given.dtype == np.uint8 else given)[:, :blocks].astype(tables[0].dtype)
+        )
     if spare := blocks * block_size - K:
         x = op.Pad(x, [*[0] * (2 * rank(x) - 1), spare])
     scale, *zero = (op.constant(each.T[:, None]) for each in tables)
@@ -144,10 +143,13 @@ def gather_blocks(
     blocked, length = _in_blocks(op, table, axis, block_size)
     own = axis + rank(indices) - 1
 
+    def rows_of(each: Value) -> Value:
+        return op.make("Gather", [each, indices], {}, [op.value(each.dtype, [*indices.shape, *each.shape[1:]])])[0]
+
     def of_rows(each: Value) -> Value:
-        return op.Unsqueeze(op.Gather(each, indices), [own + 1])
+        return op.Unsqueeze(rows_of(each), [own + 1])
 
     shift = None if zero is None else float(zero.flat[0])
     if zero is not None and zero.min() != zero.max():
         shift = of_rows(op.constant(zero.astype(scales.dtype.numpy())))
-    return _out_of_blocks(op, _widened(op, op.Gather(blocked, indices), shift, of_rows(scales)), own, length)
+    return _out_of_blocks(op, _widened(op, rows_of(blocked), shift, of_rows(scales)), own, length)

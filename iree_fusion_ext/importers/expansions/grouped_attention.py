@@ -52,7 +52,9 @@ def group_query_attention(
     starts = op.Where(op.Equal(total, op.vector([length])), 0, op.Sub(ends, op.vector([length])))
     if do_rotary:
         places = op.Add(op.Max(starts, 0), op.positions(length)) if positions is None else positions
-        q, k = (rotated(op, each, op.Gather(cos, places), op.Gather(sin, places), rotary_interleaved) for each in (q, k))
+        q, k = (
+            rotated(op, each, op.Gather(cos, places), op.Gather(sin, places), rotary_interleaved) for each in (q, k)
+        )
     if past_key is not None and past_value is not None:
         k, v = _appended(op, past_key, k, starts, total), _appended(op, past_value, v, starts, total)
     keys = op.size(k, 2)

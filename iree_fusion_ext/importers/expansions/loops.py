@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from iree_fusion_ext.importers import windows
+from iree_fusion_ext.importers import own_operators
 from iree_fusion_ext.importers.expanding import Results, expands
 from iree_fusion_ext.importers.inference import is_typed
 from iree_fusion_ext.importers.ops import END, Operand, Ops, Size, Value, array_of, expect, rank
@@ -18,24 +19,26 @@ Step: TypeAlias = Callable[[Ops, Value, Sequence[Value]], Sequence[Value]]
 _OUR_BODY = "iree_fusion.step"
 
 
-def repeat(op: Ops, count: Operand, inits: Sequence[Value], step: Step) -> Sequence[Value]:
-    inner = op.inner()
+def repeat(
+    op: Ops, count: Operand, inits: Sequence[Value], step: Step, starts: Value | None = None, shapes: Sequence[Any] = ()
+) -> Sequence[Value]:
+    """With `starts`, a step first gives whether to go on. `shapes` are for what may change its own."""
+    inner, shapes = op.inner(), [init.shape if shape is None else shape for init, shape in zip_longest(inits, shapes)]
     number, goes_on = op.value(ir.DataType.INT64, []), op.value(ir.DataType.BOOL, [])
-    carried = [op.value(each.dtype, each.shape) for each in inits]
-    yielded = [inner.Identity(each) for each in [goes_on, *step(inner, number, carried)]]
-    for each, init in zip(yielded[1:], inits, strict=True):
-        each.type, each.shape = init.type, init.shape
+    carried, results = ([op.value(a.dtype, b) for a, b in zip(inits, shapes, strict=True)] for _ in range(2))
+    yielded = [inner.Identity(each) for each in [*([] if starts else [goes_on]), *step(inner, number, carried)]]
+    for each, held in zip(yielded[1:], carried, strict=True):
+        each.type, each.shape = held.type, each.shape or held.shape
     body = ir.Graph([number, goes_on, *carried], yielded, nodes=inner.nodes, name=_OUR_BODY)
-    results = [op.value(each.dtype, each.shape) for each in inits]
-    return op.make("Loop", [count, np.array(True), *inits], {"body": body}, results)
+    return op.make("Loop", [count, starts or np.array(True), *inits], {"body": body}, results)
 
 
 def row_of(op: Ops, x: Value, number: Operand) -> Value:
-    return op.Squeeze(windows.window(op, x, 0, number, 1), [0])
+    return op.Squeeze(own_operators.window(op, x, 0, number, 1), [0])
 
 
 def with_row(op: Ops, x: Value, number: Operand, row: Value) -> Value:
-    return windows.updated(op, x, 0, number, op.Unsqueeze(row, [0]))
+    return own_operators.updated(op, x, 0, number, op.Unsqueeze(row, [0]))
 
 
 def counted(op: Ops, number: Value, count: Size, is_reversed: object) -> Value:
@@ -119,32 +122,39 @@ def loop(op: Ops, count: Value | None, starts: Value | None = None, *inits: Valu
     if body.name == _OUR_BODY:
         return None
     rows, test = list(body.outputs)[1 + len(inits) :], _behind_identities(body.outputs[0])
-    if count is None or not (starts is None or test is body.inputs[1] or array_of(test)):
-        return _until_it_stops(op, count, starts, inits, body)
-    known = [(inner, outer, 0) for inner, outer in [*zip(body.inputs[2:], inits, strict=True), *_inputs_of(op.model)]]
+    pairs = [*zip(body.inputs[2:], inits, strict=True), *((each, each) for each in op.model.graph.inputs)]
+    shapes = [_row_sizes(op, row, [(*pair, 0) for pair in pairs]) for row in rows]
+    if starts is not None and test is not body.inputs[1] and not array_of(test):
+        stacks = [op.full([0, *shape], 0, row.dtype) for row, shape in zip(rows, shapes, strict=True)]
+        return _until_it_stops(op, count, starts, inits, stacks, body)
+    expect(count, "it never stops")
     if starts is not None and not array_of(starts):
         count = op.Where(starts, count, 0)
     steps = op.Max(op.reshape(count, [1]), 0) if (given := array_of(count)) is None else max(0, int(given.item()))
-    stacks = [op.full([steps, *_row_sizes(op, row, known)], 0, row.dtype) for row in rows]
+    stacks = [op.full([steps, *shape], 0, row.dtype) for row, shape in zip(rows, shapes, strict=True)]
 
     def step(op: Ops, number: Value, carried: Sequence[Value]) -> list[Value]:
         _, *results = _inlined(op, body, [number, np.array(True), *carried[: len(inits)]])
         pairs = zip(carried[len(inits) :], results[len(inits) :], strict=True)
         return [*results[: len(inits)], *(with_row(op, stack, number, row) for stack, row in pairs)]
 
-    return repeat(op, op.scalar(steps), [*inits, *stacks], step)
-
-
-def _inputs_of(model: ir.Model) -> list[tuple[Value, Value]]:
-    return [(each, each) for each in model.graph.inputs]
+    return repeat(op, op.scalar(steps), [*inits, *stacks], step, shapes=[each.shape for each in body.inputs[2:]])
 
 
 def _until_it_stops(
-    op: Ops, count: Value | None, starts: Value | None, inits: Sequence[Value], body: ir.Graph
+    op: Ops, count: Value | None, starts: Value, inits: Sequence[Value], stacks: Sequence[Value], body: ir.Graph
 ) -> Results:
-    expect(len(body.outputs) == 1 + len(inits), "it stacks results, and its condition decides how many")
-    expect(starts is not None and _behind_identities(body.outputs[0]) is not body.inputs[1], "it never stops")
-    if count is None:
-        op.node.replace_input_with(0, op.constant(np.array(END)))
-        op.node.prepend(op.nodes)
-    return None
+    """IREE's loop with a condition has no count and no counter, so that is carried. The stacks grow by a row a step."""
+
+    def allowed(op: Ops, test: Value, number: Operand) -> Value:
+        return op.reshape(test if count is None else op.And(test, op.Less(number, count)), [])
+
+    def step(op: Ops, _: Value, carried: Sequence[Value]) -> list[Value]:
+        number, *held = carried
+        test, *results = _inlined(op, body, [number, np.array(True), *held[: len(inits)]])
+        pairs = zip(held[len(inits) :], results[len(inits) :], strict=True)
+        grown = (op.Concat(stack, op.Unsqueeze(row, [0]), axis=0) for stack, row in pairs)
+        return [allowed(op, test, following := op.Add(number, 1)), following, *results[: len(inits)], *grown]
+
+    shapes = [[], *(each.shape for each in body.inputs[2:]), *([None, *each.shape[1:]] for each in stacks)]
+    return repeat(op, END, [op.constant(np.array(0)), *inits, *stacks], step, allowed(op, starts, 0), shapes)[1:]

@@ -97,7 +97,10 @@ def matmul(op: Ops, *inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     expect(all(rank(each) < 2 for each in (a_scale, b_scale, scale)), "a scale has several axes")
     a_scale, b_scale, scale = (op.cast(each, DataType.FLOAT) for each in (a_scale, b_scale, scale))
-    operands = dequantized(op, a, a_scale, a_zero, max(0, rank(a) - 2)), dequantized(op, b, b_scale, b_zero, rank(b) - 1)
+    operands = (
+        dequantized(op, a, a_scale, a_zero, max(0, rank(a) - 2)),
+        dequantized(op, b, b_scale, b_zero, rank(b) - 1),
+    )
     return op.QuantizeLinear(op.MatMul(*operands), scale, zero, axis=max(0, rank(a) - 2))
 
 

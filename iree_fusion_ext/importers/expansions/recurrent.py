@@ -135,16 +135,20 @@ def recurrent(
             if kind == "LSTM":
                 new = cell.lstm(op, row, *old, coupled=input_forget)
             else:
-                new = cell.gru(op, row, *old, resets_last=linear_before_reset) if kind == "GRU" else cell.plain(op, row, *old)
+                new = (
+                    cell.gru(op, row, *old, resets_last=linear_before_reset)
+                    if kind == "GRU"
+                    else cell.plain(op, row, *old)
+                )
             if lengths is None:
                 return [*new, with_row(op, stack, time, new[0])]
             is_inside = op.Less(time, op.Unsqueeze(op.cast(lengths, DataType.INT64), [1]))
             kept = (op.Where(is_inside, *pair) for pair in zip(new, old, strict=True))
             return [*kept, with_row(op, stack, time, op.Where(is_inside, new[0], 0.0))]
 
+        # The sum gives a state the very size of the batch, which is then known to stay.
         states = [
-            op.full([batch, size], 0, x.dtype) if each is None else op.reshape(op.slice(each, 0, number, number + 1), [batch, size])
-            for each in firsts
+            op.added(op.full([batch, size], 0, x.dtype), each and _of_direction(op, each, number)) for each in firsts
         ]
         return repeat(op, op.scalar(steps), [*states, op.full([steps, batch, size], 0, x.dtype)], step)
 

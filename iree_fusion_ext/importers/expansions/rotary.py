@@ -27,7 +27,9 @@ def rotated(op: Ops, x: Value, cos: Value, sin: Value, is_interleaved: int) -> V
     pairs = static_size(cos, 2, "number of rotated features")
     turned = x if depth == 2 * pairs else op.slice(x, 3, 0, 2 * pairs)
     axis = 4 if is_interleaved else 3
-    first, second = op.split(op.reshape(turned, [*outer, *((pairs, 2) if is_interleaved else (2, pairs))]), axis, [1, 1])
+    first, second = op.split(
+        op.reshape(turned, [*outer, *((pairs, 2) if is_interleaved else (2, pairs))]), axis, [1, 1]
+    )
     cos, sin = (op.Unsqueeze(each, [1, axis]) for each in (cos, sin))
     halves = op.Sub(op.Mul(first, cos), op.Mul(second, sin)), op.Add(op.Mul(second, cos), op.Mul(first, sin))
     result = op.reshape(op.Concat(*halves, axis=axis), [*outer, 2 * pairs])

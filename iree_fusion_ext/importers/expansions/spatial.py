@@ -18,7 +18,9 @@ def _padded(op: Ops, x: Value, before: Sequence[int], after: Sequence[int], fill
     if not pads.any():
         return x
     array = array_of(x)
-    return op.Pad(x, pads.T.ravel(), filler) if array is None else op.constant(np.pad(array, pads, constant_values=filler))
+    return (
+        op.Pad(x, pads.T.ravel(), filler) if array is None else op.constant(np.pad(array, pads, constant_values=filler))
+    )
 
 
 def _cropped(op: Ops, x: Value, before: Sequence[int], after: Sequence[int], axes: Sequence[int]) -> Value:
@@ -28,7 +30,12 @@ def _cropped(op: Ops, x: Value, before: Sequence[int], after: Sequence[int], axe
 
 @expands("Pad")
 def pad(
-    op: Ops, x: Value, pads: Value | None = None, filler: Value | None = None, axes: Value | None = None, **attributes: Any
+    op: Ops,
+    x: Value,
+    pads: Value | None = None,
+    filler: Value | None = None,
+    axes: Value | None = None,
+    **attributes: Any,
 ) -> Results:
     amounts, chosen = array_of(pads), np.arange(rank(x)) if axes is None else array_of(axes)
     if amounts is None or chosen is None or amounts.min(initial=0) >= 0:
@@ -83,7 +90,9 @@ def conv_transpose(
     y = op.Transpose(y, perm=[0, 1, 2 + count, *(each for a in range(count) for each in (3 + count + a, 2 + a))])
     longer: list[Size] = [op.times(*pair) for pair in zip(sizes, steps.tolist(), strict=True)]
     y = op.reshape(y, [batch, group * features, *longer])
-    y = _cropped(op, y, (before - skipped[0] * steps).tolist(), (after - skipped[1] * steps).tolist(), range(2, rank(x)))
+    y = _cropped(
+        op, y, (before - skipped[0] * steps).tolist(), (after - skipped[1] * steps).tolist(), range(2, rank(x))
+    )
     return op.added(y, bias and op.reshape(bias, [group * features, *[1] * count]))
 
 
@@ -106,6 +115,24 @@ def _flipped(op: Ops, w: Value) -> Value:
     return w
 
 
+def _rounding_pads(
+    window: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
+) -> tuple[Any, Any, Any]:
+    """The pads, and those at the end that round the size up. No window may start in them."""
+    before, after = np.reshape(pads or [0] * 2 * len(window), (2, -1))
+    return before, after, np.minimum(after + (strides or 1) - 1, (np.array(window) - 1) * (dilations or 1))
+
+
+@expands("MaxPool")
+def max_pool(op: Ops, x: Value, *, ceil_mode: int = 0, pads: Sequence[int] = (), **others: Any) -> Results:
+    if not ceil_mode or not any(pads) or len(op.node.outputs) > 1:
+        return None
+    before, _, overhang = _rounding_pads(
+        others["kernel_shape"], others.get("strides", ()), others.get("dilations", ()), pads
+    )
+    return op.MaxPool(x, pads=[*before.tolist(), *overhang.tolist()], **others)
+
+
 @expands("AveragePool")
 def average_pool(
     op: Ops,
@@ -123,10 +150,7 @@ def average_pool(
     if not ceil_mode or auto_pad != "NOTSET":
         return None
     count = len(kernel_shape)
-    reach = (np.array(kernel_shape) - 1) * (dilations or 1) + 1
-    before, after = np.reshape(pads or [0] * 2 * count, (2, count))
-    # No window starts in the padding at the end.
-    overhang = np.minimum(after + (strides or 1) - 1, reach - 1)
+    before, after, overhang = _rounding_pads(kernel_shape, strides, dilations, pads)
     ones = op.full([1, 1, *op.sizes(x)[2:]], 1, x.dtype)
     ones = _padded(op, ones, before, np.minimum(after, overhang), float(count_include_pad))
     attributes = {"kernel_shape": kernel_shape, "strides": strides or None, "dilations": dilations or None}

@@ -14,7 +14,12 @@ from iree_fusion_ext.rules.legalize.transposed_results import store_results_tran
 from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
 
 BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
-BEFORE_RULES = [front_ends.drop_assertions_in_bodies, compute_sizes_on_the_host, look_ups.guard_look_ups, sizes.check_sizes]
+BEFORE_RULES = [
+    front_ends.drop_assertions_in_bodies,
+    compute_sizes_on_the_host,
+    look_ups.guard_look_ups,
+    sizes.check_sizes,
+]
 AFTER_OPT = [hide_uniform_terms, store_results_transposed]
 AFTER_DISPATCH_RULES = [back_ends.repack_in_a_dispatch_of_its_own]
 _FLAGS = {

@@ -9,8 +9,7 @@ import numpy as np
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Module, Value, mlir
-from iree_fusion_ext.ir.expr import Index
+from iree_fusion_ext.ir.bindings import Block, Module, Value, mlir
 from iree_fusion_ext.ir.module import ops_named
 from iree_fusion_ext.ir.scalars import Apply, Position, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise
@@ -20,45 +19,39 @@ _MAX_ELEMENTS = 16
 _MAX_DEPTH = 64
 
 
-class _OnDevice(Exception):
-    """The element depends on the contents of an input, or on real work."""
-
-
 @legalization
 def compute_sizes_on_the_host(module: Module) -> Changes:
     known: dict[Read, Scalar] = {}
+    fetched: dict[tuple[Read, Block], Value] = {}
     extracts = [op for op in ops_named(module, "tensor.extract") if not op.parent.name.startswith("linalg.")]
     for op in extracts:
-        tensor, *index = op.operands
-        try:
-            element = _element(tensor, tuple(map(size_from, index)), known, _MAX_DEPTH)
-        except _OnDevice:
+        read = Read(op.operands[0], tuple(map(size_from, list(op.operands)[1:])))
+        element = _element(read, known, _MAX_DEPTH)
+        # Each element that is left on the device costs a wait.
+        if element == read or len(scalars.find(Read, [element])) > 1:
             continue
         yield op, "the host computes it"
         with op.location, mlir.InsertionPoint(op):
-            op.result.replace_all_uses_with(_built(element))
+            op.result.replace_all_uses_with(_built(element, op.block, fetched))
 
 
-def _element(tensor: Value, index: Index, known: dict[Read, Scalar], depth: int) -> Scalar:
-    kind = tensor.type
+def _element(read: Read, known: dict[Read, Scalar], depth: int) -> Scalar:
+    """In terms of scalars, and of elements that only the device has."""
+    kind = read.source.type
     is_small = kind.has_static_shape and np.prod(kind.shape) <= _MAX_ELEMENTS
-    if not (is_small and depth and isinstance(kind.element_type, mlir.IntegerType)):
-        raise _OnDevice
-    place = tuple(at for at, size in zip(index, kind.shape, strict=True) if isinstance(at, int) and 0 <= at < size)
-    if len(place) < len(index):
-        raise _OnDevice
-
-    def read(node: Scalar) -> Scalar:
-        if scalars.is_look_up(node) or scalars.can_trap(node):
-            raise _OnDevice
-        return _element(node.source, node.index, known, depth - 1) if isinstance(node, Read) else node
-
-    if (key := Read(tensor, place)) not in known:
-        [known[key]] = scalars.rewrite([_behind(tensor, place)], read)
-    return known[key]
+    place = tuple(at for at, size in zip(read.index, kind.shape, strict=True) if isinstance(at, int) and 0 <= at < size)
+    if not (is_small and depth and place == read.index and isinstance(kind.element_type, mlir.IntegerType)):
+        return read
+    if read not in known:
+        behind = _behind(read.source, place)
+        if behind is None or any(scalars.is_look_up(node) or scalars.can_trap(node) for node in scalars.walk([behind])):
+            return read
+        reads = scalars.find(Read, [behind])
+        known[read] = scalars.replaced(behind, {each: _element(each, known, depth - 1) for each in reads})
+    return known[read]
 
 
-def _behind(tensor: Value, index: tuple[int, ...]) -> Scalar:
+def _behind(tensor: Value, index: tuple[int, ...]) -> Scalar | None:
     """The element, in terms of the operands of the op that makes the tensor."""
     position = int(np.ravel_multi_index(index, tensor.type.shape)) if index else 0
     if (splat := constants.splat_of(tensor)) is not None:
@@ -77,15 +70,20 @@ def _behind(tensor: Value, index: tuple[int, ...]) -> Scalar:
         return Read(source, (*index[: concat.axis], at, *index[concat.axis + 1 :]))
     if (op := Elementwise.of(tensor)) is not None:
         return op.nest.element(graph.result_number(tensor), index)
-    raise _OnDevice
+    return None
 
 
-def _built(root: Scalar) -> Value:
+def _built(root: Scalar, block: Block, fetched: dict[tuple[Read, Block], Value]) -> Value:
     values: dict[Scalar, Value] = {}
     for node in scalars.walk([root]):
         if isinstance(node, Apply):
             operands = [values[each] for each in node.arguments]
             values[node] = build.create(node.name, operands, [node.type], 0, **dict(node.attributes)).result
+        elif isinstance(node, Read):
+            if (node, block) not in fetched:
+                operands = [node.source, *map(build.index_value, node.index)]
+                fetched[node, block] = build.create("tensor.extract", operands, [node.type]).result
+            values[node] = fetched[node, block]
         else:
             values[node] = build.index_value(node.expr) if isinstance(node, Position) else build.scalar(node)
     return values[root]

@@ -65,9 +65,10 @@ class HostSizes:
         self._values: dict[Expr, Value] = dict(outer._values) if outer else {}
         self._computed: dict[Hashable, Value] = {}
         self._ages: dict[Value, int] = {}
-        self._numbers = {op: number for number, op in enumerate(self.ops)}
+        # By result, since an op's hash changes with its operands.
+        self._numbers = {result: number for number, op in enumerate(self.ops) for result in op.results}
         self._start = _Place(-1, _marker(mlir.InsertionPoint(self.ops[0])))
-        self._after: dict[Operation, _Place] = {}
+        self._after: dict[int, _Place] = {}
         self._places: dict[Value, _Place] = {}
 
     def normal(self, expr: Expr) -> Expr:
@@ -275,12 +276,11 @@ class HostSizes:
         return max(map(self._place, values), default=self._start)
 
     def _place(self, value: Value) -> _Place:
-        op = graph.producer(value)
-        if value in self._places or op is None or op not in self._numbers:
+        if value in self._places or (number := self._numbers.get(value)) is None:
             return self._places.get(value, self._start)
-        if op not in self._after:
-            self._after[op] = _Place(self._numbers[op], _marker(mlir.InsertionPoint.after(op)))
-        return self._after[op]
+        if number not in self._after:
+            self._after[number] = _Place(number, _marker(mlir.InsertionPoint.after(self.ops[number])))
+        return self._after[number]
 
 
 def _marker(point: mlir.InsertionPoint) -> Operation:

@@ -1,0 +1,34 @@
+"""Forms of common operators that IREE's importer fails on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_ir import DataType
+
+from iree_fusion_ext.importers.expanding import Results, expands
+from iree_fusion_ext.importers.ops import Ops, Value, rank
+from iree_fusion_ext.importers.own_operators import retyped
+
+_UNKNOWN_TO_CAST = (DataType.INT16, DataType.UINT16, DataType.UINT32, DataType.UINT64)
+
+
+@expands("Cast")
+def cast(op: Ops, x: Value, *, to: int, **others: Any) -> Results:
+    return retyped(op, x, DataType(to)) if to in _UNKNOWN_TO_CAST else None
+
+
+@expands("MatMul")
+def matmul(op: Ops, a: Value, b: Value) -> Results:
+    """It builds an invalid reshape if only the two operands together say how large the batch is."""
+    if rank(a) != rank(b) or rank(a) < 4 or a.shape[:-2] == b.shape[:-2]:
+        return None
+    known = [[size for size in pair if isinstance(size, int)] for pair in zip(a.shape[:-2], b.shape[:-2], strict=True)]
+    if all(len(each) == 2 for each in known) or not all(len(each) == 2 or max(each, default=1) > 1 for each in known):
+        return None
+
+    def with_batch(x: Value) -> Value:
+        batch = [size if isinstance(size, int) else each[0] for size, each in zip(x.shape, known, strict=False)]
+        return op.reshape(x, [*batch, op.size(x, -2), op.size(x, -1)])
+
+    return op.MatMul(with_batch(a), with_batch(b))
