@@ -51,6 +51,10 @@ class Case:
     function: str | None = None
     parameters: Sequence[str] = ()
 
+    @staticmethod
+    def of(path: Path, inputs: Sequence[np.ndarray]) -> Case:
+        return Case(path, inputs, onnx_runtime_result(path, inputs))
+
     def error_of(self, name: str, result: np.ndarray) -> float:
         [difference] = differences([result], [self.expected], TOLERANCE)
         if not difference.ok:
@@ -166,6 +170,7 @@ def onnx_runtime(case: Case, model: Path) -> Entrant:
 def openvino(case: Case, model: Path) -> Entrant:
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    # By default it rounds the data of a product with quantized weights to bytes, which no file asks for.
+    settings = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks import contenders, peers, suite
+from benchmarks import peers, suite
 from benchmarks.contenders import Case, Entrant
 from benchmarks.peers import Cases
 
 
-def _case(path: Path, *inputs: np.ndarray) -> Case:
-    return Case(path, inputs, contenders.onnx_runtime_result(path, inputs))
-
-
 def _hub_encoder(repository: str, sizes: list[tuple[int, int]]) -> Cases:
-    import huggingface_hub
-
-    folder = suite.CACHE / repository.partition("/")[2]
-    path = Path(huggingface_hub.hf_hub_download(repository, "onnx/model.onnx", local_dir=folder))
+    path = suite.from_hub(repository, "onnx/model.onnx")
     for batch, length in sizes:
         ids = suite.tokens(length, batch)
-        yield f"{folder.name} {batch}x{length}", _case(path, ids, np.ones_like(ids), np.zeros_like(ids))
+        yield f"{repository.partition('/')[2]} {batch}x{length}", Case.of(path, [ids, np.ones_like(ids), np.zeros_like(ids)])
 
 
 def minilm() -> Cases:
@@ -32,7 +24,7 @@ def minilm() -> Cases:
 
 def detector() -> Cases:
     suite.DETECTOR.export()
-    yield "detector 1x320x320", _case(suite.DETECTOR.onnx, suite.image(320))
+    yield "detector 1x320x320", Case.of(suite.DETECTOR.onnx, [suite.image(320)])
 
 
 def lengths() -> Cases:
@@ -40,13 +32,13 @@ def lengths() -> Cases:
     model = suite.Model("encoder-dynamic", suite.LONG_ENCODERS[0].load, suite.tokens(64, batch=2), dynamic_axes=(0, 1))
     model.export()
     for length in (1, 31, 64, 65, 2048):
-        yield f"dynamic encoder 1x{length}", _case(model.onnx, suite.tokens(length))
+        yield f"dynamic encoder 1x{length}", Case.of(model.onnx, [suite.tokens(length)])
 
 
 def long() -> Cases:
     for model in suite.LONG_ENCODERS:
         model.export()
-        yield f"static encoder 1x{model.input.size}", _case(model.onnx, model.input)
+        yield f"static encoder 1x{model.input.size}", Case.of(model.onnx, [model.input])
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {each.__name__: each for each in (minilm, detector, lengths, long)}

@@ -24,7 +24,7 @@ class RoundedCase(Case):
     distance: float = 0
 
     @staticmethod
-    def of(original: Path, path: Path, inputs: list[np.ndarray]) -> RoundedCase:
+    def beside(original: Path, path: Path, inputs: list[np.ndarray]) -> RoundedCase:
         exact, rounded = (contenders.onnx_runtime_result(each, inputs) for each in (original, path))
         return RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
 
@@ -36,34 +36,30 @@ class RoundedCase(Case):
 
 
 def minilm() -> Cases:
-    import huggingface_hub
-
-    download = partial(
-        huggingface_hub.hf_hub_download, "Xenova/all-MiniLM-L6-v2", local_dir=suite.CACHE / "all-MiniLM-L6-v2"
-    )
-    original, quantized = (Path(download(f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
+    original, quantized = (suite.from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized"))
     for batch, length in [(1, 9), (8, 22), (1, 128)]:
         ids = suite.tokens(length, batch)
         inputs = [ids, np.ones_like(ids), np.zeros_like(ids)]
-        yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.of(original, quantized, inputs)
+        yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.beside(original, quantized, inputs)
 
 
-def _static(name: str, *, per_channel: bool = True, signed: bool = False) -> Cases:
+def statically_quantized(name: str, *, per_channel: bool = True, signed: bool = False, as_operators: bool = False) -> Cases:
     import onnx
     from onnxruntime import quantization
 
     model = suite.MODELS[name]
     model.export()
-    label = f"{name} {'s8' if signed else 'u8'}, per {'channel' if per_channel else 'tensor'}"
-    path = model.onnx.with_name(f"qdq-{int(signed)}{int(per_channel)}.onnx")
+    form = quantization.QuantFormat.QOperator if as_operators else quantization.QuantFormat.QDQ
+    label = f"{name} {'QOperator ' * as_operators}{'s8' if signed else 'u8'}, per {'channel' if per_channel else 'tensor'}"
+    path = model.onnx.with_name(f"{form.name}-{int(signed)}{int(per_channel)}.onnx")
     if not path.exists():
         graph = onnx.load(model.onnx)
         del graph.graph.value_info[:]  # The exporter's disagree with those that the quantizer infers.
         samples = iter([{graph.graph.input[0].name: model.input}])
         reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
         activations = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
-        quantization.quantize_static(graph, path, reader, per_channel=per_channel, activation_type=activations)
-    yield label, RoundedCase.of(model.onnx, path, [model.input])
+        quantization.quantize_static(graph, path, reader, form, per_channel=per_channel, activation_type=activations)
+    yield label, RoundedCase.beside(model.onnx, path, [model.input])
 
 
 def _halves(name: str) -> Cases:
@@ -76,15 +72,15 @@ def _halves(name: str) -> Cases:
         converted = OnnxModel(onnx.load(model.onnx))
         converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
         converted.save_model_to_file(str(path))
-    yield f"{name} f16", RoundedCase.of(model.onnx, path, [model.input])
+    yield f"{name} f16", RoundedCase.beside(model.onnx, path, [model.input])
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {
     "minilm": minilm,
-    "resnet18": partial(_static, "resnet18"),
+    "resnet18": partial(statically_quantized, "resnet18"),
     "resnet18-f16": partial(_halves, "resnet18"),
-    "resnet50": partial(_static, "resnet50", per_channel=False, signed=True),
-    "mobilenetv2": partial(_static, "mobilenetv2"),
+    "resnet50": partial(statically_quantized, "resnet50", per_channel=False, signed=True),
+    "mobilenetv2": partial(statically_quantized, "mobilenetv2"),
 }
 COLUMNS: dict[str, peers.Column] = {
     "error": lambda name, case, ours: f"{ours.error:.2f}",

@@ -19,6 +19,12 @@ ENTRY_POINT = "main_graph"
 CACHE = Path(os.environ.get("IREE_FUSION_CACHE", Path.home() / ".cache" / "iree_fusion_ext"))
 
 
+def from_hub(repository: str, file: str) -> Path:
+    import huggingface_hub
+
+    return Path(huggingface_hub.hf_hub_download(repository, file, local_dir=CACHE / repository.partition("/")[2]))
+
+
 def pretrained(repository: str, kind: str = "AutoModel", **options: Any) -> Callable[[], Any]:
     def load() -> Any:
         import torch

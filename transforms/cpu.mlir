@@ -2,6 +2,7 @@
 module attributes {transform.with_named_sequence} {
   func.func private @fusion.form_kernels()
   func.func private @fusion.fuse_extremes()
+  func.func private @fusion.fuse_loops()
   func.func private @fusion.hoist_encodings()
   func.func private @fusion.widen_halves()
   func.func private @fusion.winograd()
@@ -21,6 +22,9 @@ module attributes {transform.with_named_sequence} {
     } : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.widen_halves() : () -> ()
+    } : !transform.any_op
+    transform.apply_patterns to %model {
+      func.call @fusion.fuse_loops() : () -> ()
     } : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.fuse_extremes() : () -> ()

@@ -39,7 +39,8 @@ class Scheduled:
 
     def dispatch(self, root: Operation, into: Value | None = None) -> list[Value]:
         """Builds the call, and any that must come before it. Returns what stands for the results of `root`."""
-        shapes = [*map(shape_of, root.results), *((each.parts.size,) for each in self.kernel.extremes)]
+        shapes = [shape_of(target.source) for target in self.kernel.result_targets]
+        shapes += [(each.parts.size,) for each in self.kernel.extremes]
         return _call(self.launch, shapes, into or self.kernel.overwrites, root)
 
 

@@ -52,7 +52,7 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
 
 def check_size(kernel: Kernel, max_inputs: int) -> None:
     require(
-        len(kernel.computes) <= _MAX_COMPUTES
+        len(kernel.computes) <= _MAX_COMPUTES * (2 if kernel.steps else 1)
         and len(kernel.inputs) <= max_inputs
         and sum(len(compute.nodes) for compute in kernel.computes) <= _MAX_NODES,
         "too-large",

@@ -66,12 +66,13 @@ def inlined(kernel: Kernel, view: Structured) -> Kernel:
     return with_loads(kernel, {load: access.computed(view.nest, load.source, load.index, load.guard) for load in loads})
 
 
-def with_earlier_compute(kernel: Kernel, view: Structured, load: Load, shared: tuple[Loop, ...]) -> Kernel:
-    """One that stores as much of the op's result as an iteration of `shared` needs."""
-    tied = zip(load.index, _loops_over(load.source), strict=True)
-    target = Load(load.source, tuple(expr if set(loops_in(expr)) & set(shared) else own for expr, own in tied))
-    compute = Compute(tuple(target.loops), (Store(target, access.computed(view.nest, load.source, target.index)),))
-    return replace(kernel, computes=(compute, *kernel.computes), shared=shared)
+def with_earlier_compute(kernel: Kernel, view: Structured, loads: Sequence[Load], shared: tuple[Loop, ...]) -> Kernel:
+    """One that stores as much of the op's results as an iteration of `shared` needs. They must be laid out alike."""
+    tied = zip(loads[0].index, _loops_over(loads[0].source), strict=True)
+    index = tuple(expr if set(loops_in(expr)) & set(shared) else own for expr, own in tied)
+    sources = dict.fromkeys(load.source for load in loads)
+    stores = tuple(Store(Load(each, index), access.computed(view.nest, each, index)) for each in sources)
+    return replace(kernel, computes=(Compute(tuple(loops_in(*index)), stores), *kernel.computes), shared=shared)
 
 
 def shareable(shared: Sequence[Loop], loads: Sequence[Load]) -> tuple[Loop, ...]:

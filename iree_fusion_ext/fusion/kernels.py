@@ -211,7 +211,7 @@ class KernelGroup:
         # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
         across_rows = _innermost(kernel.computes[-1].targets[0]) in shared
         prefer(not across_rows or _is_statistic(view), "recomputed", "its elements are needed by every row")
-        return edits.with_earlier_compute(kernel, view, loads[0], shared)
+        return edits.with_earlier_compute(kernel, view, loads, shared)
 
 
 def _innermost(target: Load) -> Loop | None:

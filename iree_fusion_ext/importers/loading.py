@@ -15,6 +15,8 @@ from iree_fusion_ext.importers.ops import FEWEST_WEIGHTS, MICROSOFT
 
 # torch-mlir lowers most operators only from this version on.
 _MIN_OPSET = 17
+# The first with four-bit integers.
+_MIN_IR_VERSION = 10
 
 
 def load(path: Path) -> ir.Model:
@@ -23,6 +25,7 @@ def load(path: Path) -> ir.Model:
     if not proto.HasField("graph") or not proto.opset_import:
         raise FusionError("it has no graph, or no operator set")
     model = ir.from_proto(proto)
+    model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
     if model.functions:
         passes.InlinePass()(model)
     model.graph.sort()

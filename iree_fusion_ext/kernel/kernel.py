@@ -28,7 +28,9 @@ class Compute:
     loops: tuple[Loop, ...]
     stores: tuple[Store, ...]
     is_streamed: bool = False
-    """It runs once for each chunk of the kernel's stream, and sees only that part of the loop."""
+    """It runs once for each chunk of the kernel's stream, and sees only that part of the loop. Or once a step."""
+    stores_results: bool = False
+    """The last compute always does. The targets of the others are otherwise scratch space."""
 
     @cached_property
     def nodes(self) -> list[Scalar]:
@@ -126,11 +128,22 @@ class Kernel:
     No other input shares memory with a result.
     """
     extremes: tuple[Extreme, ...] = ()
+    steps: Loop | None = None
+    """A loop whose iterations run in order, each through the streamed computes."""
+
+    @property
+    def result_targets(self) -> list[Load]:
+        storing = [*(each for each in self.computes[:-1] if each.stores_results), self.computes[-1]]
+        return [target for compute in storing for target in compute.targets]
+
+    @property
+    def scratch_targets(self) -> list[Load]:
+        return [target for each in self.computes[:-1] if not each.stores_results for target in each.targets]
 
     @property
     def results(self) -> list[Buffer]:
         """Of a kernel on flat buffers."""
-        return [*(target.buffer for target in self.computes[-1].targets), *(each.parts for each in self.extremes)]
+        return [*(target.buffer for target in self.result_targets), *(each.parts for each in self.extremes)]
 
     @property
     def loads(self) -> list[Load]:

@@ -30,7 +30,7 @@ class Printer:
                 self.variable(loop)
             for target in compute.targets:
                 tensor = getattr(target.source, "value", None) or target.source
-                self.name(tensor, "out" if compute is kernel.computes[-1] else "tmp")
+                self.name(tensor, "out" if target in kernel.result_targets else "tmp")
 
     def name(self, thing: Hashable, kind: str) -> str:
         if thing not in self._names:
@@ -68,8 +68,8 @@ class Printer:
         shared = kernel.shared if len(kernel.computes) > 1 else ()
         lines: list[str] = []
         for before, compute in zip([None, *kernel.computes], kernel.computes, strict=False):
-            if compute.is_streamed and not (before and before.is_streamed) and kernel.stream:
-                lines.append(f"for each chunk of {self.loops([kernel.stream])}:")
+            if compute.is_streamed and not (before and before.is_streamed) and (loop := kernel.stream or kernel.steps):
+                lines.append(f"for each {'chunk' if kernel.stream else 'step'} of {self.loops([loop])}:")
             own = self._compute(compute, [loop for loop in compute.loops if loop not in shared])
             lines += indented(own) if compute.is_streamed else own
         lines = [f"for {self.loops(shared)}:", *indented(lines)] if shared else lines

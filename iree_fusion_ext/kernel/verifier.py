@@ -19,7 +19,7 @@ def check(condition: object, problem: str) -> None:
 
 
 def verify(kernel: Kernel) -> None:
-    scratch = {target.source for compute in kernel.computes[:-1] for target in compute.targets}
+    scratch = {target.source for target in kernel.scratch_targets}
     stored: set[object] = set()
     for compute in kernel.computes:
         check(all(load.source in stored for load in compute.loads if load.source in scratch), "a read before the write")
@@ -27,13 +27,13 @@ def verify(kernel: Kernel) -> None:
         _verify_compute(compute, kernel)
     streamed = [number for number, compute in enumerate(kernel.computes) if compute.is_streamed]
     check(not streamed or streamed[-1] - streamed[0] + 1 == len(streamed), "the stream is in two pieces")
-    check(not kernel.computes[-1].is_streamed, "the results are stored inside the stream")
+    check(kernel.steps or not kernel.computes[-1].is_streamed, "the results are stored inside the stream")
     is_flat = isinstance(kernel.computes[-1].targets[0].source, Buffer)
     check(is_flat or not kernel.reads_what_it_overwrote, "a read of an element that another point overwrites")
 
 
 def _verify_compute(compute: Compute, kernel: Kernel) -> None:
-    bound = {*kernel.shared, *compute.loops}
+    bound = {*kernel.shared, *compute.loops, kernel.steps if compute.is_streamed else None}
     used = loops_behind([*(store.value for store in compute.stores), *compute.targets])
     check(all(loop in bound or loop.size == 0 for loop in used), "a loop is used outside of itself")
     for store in compute.stores:

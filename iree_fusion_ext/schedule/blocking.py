@@ -17,6 +17,8 @@ from iree_fusion_ext.target.machine import Machine
 _SMALL_WORK = 60_000
 _MIN_PARALLEL_BLOCKS = 8
 _ROWS_PER_PRODUCT = 6
+# A longer step of a loop is worth the wait for a dispatch of its own, which every thread takes part in.
+_MAX_WORK_IN_A_STEP = 1_200_000
 # Each is a whole number of the usual register tiles.
 _CHUNKS = (96, 48, 24)
 FEW_ROWS = 2
@@ -37,6 +39,8 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
         f"a row would take {needed} of stack, and IREE allows {machine.stack_bytes} bytes",
     )
     most_rows = _room(kernel, machine) // estimate(scratch)
+    if kernel.steps is not None:
+        return _for_steps(kernel, most_rows, choices)
     work = sum(iterations([*each.loops, *part.loops]) for each in kernel.computes for part in each.reductions)
     work += sum(iterations(each.loops) for each in kernel.computes)
     products = [(each, load) for each in kernel.computes for part in each.reductions for load in part.factors]
@@ -69,7 +73,7 @@ def row_bytes(kernel: Kernel, chunk: int) -> Expr:
         own = (loop for loop in target.loops if loop not in kernel.shared)
         return product(chunk if loop is kernel.stream else loop.size for loop in own) * ceil(target.bytes)
 
-    return total({target.source: size(target) for each in kernel.computes[:-1] for target in each.targets}.values())
+    return total({target.source: size(target) for target in kernel.scratch_targets}.values())
 
 
 def _row_for_products(
@@ -97,6 +101,19 @@ def _blocked(kernel: Kernel, row: Loop | None, block: int) -> Staging:
     # A last block may overlap the one before it, unless the kernel updates its result in place.
     is_whole = isinstance(row.size, int) and (row.size % block == 0 or kernel.overwrites is None)
     return Staging(row, block, rows_left=block if is_whole else Local("rows", block))
+
+
+def _for_steps(kernel: Kernel, most_rows: int, choices: Choices) -> Staging:
+    """A thread has its sequences to itself, so there should be several, or else little to do in a step."""
+    rows = iterations(kernel.shared)
+    work = sum(iterations([*each.loops, *part.loops]) for each in kernel.computes for part in each.reductions)
+    prefer(
+        rows >= _MIN_PARALLEL_BLOCKS or work <= rows * _MAX_WORK_IN_A_STEP,
+        "too-few-rows",
+        "one dispatch would leave threads idle",
+    )
+    block = _ROWS_PER_PRODUCT if rows >= _ROWS_PER_PRODUCT * _MIN_PARALLEL_BLOCKS // 2 else FEW_ROWS
+    return _blocked(kernel, next(iter(kernel.shared), None), min(choices.block or block, most_rows))
 
 
 def _for_stream(kernel: Kernel, stream: Loop, machine: Machine, choices: Choices) -> Staging:

@@ -34,8 +34,7 @@ def flatten(kernel: Kernel, staging: Staging) -> Kernel:
     in_chunk: dict[Loop, Expr] = {} if kernel.stream is None else {kernel.stream: key}
     in_tensor: dict[Loop, Expr] = {} if kernel.stream is None else {kernel.stream: staging.first_key + key}
     in_tensor |= {} if staging.row is None else {staging.row: staging.row + row}
-    targets = (target for compute in reversed(kernel.computes[:-1]) for target in compute.targets)
-    scratch = {target.source: _scratch(target, kernel, staging) for target in targets}
+    scratch = {target.source: _scratch(target, kernel, staging) for target in reversed(kernel.scratch_targets)}
     buffers: dict[Value, Buffer] = {}
 
     def flat(load: Load) -> Load:

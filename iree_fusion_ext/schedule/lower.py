@@ -74,6 +74,7 @@ def _workgroups(host: Builder, schedule: Schedule) -> Expr:
         is_known = isinstance(points, int)
         cycles = ceil(_TICKS * tiling.cycles) if is_known else points * ceil(_TICKS * tiling.cycles / estimate(points))
         stream = kernel.stream if compute.is_streamed else None
+        cycles *= kernel.steps.size if compute.is_streamed and kernel.steps else 1
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)
     counts = [host.ceiling("tiles", loop.size, split.size) for loop, split in axes]
     work *= product(counts) if len(kernel.computes) > 1 else 1
@@ -97,6 +98,10 @@ def _lower(code: Builder, schedule: Schedule, workgroups: Expr) -> None:
         for is_streamed, run in groupby(
             zip(kernel.computes, schedule.tilings, strict=True), lambda each: each[0].is_streamed
         ):
+            if is_streamed and kernel.steps is not None:
+                with code.loop("step", 0, kernel.steps.size) as step:
+                    computes(run, corner | {kernel.steps: step})
+                continue
             if not is_streamed or kernel.stream is None:
                 computes(run, corner)
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -130,7 +130,8 @@ def max_pool(op: Ops, x: Value, *, ceil_mode: int = 0, pads: Sequence[int] = (),
     before, _, overhang = _rounding_pads(
         others["kernel_shape"], others.get("strides", ()), others.get("dilations", ()), pads
     )
-    return op.MaxPool(x, pads=[*before.tolist(), *overhang.tolist()], **others)
+    lowest = x.dtype.min if x.dtype.is_integer() else -inf
+    return op.MaxPool(_padded(op, x, before, overhang, float(lowest)), **others)
 
 
 @expands("AveragePool")

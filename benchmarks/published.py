@@ -1,0 +1,71 @@
+"""Models as their tools write them, from the peers' own `.onnx` file: `python -m benchmarks.published [NAME ...]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers, suite
+from benchmarks.contenders import Case
+from benchmarks.peers import Cases
+from benchmarks.quantized import statically_quantized
+
+
+def _recurrent(kind: str) -> Cases:
+    if not (path := suite.CACHE / kind / "model.onnx").exists():
+        import torch
+
+        torch.manual_seed(0)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        model, axes = getattr(torch.nn, kind)(80, 256, num_layers=2, batch_first=True), {"x": {0: "batch", 1: "steps"}}
+        torch.onnx.export(model, (torch.zeros(1, 3, 80),), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+    for batch, steps in [(1, 100), (4, 37)]:
+        x = np.random.default_rng(0).standard_normal((batch, steps, 80), dtype=np.float32)
+        yield f"{kind} {batch}x{steps}", Case.of(path, [x])
+
+
+def piper() -> Cases:
+    path = suite.from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    without_noise = np.float32([0, 1, 0])
+    for count in (12, 40):
+        phonemes = np.random.default_rng(0).integers(14, 100, (1, count))
+        yield f"Piper, {count} phonemes", Case.of(path, [phonemes, np.int64([count]), without_noise])
+
+
+def _minilm(name: str, change: Callable[[Path, Path], None]) -> Cases:
+    original = suite.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    if not (path := original.with_name(f"{name}.onnx")).exists():
+        change(original, path)
+    for batch, length in [(1, 9), (8, 22), (1, 128)]:
+        ids = suite.tokens(length, batch)
+        yield f"MiniLM {name} {batch}x{length}", Case.of(path, [ids, np.ones_like(ids), np.zeros_like(ids)])
+
+
+def _to_four_bits(original: Path, path: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(original))
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def _optimize(original: Path, path: Path) -> None:
+    from onnxruntime.transformers import optimizer
+
+    optimizer.optimize_model(str(original), "bert").save_model_to_file(str(path))
+
+
+GROUPS: dict[str, Callable[[], Cases]] = {
+    "lstm": partial(_recurrent, "LSTM"),
+    "gru": partial(_recurrent, "GRU"),
+    "piper": piper,
+    "minilm-int4": partial(_minilm, "int4", _to_four_bits),
+    "minilm-optimized": partial(_minilm, "optimized", _optimize),
+    "resnet18-qoperator": partial(statically_quantized, "resnet18", as_operators=True),
+}
+
+if __name__ == "__main__":
+    peers.compare(__doc__, GROUPS, {})

@@ -1,0 +1,146 @@
+"""A group that becomes a kernel with a whole loop in it. What the loop carries stays on the stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import inf
+
+from iree_fusion_ext.engine.rule import require
+from iree_fusion_ext.fusion import edits, views
+from iree_fusion_ext.fusion.kernels import Backend, check_op
+from iree_fusion_ext.fusion.partition import Fusion, Partition, Producer, partition
+from iree_fusion_ext.ir import constants, graph
+from iree_fusion_ext.ir.bindings import Operation, Value
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, variables
+from iree_fusion_ext.ir.loops import TIE, Carried, CountedLoop
+from iree_fusion_ext.ir.scalars import Apply, Outer, Position, Scalar
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import element_count, is_size, shape_of, size_from
+from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
+from iree_fusion_ext.kernel.nodes import Load, Temporary
+
+
+@dataclass(frozen=True)
+class LoopKernel:
+    kernel: Kernel
+    results: list[Carried]
+    """In the order of the kernel's."""
+    ops: Partition
+
+
+def kernel_of(loop: CountedLoop, backend: Backend) -> LoopKernel:
+    """The first axis of the states is shared out among workgroups, if no step mixes its rows."""
+    first = next((each.shape for each in loop.carried if each.row is None), ())
+    batch = Loop(first[0]) if len(first) > 1 and first[0] != 1 else None
+    return _with_batch(loop, backend, batch) or _with_batch(loop, backend, None)  # type: ignore[return-value]
+
+
+def _copy(target: Load, value: Load, is_streamed: bool = False, stores_results: bool = False) -> Compute:
+    return Compute(tuple(value.loops), (Store(target, value),), is_streamed, stores_results)
+
+
+def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> LoopKernel | None:
+    carried = [each for each in loop.carried if each.row is None or each.result is not None]
+    indices = [_index(shape_of(each.new), batch) for each in carried]
+    if batch is not None and not all(batch in index for index in indices):
+        return None
+    shared = () if batch is None else (batch,)
+    nexts = [Load(Temporary(f"next{n}", each.element), index) for n, (each, index) in enumerate(zip(carried, indices, strict=True))]
+    group = _Step(Kernel(tuple(_copy(to, Load(each.new, to.index)) for to, each in zip(nexts, carried, strict=True)), shared), backend)
+    ops = partition(group, [loop.end, *(each.row.op for each in carried if each.row)], group.kernel.inputs)
+    step = group.kernel
+    states = {each.held: Temporary(f"state{n}", each.element) for n, each in enumerate(carried) if each.row is None}
+    nexts = [compute.targets[0] for compute in step.computes[-len(carried) :]]
+    for each, following in zip(carried, nexts, strict=True):
+        reads = [load for load in step.loads if load.source == each.held]
+        require(each.row is None or not reads, "loop-stays", "a step reads what earlier steps stacked")
+        require(not any(load.guard for load in reads), "loop-stays", "a step pads or joins its state")
+        if step.shared != shared or edits.shareable(shared, [following, *reads]) != shared:
+            return None
+
+    starts, updates, stacks, ends = [], [], [], []
+    for each, following in zip(carried, nexts, strict=True):
+        if each.row is not None:
+            target = Load(each.result, each.row.position_of(each.new, following.index))
+            stacks.append((each, _copy(target, following, is_streamed=True, stores_results=True)))
+            continue
+        state = replace(following, source=states[each.held])
+        starts.append(_copy(state, Load(each.init, state.index)))
+        updates.append(_copy(state, following, is_streamed=True))
+        if each.result is not None:
+            ends.append((each, _copy(replace(state, source=each.result), state, stores_results=True)))
+    step = edits.with_loads(step, {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states})
+    computes = [*starts, *(replace(each, is_streamed=True) for each in step.computes), *updates]
+    kernel = Kernel((*computes, *(compute for _, compute in [*stacks, *ends])), shared)
+    return LoopKernel(_counted_inside(kernel, loop), [each for each, _ in [*stacks, *ends]], ops)
+
+
+def _index(shape: Index, batch: Loop | None) -> Index:
+    own: list[Expr] = [Loop(size) if size != 1 else 0 for size in shape]
+    first = next((axis for axis, size in enumerate(shape) if size != 1), None)
+    if batch is not None and first is not None and shape[first] == batch.size:
+        own[first] = batch
+    return tuple(own)
+
+
+def _counted_inside(kernel: Kernel, loop: CountedLoop) -> Kernel:
+    """With a loop of the kernel's own for the counter, and nothing else that the body defines."""
+    steps = Loop(loop.count)
+
+    def counted(node: Scalar) -> Scalar:
+        if not (isinstance(node, Outer) and is_size(node) and graph.defined_inside(node.value, loop.op)):
+            return node
+        position = Position(size_from(node.value))
+        return position if position.type == node.type else Apply("arith.index_cast", (position,), node.type)
+
+    kernel = replace(kernel.rewritten(counted).at({Dynamic(loop.counter): steps}), steps=steps)  # type: ignore[dict-item]
+    needed = [
+        *kernel.inputs,
+        *(node.value for compute in kernel.computes for node in compute.nodes if isinstance(node, Outer)),
+        *(each.value for compute in kernel.computes for each in variables(*compute.exprs()) if isinstance(each, Dynamic)),
+    ]
+    inner = next((each for each in needed if graph.defined_inside(each, loop.op)), None)
+    source = None if inner is None else graph.producer(inner)
+    require(inner is None, "loop-stays", f"no kernel takes the {'state' if source is None else source.name} in its body")
+    return kernel
+
+
+class _Step:
+    """The body's ops. Each is inlined where that computes nothing twice, and is otherwise a compute of its own."""
+
+    max_inputs: float = inf
+    max_operations: float = inf
+    sees_through_views = True
+
+    def __init__(self, kernel: Kernel, backend: Backend) -> None:
+        self.kernel, self.backend = kernel, backend
+
+    def can_fuse(self, producer: Producer) -> Fusion | None:
+        op = producer.op
+        is_splat = constants.splat_of(op.results[0]) is not None
+        if not edits.uses_of(self.kernel, op) or (producer.is_outside and not is_splat):
+            return None
+        if (kernel := self._with(op, is_splat)) is None:
+            return None
+
+        def commit() -> list[Value]:
+            self.kernel = kernel
+            return kernel.inputs
+
+        return Fusion(commit)
+
+    def _with(self, op: Operation, is_splat: bool) -> Kernel | None:
+        uses = edits.uses_of(self.kernel, op)
+        loads = [load for _, load in uses]
+        if op.name == TIE:
+            return edits.with_loads(self.kernel, {load: replace(load, source=op.operands[0]) for load in loads})
+        if is_splat or (view := Structured.match(op)) is None:
+            return views.inlined(self.kernel, op)
+        check_op(view, self.backend)
+        once = sum(compute.evaluations(load) for compute, load in uses) <= element_count(view.result)
+        is_plain = not any(load.guard or load.gathered for load in loads)
+        if view.nest.only_moves_data or (is_plain and once and view.nest.is_elementwise):
+            return edits.inlined(self.kernel, view)
+        if not is_plain or len({each.index for each in view.nest.outputs}) > 1:
+            return None
+        return edits.with_earlier_compute(self.kernel, view, loads, edits.shareable(self.kernel.shared, loads))
