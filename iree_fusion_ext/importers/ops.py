@@ -34,8 +34,13 @@ def expect(condition: object, reason: str) -> None:
 
 
 def array_of(value: Value | None) -> np.ndarray | None:
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    return None if tensor is None else tensor.numpy()
+    """The contents of a constant, or of a copy or a reshape of one."""
+    if value is None or (tensor := ir.convenience.get_const_tensor(value)) is not None:
+        return value and tensor.numpy()
+    node = value.producer()
+    is_view = node is not None and node.op_type in ("Identity", "Reshape") and value.shape is not None
+    array = array_of(node.inputs[0]) if is_view and value.shape.is_static() else None
+    return None if array is None else array.reshape(value.shape.numpy())
 
 
 def weights_of(value: Value, what: str) -> np.ndarray:

@@ -20,10 +20,6 @@ def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
     return np.stack(parts, -1).reshape(*packed.shape[:-1], -1)
 
 
-def _stored(op: Ops, integers: np.ndarray, bits: int) -> Value:
-    return op.constant(integers.view(ml_dtypes.uint4) if bits <= 4 else integers)
-
-
 def _widened(op: Ops, integers: Value, zero: Value | float | None, scale: Value) -> Value:
     wide = op.cast(integers, scale.dtype)
     return op.Mul(wide if zero is None else op.Sub(wide, zero), scale)
@@ -59,7 +55,7 @@ def matmul_n_bits(
     if spare := blocks * block_size - K:
         x = op.Pad(x, [*[0] * (2 * rank(x) - 1), spare])
     scale, *zero = (op.constant(each.T[:, None]) for each in tables)
-    stored = _stored(op, integers.T.reshape(blocks, block_size, N), bits)
+    stored = op.constant(integers.T.reshape(blocks, block_size, N).view(ml_dtypes.uint4 if bits <= 4 else np.uint8))
     weights = _widened(op, stored, zero[0] if zero else float(1 << bits - 1), scale)
     return op.added(op.MatMul(x, op.reshape(weights, [blocks * block_size, N])), bias)
 
@@ -134,22 +130,25 @@ def gather_blocks(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    """Only the rows that are looked up are widened."""
-    axis, integers, zero = quantize_axis % rank(table), weights_of(table, "table"), zeros and weights_of(zeros, "zeros")
+    """The table stays packed in bytes, and only the rows that are looked up are widened."""
+    axis, packed, zero = quantize_axis % rank(table), weights_of(table, "table"), zeros and weights_of(zeros, "zeros")
     expect(gather_axis % rank(table) == 0 < axis, "it looks up along another axis than the first, or along its blocks")
+    length = table.shape[-1] * 8 // bits
     if table.dtype == DataType.UINT8:
-        table = _stored(op, _unpacked(integers, bits), bits)
         zero = np.full(scales.shape, 1 << bits - 1) if zero is None else _unpacked(zero, bits)[..., : scales.shape[-1]]
-    blocked, length = _in_blocks(op, table, axis, block_size)
+    else:
+        least, length = int(table.dtype.min), table.shape[-1]
+        nibbles = np.pad(packed.astype(np.int8) - least, [(0, 0)] * (packed.ndim - 1) + [(0, length % 2)]).view(np.uint8)
+        packed = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        zero = (np.zeros(scales.shape, np.int8) if zero is None else zero.astype(np.int8)) - least
+    rows = op.Unsqueeze(op.cast(op.Gather(op.constant(packed), indices), scales.dtype), [-1])
+    shifted = op.Floor(op.Mul(rows, 0.5 ** np.arange(0, 8, bits, dtype=scales.dtype.numpy())))
+    integers = op.Sub(shifted, op.Mul(op.Floor(op.Mul(shifted, 0.5**bits)), 2.0**bits))
     own = axis + rank(indices) - 1
-
-    def rows_of(each: Value) -> Value:
-        return op.make("Gather", [each, indices], {}, [op.value(each.dtype, [*indices.shape, *each.shape[1:]])])[0]
+    blocked, length = _in_blocks(op, _out_of_blocks(op, integers, rank(integers) - 2, length), own, block_size)
 
     def of_rows(each: Value) -> Value:
-        return op.Unsqueeze(rows_of(each), [own + 1])
+        return op.Unsqueeze(op.Gather(each, indices), [own + 1])
 
-    shift = None if zero is None else float(zero.flat[0])
-    if zero is not None and zero.min() != zero.max():
-        shift = of_rows(op.constant(zero.astype(scales.dtype.numpy())))
-    return _out_of_blocks(op, _widened(op, rows_of(blocked), shift, of_rows(scales)), own, length)
+    shift = float(zero.flat[0]) if zero.min() == zero.max() else of_rows(op.constant(zero.astype(scales.dtype.numpy())))
+    return _out_of_blocks(op, _widened(op, blocked, shift, of_rows(scales)), own, length)

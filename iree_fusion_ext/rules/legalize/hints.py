@@ -1,4 +1,4 @@
-"""Puts the user's hints for dynamic sizes into the IR, and a guess where there is none."""
+"""Puts into the IR what is known of dynamic sizes: their names, the user's hints, and a guess where there is none."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from iree_fusion_ext.ir.expr import USUAL
 from iree_fusion_ext.ir.module import functions_of
 from iree_fusion_ext.ir.names import names_in
 from iree_fusion_ext.ir.tensors import DYNAMIC, shape_of
+from iree_fusion_ext.rules.legalize.origins import fail_unless
 from iree_fusion_ext.target.hints import SizeHint, usual_without_a_hint
 
 
@@ -55,8 +56,23 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
     return legalization(pin_sizes)
 
 
+@legalization
+def tie_named_axes(module: Module) -> Changes:
+    """Exporters take a size from whichever input has its name, so no rule could tell that two of them are equal."""
+    inputs, firsts = names_in(module.operation).inputs, dict[str, _Axis]()
+    axes = [each for each in _dynamic_axes(module) if each.name]
+    order = graph.in_order(each.tensor for each in axes)
+    for axis in sorted(axes, key=lambda each: order.index(each.tensor)):
+        if (first := firsts.setdefault(axis.name, axis)) is not axis:
+            yield axis.tensor, f"its axis '{axis.name}' is that of an earlier input"
+            owners = " and ".join(f"'{inputs[each.place[0]].name}'" for each in (first, axis))
+            axis.size.replace_all_uses_with(first.size)
+            with axis.tensor.location, mlir.InsertionPoint(axis.tensor):
+                fail_unless(build.compare("eq", first.size, axis.size), f"the axis '{axis.name}' differs in {owners}")
+
+
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:
-    names = [each.axes for each in names_in(module.operation).inputs]
+    names = [dict(each.named_axes()) for each in names_in(module.operation).inputs]
     for function in functions_of(module):
         for number, argument in enumerate(function.regions[0].blocks[0].arguments):
             imports = (user for user in graph.users(argument) if user.name == "hal.tensor.import")
@@ -64,7 +80,7 @@ def _dynamic_axes(module: Module) -> Iterator[_Axis]:
                 dynamic = [axis for axis, size in enumerate(op.result.type.shape) if size == DYNAMIC]
                 for axis, size in zip(dynamic, op.opview.target_dims, strict=True):
                     if graph.producer(size, "hal.buffer_view.dim") is not None:
-                        yield _Axis(op, (number, axis), names[number][axis] if number < len(names) else "", size)
+                        yield _Axis(op, (number, axis), names[number].get(axis, "") if number < len(names) else "", size)
 
 
 def _forget_declaration(function: Operation) -> None:
