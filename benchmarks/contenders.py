@@ -113,12 +113,16 @@ def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
     )
 
 
-def ours(case: Case, *options: str) -> Entrant:
+def our_module(model: Path, *options: str) -> tuple[Path, dict]:
     command = [sys.executable, "-m", "iree_fusion_ext", "compile", "--no-fallback", *options]
-    module, facts = _compiled(case.model, command, _our_source())
+    module, facts = _compiled(model, command, _our_source())
     if facts["failure"] is not None:
         sys.exit(facts["failure"])
-    return _entrant("ours", case, module, facts)
+    return module, facts
+
+
+def ours(case: Case, *options: str) -> Entrant:
+    return _entrant("ours", case, *our_module(case.model, *options))
 
 
 def stock(case: Case, *flags: str) -> Entrant:
@@ -149,28 +153,34 @@ def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:
     return Entrant(call, case.error_of(name, infer()))
 
 
-def _session(model: Path, inputs: Sequence[np.ndarray]) -> Callable[[], np.ndarray]:
+def session_of(model: Path, inputs: Sequence[np.ndarray]) -> Callable[[], list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
     feed = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)[0]
+    return lambda: session.run(None, feed)
 
 
 def onnx_runtime_result(model: Path, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    return _session(model, inputs)()
+    return session_of(model, inputs)()[0]
 
 
 def onnx_runtime(case: Case, model: Path) -> Entrant:
-    return _peer("ONNX Runtime", case, _session(model, case.inputs))
+    infer = session_of(model, case.inputs)
+    return _peer("ONNX Runtime", case, lambda: infer()[0])
 
 
 def openvino(case: Case, model: Path) -> Entrant:
     import openvino
 
     # By default it rounds the data of a product with quantized weights to bytes, which no file asks for.
-    settings = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    settings = {
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])

@@ -15,7 +15,10 @@ def _hub_encoder(repository: str, sizes: list[tuple[int, int]]) -> Cases:
     path = suite.from_hub(repository, "onnx/model.onnx")
     for batch, length in sizes:
         ids = suite.tokens(length, batch)
-        yield f"{repository.partition('/')[2]} {batch}x{length}", Case.of(path, [ids, np.ones_like(ids), np.zeros_like(ids)])
+        yield (
+            f"{repository.partition('/')[2]} {batch}x{length}",
+            Case.of(path, [ids, np.ones_like(ids), np.zeros_like(ids)]),
+        )
 
 
 def minilm() -> Cases:

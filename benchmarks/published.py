@@ -8,10 +8,36 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import peers, suite
+from benchmarks import contenders, peers, suite
 from benchmarks.contenders import Case
 from benchmarks.peers import Cases
 from benchmarks.quantized import statically_quantized
+from examples import generate
+
+LANGUAGE_MODELS = suite.CACHE / Path(generate.MODEL).name
+
+
+def _step(tokens: np.ndarray, cache: list[np.ndarray]) -> list[np.ndarray]:
+    past, total = cache[0].shape[2], cache[0].shape[2] + tokens.shape[1]
+    return [tokens, np.ones((1, total), np.int64), np.arange(past, total)[None], *cache]
+
+
+def _prompt(length: int) -> list[np.ndarray]:
+    return _step(suite.tokens(length), [np.zeros((1, 3, 0, 64), np.float32)] * 60)
+
+
+def after_a_prompt(precision: str, length: int) -> Case:
+    path = generate.onnx_file(generate.MODEL, precision, LANGUAGE_MODELS)
+    _, *cache = contenders.session_of(path, _prompt(length))()
+    return Case.of(path, _step(suite.tokens(length + 1)[:, -1:], cache))
+
+
+def smollm2() -> Cases:
+    path = generate.onnx_file(generate.MODEL, "f32", LANGUAGE_MODELS)
+    for length in (64, 512):
+        yield f"SmolLM2, a prompt of {length}", Case.of(path, _prompt(length))
+    for length in (64, 1024):
+        yield f"SmolLM2, a token after {length}", after_a_prompt("f32", length)
 
 
 def _recurrent(kind: str) -> Cases:
@@ -59,6 +85,7 @@ def _optimize(original: Path, path: Path) -> None:
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {
+    "smollm2": smollm2,
     "lstm": partial(_recurrent, "LSTM"),
     "gru": partial(_recurrent, "GRU"),
     "piper": piper,

@@ -36,21 +36,27 @@ class RoundedCase(Case):
 
 
 def minilm() -> Cases:
-    original, quantized = (suite.from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized"))
+    original, quantized = (
+        suite.from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized")
+    )
     for batch, length in [(1, 9), (8, 22), (1, 128)]:
         ids = suite.tokens(length, batch)
         inputs = [ids, np.ones_like(ids), np.zeros_like(ids)]
         yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.beside(original, quantized, inputs)
 
 
-def statically_quantized(name: str, *, per_channel: bool = True, signed: bool = False, as_operators: bool = False) -> Cases:
+def statically_quantized(
+    name: str, *, per_channel: bool = True, signed: bool = False, as_operators: bool = False
+) -> Cases:
     import onnx
     from onnxruntime import quantization
 
     model = suite.MODELS[name]
     model.export()
     form = quantization.QuantFormat.QOperator if as_operators else quantization.QuantFormat.QDQ
-    label = f"{name} {'QOperator ' * as_operators}{'s8' if signed else 'u8'}, per {'channel' if per_channel else 'tensor'}"
+    label = (
+        f"{name} {'QOperator ' * as_operators}{'s8' if signed else 'u8'}, per {'channel' if per_channel else 'tensor'}"
+    )
     path = model.onnx.with_name(f"{form.name}-{int(signed)}{int(per_channel)}.onnx")
     if not path.exists():
         graph = onnx.load(model.onnx)

@@ -35,7 +35,9 @@ def export(model, path):
     config, ids = model.config, torch.ones(2, 3, dtype=torch.int64)
     names = [f"{layer}.{kind}" for layer in range(config.num_hidden_layers) for kind in ("key", "value")]
     past = [torch.zeros(2, config.num_key_value_heads, 5, config.head_dim) for _ in names]
-    new, total, old = ({0: "batch_size", axis: f"{kind}sequence_length"} for axis, kind in [(1, ""), (1, "total_"), (2, "past_")])
+    new, total, old = (
+        {0: "batch_size", axis: f"{kind}sequence_length"} for axis, kind in [(1, ""), (1, "total_"), (2, "past_")]
+    )
     torch.onnx.export(
         WithCache().eval(),
         (ids, torch.ones(2, 8, dtype=torch.int64), ids.clone(), past),

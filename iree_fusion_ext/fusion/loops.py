@@ -45,8 +45,14 @@ def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> Loop
     if batch is not None and not all(batch in index for index in indices):
         return None
     shared = () if batch is None else (batch,)
-    nexts = [Load(Temporary(f"next{n}", each.element), index) for n, (each, index) in enumerate(zip(carried, indices, strict=True))]
-    group = _Step(Kernel(tuple(_copy(to, Load(each.new, to.index)) for to, each in zip(nexts, carried, strict=True)), shared), backend)
+    nexts = [
+        Load(Temporary(f"next{n}", each.element), index)
+        for n, (each, index) in enumerate(zip(carried, indices, strict=True))
+    ]
+    group = _Step(
+        Kernel(tuple(_copy(to, Load(each.new, to.index)) for to, each in zip(nexts, carried, strict=True)), shared),
+        backend,
+    )
     ops = partition(group, [loop.end, *(each.row.op for each in carried if each.row)], group.kernel.inputs)
     step = group.kernel
     states = {each.held: Temporary(f"state{n}", each.element) for n, each in enumerate(carried) if each.row is None}
@@ -69,7 +75,9 @@ def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> Loop
         updates.append(_copy(state, following, is_streamed=True))
         if each.result is not None:
             ends.append((each, _copy(replace(state, source=each.result), state, stores_results=True)))
-    step = edits.with_loads(step, {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states})
+    step = edits.with_loads(
+        step, {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states}
+    )
     computes = [*starts, *(replace(each, is_streamed=True) for each in step.computes), *updates]
     kernel = Kernel((*computes, *(compute for _, compute in [*stacks, *ends])), shared)
     return LoopKernel(_counted_inside(kernel, loop), [each for each, _ in [*stacks, *ends]], ops)
@@ -97,11 +105,18 @@ def _counted_inside(kernel: Kernel, loop: CountedLoop) -> Kernel:
     needed = [
         *kernel.inputs,
         *(node.value for compute in kernel.computes for node in compute.nodes if isinstance(node, Outer)),
-        *(each.value for compute in kernel.computes for each in variables(*compute.exprs()) if isinstance(each, Dynamic)),
+        *(
+            each.value
+            for compute in kernel.computes
+            for each in variables(*compute.exprs())
+            if isinstance(each, Dynamic)
+        ),
     ]
     inner = next((each for each in needed if graph.defined_inside(each, loop.op)), None)
     source = None if inner is None else graph.producer(inner)
-    require(inner is None, "loop-stays", f"no kernel takes the {'state' if source is None else source.name} in its body")
+    require(
+        inner is None, "loop-stays", f"no kernel takes the {'state' if source is None else source.name} in its body"
+    )
     return kernel
 
 

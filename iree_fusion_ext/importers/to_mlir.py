@@ -18,7 +18,7 @@ def import_model(model: ir.Model) -> Module:
     importer = onnx_importer()
     weights = _taken_out(model)
 
-    class Weights(importer.ContextCache):  # type: ignore[name-defined,misc]
+    class Weights(importer.ContextCache):  # type: ignore[name-defined]
         def tensor_proto_to_attr(self, proto: onnx.TensorProto) -> Attribute:
             is_outside = proto.data_location == onnx.TensorProto.EXTERNAL
             tensor = weights[int(proto.external_data[0].value)] if is_outside else ir.serde.deserialize_tensor(proto)

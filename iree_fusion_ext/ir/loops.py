@@ -47,9 +47,15 @@ class CountedLoop(View):
         if view is None or [size_from(op.operands[each]) for each in (0, 2)] != [0, 1]:
             return None
         inits, yielded = op.operands[3:], view.end.operands
-        if not len(inits) or not all(map(is_tensor, inits)) or list(map(shape_of, inits)) != list(map(shape_of, yielded)):
+        if (
+            not len(inits)
+            or not all(map(is_tensor, inits))
+            or list(map(shape_of, inits)) != list(map(shape_of, yielded))
+        ):
             return None
-        return view if all(each.result is None or shape_of(each.result) == each.shape for each in view.carried) else None
+        return (
+            view if all(each.result is None or shape_of(each.result) == each.shape for each in view.carried) else None
+        )
 
     @property
     def body(self) -> Block:

@@ -38,7 +38,9 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
 
     absorbed = [op for op in reversed(found.ops.members) if op.name not in (*Reshape.ROOTS, TIE, "scf.yield")]
     summary = f"made one kernel of a loop of {len(absorbed)} ops"
-    return Plan([loop.op], dispatch, summary, members=len(absorbed), absorbs=absorbed, details=lambda: [scheduled.described()])
+    return Plan(
+        [loop.op], dispatch, summary, members=len(absorbed), absorbs=absorbed, details=lambda: [scheduled.described()]
+    )
 
 
 def _steady_ops(check: Operation, loop: CountedLoop) -> list[Operation] | None:

@@ -147,8 +147,8 @@ class Function:
 
     def on_device(self, /, *arguments: Any, **by_name: Any) -> Results[Any]:
         """Takes arrays or residents, and leaves the results on the device."""
-        if len(arguments) == 1 and isinstance(arguments[0], Mapping):
-            arguments, by_name = (), {**arguments[0], **by_name}
+        if len(arguments) == 1 and isinstance(feed := arguments[0], Mapping):
+            arguments, by_name = (), {**feed, **by_name}
         given = in_order(self.input_names, arguments, by_name)
         placed = self._placed(given, lends=True)
         results = self._invoke(_variants(placed))

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import iree_fusion_ext as fusion
 from tests.onnx_models import assert_as_onnx_runtime, given, integers, normal, one_node, parsed
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -71,7 +70,8 @@ def test_a_quantized_lstm_runs_in_floats(tmp_path):
 
 def test_a_loop_stacks_its_steps(tmp_path):
     model = parsed("""(float[n, 5] x, float[5, 5] w, int64 count, bool go) => (float[n, 5] y, float[steps, n, 5] all) {
-        y, all = Loop(count, go, x) <body: graph = step (int64 i, bool c, float[n, 5] h) => (bool d, float[n, 5] g, float[n, 5] o) {
+        y, all = Loop(count, go, x)
+        <body: graph = step (int64 i, bool c, float[n, 5] h) => (bool d, float[n, 5] g, float[n, 5] o) {
             d = Identity(c)
             m = MatMul(h, w)
             g = Tanh(m)
@@ -85,7 +85,8 @@ def test_a_loop_stacks_its_steps(tmp_path):
 
 def test_a_loop_stops_by_its_condition(tmp_path):
     model = parsed("""(float[5] x, int64 count) => (float[5] y, float[n, 5] all) <bool go = {1}, float limit = {1000}> {
-        y, all = Loop(count, go, x) <body: graph = step (int64 i, bool c, float[5] h) => (bool d, float[5] g, float[5] o) {
+        y, all = Loop(count, go, x)
+        <body: graph = step (int64 i, bool c, float[5] h) => (bool d, float[5] g, float[5] o) {
             f = Cast<to = 1>(i)
             o = Add(h, f)
             g = Add(h, h)
@@ -98,8 +99,8 @@ def test_a_loop_stops_by_its_condition(tmp_path):
 
 def test_a_scan_along_other_axes_and_backwards(tmp_path):
     model = parsed("""(float[n] s, float[n, t] x) => (float[n] last, float[n, t] sums) {
-        last, sums = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
-        body: graph = step (float[n] held, float[n] row) => (float[n] total, float[n] out) {
+        last, sums = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+        scan_output_axes = [-1], body: graph = step (float[n] held, float[n] row) => (float[n] total, float[n] out) {
             total = Add(held, row)
             out = Neg(total)
         }>

@@ -138,7 +138,9 @@ def gather_blocks(
         zero = np.full(scales.shape, 1 << bits - 1) if zero is None else _unpacked(zero, bits)[..., : scales.shape[-1]]
     else:
         least, length = int(table.dtype.min), table.shape[-1]
-        nibbles = np.pad(packed.astype(np.int8) - least, [(0, 0)] * (packed.ndim - 1) + [(0, length % 2)]).view(np.uint8)
+        nibbles = np.pad(packed.astype(np.int8) - least, [(0, 0)] * (packed.ndim - 1) + [(0, length % 2)]).view(
+            np.uint8
+        )
         packed = nibbles[..., ::2] | nibbles[..., 1::2] << 4
         zero = (np.zeros(scales.shape, np.int8) if zero is None else zero.astype(np.int8)) - least
     rows = op.Unsqueeze(op.cast(op.Gather(op.constant(packed), indices), scales.dtype), [-1])

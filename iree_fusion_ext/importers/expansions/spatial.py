@@ -40,7 +40,8 @@ def pad(
     amounts, chosen = array_of(pads), np.arange(rank(x)) if axes is None else array_of(axes)
     if amounts is None or chosen is None or amounts.min(initial=0) >= 0:
         return None
-    cropped = _cropped(op, x, *np.maximum(-amounts, 0).reshape(2, -1).tolist(), chosen.tolist())
+    before, after = np.maximum(-amounts, 0).reshape(2, -1).tolist()
+    cropped = _cropped(op, x, before, after, chosen.tolist())
     return op.Pad(cropped, np.maximum(amounts, 0), filler, axes, **attributes) if amounts.max() > 0 else cropped
 
 

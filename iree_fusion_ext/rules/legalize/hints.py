@@ -80,7 +80,9 @@ def _dynamic_axes(module: Module) -> Iterator[_Axis]:
                 dynamic = [axis for axis, size in enumerate(op.result.type.shape) if size == DYNAMIC]
                 for axis, size in zip(dynamic, op.opview.target_dims, strict=True):
                     if graph.producer(size, "hal.buffer_view.dim") is not None:
-                        yield _Axis(op, (number, axis), names[number].get(axis, "") if number < len(names) else "", size)
+                        yield _Axis(
+                            op, (number, axis), names[number].get(axis, "") if number < len(names) else "", size
+                        )
 
 
 def _forget_declaration(function: Operation) -> None:

@@ -1,0 +1,103 @@
+"""One token of SmolLM2 with its cache in place, beside ONNX Runtime and llama.cpp: `python -m benchmarks.decoding`.
+
+It needs llama.cpp's `llama-bench` and `llama-quantize` on the path, as conda-forge's package has them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import contenders, published, suite
+from benchmarks.contenders import Case
+from benchmarks.table import print_table
+from examples import generate
+from iree_fusion_ext.runtime import devices, timing
+from iree_fusion_ext.runtime.program import Program
+
+FORMATS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
+LENGTHS = (64, 1024)
+
+
+def _write_gguf(path: Path) -> None:
+    """For timing alone: it has no tokenizer, and its rotary pairs are in the order of `transformers`."""
+    import gguf
+
+    model = suite.SMOLLM2()
+    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weights in model.named_parameters():
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.detach().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _llama_cpp(precision: str, length: int) -> Callable[[], float]:
+    original, path = (published.LANGUAGE_MODELS / f"{each}.gguf" for each in ("F32", FORMATS[precision]))
+    if not original.exists():
+        _write_gguf(original)
+    if not path.exists():
+        subprocess.run(["llama-quantize", "--pure", original, path, path.stem], check=True, capture_output=True)
+    options = {"m": path, "t": contenders.THREADS, "p": 0, "n": 16, "d": length, "r": 5, "o": "json"}
+    command = ["llama-bench", *(word for name, value in options.items() for word in (f"-{name}", str(value)))]
+
+    def call() -> float:
+        [result] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        return 1 / float(np.median(result["samples_ts"]))
+
+    return call
+
+
+def _in_place(case: Case, tokens: list[int]) -> Callable[[], float]:
+    """The whole call from Python, as `examples/generate.py` makes it."""
+    sequence = generate.Sequence(Program(contenders.our_module(case.model, "--cache-in-place")[0]), len(tokens))
+    sequence.extend(tokens[:-1])
+    case.error_of("ours", sequence.extend(tokens[-1:])[None, None])
+
+    def call() -> float:
+        sequence.length -= 1
+        start = time.perf_counter()
+        sequence.extend(tokens[-1:])
+        return time.perf_counter() - start
+
+    return call
+
+
+def _row(precision: str, length: int, seconds: float) -> list[str]:
+    case = published.after_a_prompt(precision, length)
+    calls = {
+        "ours": _in_place(case, suite.tokens(length + 1)[0].tolist()),
+        "ONNX Runtime": contenders.onnx_runtime(case, case.model).call,
+    }
+    llama, rounds = _llama_cpp(precision, length), []
+    for _ in range(3):
+        rounds.append([*(each.median for each in timing.interleaved(calls, seconds / 3, pause=0.1).values()), llama()])
+    ours, _, theirs = times = np.median(rounds, axis=0)
+    return [f"{precision} after {length}", *(f"{each * 1e3:.2f}" for each in times), f"{ours / theirs:.2f}"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("precisions", nargs="*", help=f"by default all of {', '.join(FORMATS)}")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each contender in each case")
+    arguments = parser.parse_args()
+    devices.use_threads(contenders.THREADS)
+    rows = [_row(each, length, arguments.seconds) for each in arguments.precisions or FORMATS for length in LENGTHS]
+    print_table(["ms", "ours", "ONNX Runtime", "llama.cpp", "ours over llama.cpp"], rows)
