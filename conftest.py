@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 
@@ -6,6 +7,7 @@ from tests import emulator
 
 
 def pytest_configure():
+    os.environ["IREE_FUSION_CACHE_MB"] = "0"
     emulator.stand_in()
 
 

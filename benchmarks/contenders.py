@@ -114,7 +114,7 @@ def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
 
 
 def our_module(model: Path, *options: str) -> tuple[Path, dict]:
-    command = [sys.executable, "-m", "iree_fusion_ext", "compile", "--no-fallback", *options]
+    command = [sys.executable, "-m", "iree_fusion_ext", "compile", "--no-fallback", "--no-cache", *options]
     module, facts = _compiled(model, command, _our_source())
     if facts["failure"] is not None:
         sys.exit(facts["failure"])

@@ -67,7 +67,10 @@ def main() -> None:
         usage(sys.executable, "-c", f"from benchmarks import suite; suite.MODELS[{model.name!r}].export()")
         ours, stock = (
             usage(*command, model.mlir, "-o", folder / "out.vmfb").ru_maxrss / 1024
-            for command in ([*OURS, "compile"], [find_tool("iree-compile"), *targets.resolve("cpu").flags])
+            for command in (
+                [*OURS, "compile", "--no-cache"],
+                [find_tool("iree-compile"), *targets.resolve("cpu").flags],
+            )
         )
         row = [f"{model.mlir.stat().st_size / 2**20:.0f}", f"{ours:.0f}", f"{stock:.0f}", f"{ours / stock:.2f}"]
         print_table(["weights, MB", "our peak memory", "stock's", "ratio"], [row])

@@ -15,6 +15,7 @@ function(iree_fusion_module)
     set(ARG_OUTPUT "${ARG_NAME}.vmfb")
   endif()
   cmake_path(ABSOLUTE_PATH ARG_OUTPUT BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  cmake_path(GET ARG_OUTPUT PARENT_PATH folder)
   cmake_path(ABSOLUTE_PATH ARG_SRC)
 
   set(flags ${ARG_FLAGS})
@@ -41,6 +42,7 @@ function(iree_fusion_module)
 
   add_custom_command(
     OUTPUT "${ARG_OUTPUT}"
+    COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}"
     COMMAND Python3::Interpreter -m iree_fusion_ext compile "${ARG_SRC}" -o "${ARG_OUTPUT}" ${flags}
     DEPENDS ${inputs}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"

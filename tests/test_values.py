@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import iree_fusion_ext as fusion
 from iree_fusion_ext.runtime.signature import Signature, ValueType
 from iree_fusion_ext.runtime.values import parse_values, seeded_inputs
+from tests.support import cli
 
 SCALARS = """
 func.func @main(%a: i8, %b: i1, %c: f32, %d: i64) -> (i8, i1, f32, i64) { return %a, %b, %c, %d : i8, i1, f32, i64 }
@@ -17,6 +20,9 @@ func.func @main(%a: i8, %b: i1, %c: f32, %d: i64) -> (i8, i1, f32, i64) { return
         ("2xui8=0,255", [0, 255]),
         ("2xi1=1", [True, True]),
         ("2xi32", [0, 0]),
+        ("4xi8=0x10,0XfF,-0x10,010", [16, -1, -16, 10]),
+        ("f32=-0x1.8p1", -3),
+        ("+3", 3),
         (f"2xi64={2**64 - 2},{-(2**63) + 1}", [-2, -(2**63) + 1]),
         (f"2xui64={2**64 - 1},1", [2**64 - 1, 1]),
         ("4xf16=65504,1e-30,-inf,nan", [65504, 0, -np.inf, np.nan]),
@@ -33,6 +39,7 @@ def test_the_ends_of_a_range_are_taken(text, values):
     [
         *("2xi8=300,1", "2xi8=1,-129", "9xi8=256", "2xsi8=128", "2xui8=-1", "2xi1=0,2", f"i64={2**64}", f"{2**32}"),
         *("2xf16=1,70000", "f32=1e39", "f64=1e999", "bf16=1e39", "f8E4M3FN=500", "f8E4M3FN=inf", "complex<f32>=1e39j"),
+        "i8=0x100",
     ],
 )
 def test_a_number_out_of_range_is_refused(text):
@@ -67,6 +74,27 @@ def test_a_header_that_promises_too_much_is_refused(shape, tmp_path):
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
     with pytest.raises(fusion.FusionError, match=r"x\.npy is"):
         parse_values([f"@{tmp_path}/x.npy"])
+
+
+def test_the_arrays_of_one_file_are_taken_in_turn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Path("x.npy").open("wb") as file:
+        for number in range(3):
+            np.save(file, number)
+    assert parse_values(["@x.npy", "7"]) == [0, 1, 2, 7]
+    assert parse_values(["@x.npy", "7", "+x.npy", "*x.npy", "@x.npy"]) == [0, 7, 1, 2, 0]
+    with pytest.raises(fusion.FusionError, match=r"x\.npy has no further array"):
+        parse_values(["+x.npy"] * 4)
+
+
+@pytest.mark.parametrize("element", ["bf16", "f8E5M2"])
+def test_run_reads_back_what_it_saved(element, tmp_path):
+    kind = f"tensor<2x{element}>"
+    text = f"func.func @main(%x: {kind}) -> {kind} {{ return %x : {kind} }}"
+    fusion.compile_str(text, output_file=tmp_path / "m.vmfb")
+    cli("run", "m.vmfb", f"--input=2x{element}=1.5,-3", "--output=@Y.NPY", cwd=tmp_path)
+    assert np.load(tmp_path / "Y.NPY").shape == (2,)
+    assert cli("run", "m.vmfb", "--input=@Y.NPY", cwd=tmp_path).stdout.decode() == f"result[0]: 2x{element}=1.5 -3\n"
 
 
 def test_a_raw_file_must_have_the_size_of_its_shape(tmp_path):

@@ -81,6 +81,7 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
             progress=show,
             device=arguments.device,
             sizes=list(map(SizeHint.parse, arguments.size)),
+            cache=not arguments.no_cache,
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")

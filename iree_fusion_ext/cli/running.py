@@ -19,7 +19,7 @@ from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.runtime.names import in_order, split_named, unknown
 from iree_fusion_ext.runtime.program import is_module
-from iree_fusion_ext.runtime.values import format_value
+from iree_fusion_ext.runtime.values import format_value, is_npy
 
 _NAME = re.compile(r"^([^@+=][^=]*)=(?=[@+]|-$)")
 
@@ -97,5 +97,9 @@ def _output(number: int, result: np.ndarray, how: str) -> Output:
     if how == "-":
         return Output(None, f"result[{number}]: {format_value(result)}\n".encode())
     path, contents = _file_of(how), io.BytesIO()  # Given a real file, NumPy can miss a full disk.
-    np.save(contents, result) if path.suffix == ".npy" else contents.write(result.tobytes())
+    if is_npy(path.name):
+        # NumPy cannot read back its own header for some types that it does not know.
+        np.save(contents, result if result.dtype.isbuiltin == 1 else result.view(f"V{result.itemsize}"))
+    else:
+        contents.write(result.tobytes())
     return Output(path, contents.getvalue(), append=how[0] == "+")

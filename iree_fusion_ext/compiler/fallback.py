@@ -6,9 +6,11 @@ import logging
 import time
 from bisect import bisect_left
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from iree_fusion_ext.compiler import pipeline
+from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
@@ -28,6 +30,12 @@ def compile_model(source: Source, output: Path, options: Options) -> Report:
     """`output`'s folder also takes the intermediate files."""
     if not pipeline.passes_through_rules(options):
         return pipeline.compile_stock(source, output, options)
+    # What made it fall back may have been passing, such as a lack of memory.
+    make = partial(_compile, source, output, options)
+    return cached("ours", source, options, make, output, keeps=lambda report: not report.fallbacks)
+
+
+def _compile(source: Source, output: Path, options: Options) -> Report:
     start = time.monotonic()
     imported = pipeline.import_model(source, options, output.parent)
     if options.timeout is None and options.fallback:

@@ -27,7 +27,7 @@ def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout:
     path = "-" if source.piped else f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
     command = [find_tool("iree-compile"), path, *flags, "-o", str(output)]
     with (
-        source.path.open("rb") as contents,
+        source.made().open("rb") as contents,
         _blocking_ignored_signals(),
         subprocess.Popen(
             command, stdin=contents, stdout=PIPE, stderr=PIPE, text=True, errors="backslashreplace"

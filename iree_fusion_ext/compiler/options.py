@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from iree_fusion_ext.target.hints import SizeHint
 
 @dataclass(frozen=True)
 class Options:
+    """Their `repr` is part of the cache's key."""
+
     target: str | None = None
     script: Path | None = None
     rules: Sequence[str] | None = None
@@ -33,11 +35,12 @@ class Options:
     """Seconds after which a call to IREE on rewritten IR counts as hung."""
     max_rewrites: int | None = None
     skipped: Sequence[tuple[str, str]] = ()
-    on_plan: Callable[[int, Plan], None] = lambda number, plan: None
-    progress: Callable[[str], None] = lambda step: None
+    on_plan: Callable[[int, Plan], None] = field(default=lambda number, plan: None, repr=False)
+    progress: Callable[[str], None] = field(default=lambda step: None, repr=False)
     device: str | None = None
     """The device to compile for, where the target leaves that open."""
     sizes: Sequence[SizeHint] = ()
+    cache: bool = True
 
     def __post_init__(self) -> None:
         if self.script is not None and self.rules is not None:

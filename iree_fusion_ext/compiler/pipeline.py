@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from iree_fusion_ext.compiler import flags, inspection
+from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
@@ -84,6 +85,10 @@ def import_model(source: Source, options: Options, folder: Path) -> Source:
 
 
 def compile_stock(source: Source, output: Path, options: Options) -> Report:
+    return cached("stock", source, options, lambda: _compile_stock(source, output, options), output)
+
+
+def _compile_stock(source: Source, output: Path, options: Options) -> Report:
     report = Report(options.resolved_target.name)
     with _blaming_the_model(source):
         generate_code(source, output, replace(options, timeout=None), report, [])
@@ -92,12 +97,17 @@ def compile_stock(source: Source, output: Path, options: Options) -> Report:
 
 def compile_declared(source: Source, output: Path, options: Options) -> None:
     """As stock, but with the declarations that seeded inputs need."""
+    cached("declared", source, options, lambda: _compile_declared(source, output, options), output)
+
+
+def _compile_declared(source: Source, output: Path, options: Options) -> None:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
     _declare(module, options, options.driver(options.resolved_target.costs))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
-    compile_stock(Source(output.with_name("declared.mlirbc"), label=source.name), output, replace(options, flags=given))
+    declared = Source(output.with_name("declared.mlirbc"), label=source.name)
+    _compile_stock(declared, output, replace(options, flags=given))
 
 
 def _declare(module: Module, options: Options, driver: Driver) -> None:
@@ -221,13 +231,9 @@ def generate_code(source: Source, output: Path, options: Options, report: Report
 
 def load_linalg(source: Source, options: Options, folder: Path) -> Module:
     """The model as it is, or after IREE's input conversion if it is not linalg yet."""
-    context = modules.new_context()
+    context, path = modules.new_context(), source.made()
     try:
-        module = (
-            modules.parse(source.path.read_bytes(), context)
-            if source.piped
-            else modules.parse_file(source.path, context)
-        )
+        module = modules.parse(path.read_bytes(), context) if source.piped else modules.parse_file(path, context)
         if not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
             return module
     except FusionError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.metadata
 import importlib.util
 import sys
@@ -11,12 +12,34 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import iree_fusion_ext.rules  # noqa: F401  (the built-in rules come first)
+from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import FusionError
 
 ENTRY_POINT_GROUP = "iree_fusion_ext.rules"
 
+_loaded: dict[str, bytes | None] = {}
+"""A digest of each module that came in with a plugin, as it was then."""
+
+
+def sources() -> list[tuple[str, bytes | None]] | None:
+    """What the rules that are not ours are made of. None if one was registered some other way."""
+    homes = {each.function.__module__ for rule in REGISTRY.values() for each in rule.patterns.values()}
+    foreign = {name for name in homes if not name.startswith("iree_fusion_ext.rules")}
+    if not foreign:
+        return []
+    return sorted(_loaded.items()) if all(map(_loaded.get, foreign)) else None
+
 
 def load(files: Iterable[Path] = ()) -> None:
+    before = dict(sys.modules)
+    _import(files)
+    for name, module in list(sys.modules.items()):
+        if module is not before.get(name):
+            path = Path(getattr(module, "__file__", None) or "")
+            _loaded[name] = hashlib.sha256(path.read_bytes()).digest() if path.is_file() else None
+
+
+def _import(files: Iterable[Path]) -> None:
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry.load()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import importlib
 import mmap
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -47,23 +49,35 @@ class Source:
     label: str | None = None
     """What to call it in messages."""
     onnx: Path | None = None
-    """The ONNX file that it was imported from."""
+    """The ONNX file that it is imported from."""
+    cache_in_place: bool = False
 
     @property
     def name(self) -> str:
         return readable(self.label or ("<stdin>" if self.piped else self.path))
+
+    def made(self) -> Path:
+        """An ONNX file is imported when it is first needed, which is never if its module is in the cache."""
+        if self.onnx is not None and not self.path.exists():
+            _onnx_files(self.name).convert(self.onnx, self.path, self.name, cache_in_place=self.cache_in_place)
+        return self.path
+
+    def files(self) -> list[Path]:
+        return [self.path] if self.onnx is None else _onnx_files(self.name).files_of(self.onnx, self.name)
+
+
+def _onnx_files(name: str) -> ModuleType:
+    try:
+        return importlib.import_module("iree_fusion_ext.importers.onnx_files")
+    except ModuleNotFoundError as error:
+        raise FusionError(f"reading {name} needs {error.name}, which the extra `onnx` installs") from None
 
 
 def prepared(source: Source, folder: Path, *, cache_in_place: bool = False) -> Source:
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
     if source.path.suffix.lower() == ".onnx":
-        try:
-            from iree_fusion_ext.importers import onnx_files
-        except ModuleNotFoundError as error:
-            raise FusionError(f"reading {source.name} needs {error.name}, which the extra `onnx` installs") from None
-        onnx_files.convert(source.path, folder / "onnx.mlirbc", source.name, cache_in_place=cache_in_place)
-        return Source(folder / "onnx.mlirbc", piped=True, label=source.name, onnx=source.path)
+        return Source(folder / "onnx.mlirbc", True, source.name, source.path, cache_in_place)
     if cache_in_place:
         raise UsageError("--cache-in-place is for ONNX files")
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
@@ -91,7 +105,7 @@ def check_nesting(text: bytes | mmap.mmap, name: str) -> None:
 def parts_of(source: Source, folder: Path) -> list[Source]:
     """What `--split-input-file` makes of a file. Blank lines keep each part's line numbers."""
     parts, lines = [], 0
-    for number, text in enumerate(re.split(rb"(?m)^// -----\r?$", source.path.read_bytes())):
+    for number, text in enumerate(re.split(rb"(?m)^// -----\r?$", source.made().read_bytes())):
         (folder / f"part{number}.mlir").write_bytes(b"\n" * lines + text + b"\n")
         parts.append(Source(folder / f"part{number}.mlir", piped=True, label=source.name))
         lines += text.count(b"\n")
@@ -102,9 +116,7 @@ def blamed(message: str, source: Source) -> FusionError:
     """IREE's message about a model, in the model's own terms."""
     if source.onnx is None:
         return FusionError(_with_advice(message, source))
-    from iree_fusion_ext.importers import onnx_files
-
-    return onnx_files.diagnosis(source.onnx, source.path.with_name("part.mlirbc"), source.name, message)
+    return _onnx_files(source.name).diagnosis(source.onnx, source.path.with_name("part.mlirbc"), source.name, message)
 
 
 def _with_advice(message: str, source: Source) -> str:

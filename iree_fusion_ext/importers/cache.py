@@ -47,7 +47,7 @@ def keep_in_place(model: ir.Model) -> list[int]:
         graph.insert_before(graph[0], op.nodes)
 
         op = Ops(model, join, names)
-        whole = own_operators.updated(op, buffer, axis, length, join.inputs[1])
+        whole = own_operators.updated(op, buffer, axis, length, join.inputs[1], f"the cache has no room after {LENGTH}")
         total = op.plus(op.Unsqueeze(length, [0]), op.size(join.inputs[1], axis))
         replace(op, [own_operators.window(op, whole, axis, 0, total)])
         graph.outputs.append(whole)

@@ -19,8 +19,17 @@ _MIN_OPSET = 17
 _MIN_IR_VERSION = 10
 
 
-def load(path: Path) -> ir.Model:
-    """Its functions are inlined, and its nodes sorted and named."""
+def files_of(path: Path) -> list[Path]:
+    """The model's own, and those of its weights."""
+    model = _inlined(path)
+    attributes = (each for node in model.graph.all_nodes() for each in node.attributes.values())
+    tensors = [each.const_value for graph in model.graphs() for each in graph.initializers.values()]
+    tensors += [each.value for each in attributes if each.type == ir.AttributeType.TENSOR]
+    locations = dict.fromkeys(each.location for each in tensors if isinstance(each, ir.ExternalTensor))
+    return [path, *(_file_of(Path(each), path) for each in locations)]
+
+
+def _inlined(path: Path) -> ir.Model:
     proto = onnx.load(path, format="protobuf", load_external_data=False)
     if not proto.HasField("graph") or not proto.opset_import:
         raise FusionError("it has no graph, or no operator set")
@@ -28,6 +37,12 @@ def load(path: Path) -> ir.Model:
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
     if model.functions:
         passes.InlinePass()(model)
+    return model
+
+
+def load(path: Path) -> ir.Model:
+    """Its functions are inlined, and its nodes sorted and named."""
+    model = _inlined(path)
     model.graph.sort()
     for number, node in enumerate(model.graph.all_nodes()):
         node.name = node.name or f"{node.op_type}_{number}"

@@ -29,7 +29,7 @@ def convert(path: Path, output: Path, name: str, *, cache_in_place: bool = False
             model.meta[cache.IN_PLACE] = True
         is_supported = not expanding.expand(model)
     if not is_supported:
-        raise diagnosis(path, output, name, "")
+        raise diagnosis(path, output.with_name("part.mlirbc"), name, "")
     with _reading(name):
         caches = cache.keep_in_place(model) if cache_in_place else []
         returned = list(model.graph.outputs)[: len(model.graph.outputs) - len(caches)]
@@ -40,6 +40,11 @@ def convert(path: Path, output: Path, name: str, *, cache_in_place: bool = False
             cache.overwrite_inputs(module, caches)
         attach(module.operation, names)
         _write(module, output)
+
+
+def files_of(path: Path, name: str) -> list[Path]:
+    with _reading(name):
+        return loading.files_of(path)
 
 
 def diagnosis(path: Path, scratch: Path, name: str, message: str) -> FusionError:

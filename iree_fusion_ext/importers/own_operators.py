@@ -16,8 +16,10 @@ def window(op: Ops, whole: Value, axis: int, start: Operand, length: Size) -> Va
     return op.make(WINDOW, [whole, start, op.scalar(length)], {"axis": axis}, [op.value(whole.dtype, shape)], OURS)[0]
 
 
-def updated(op: Ops, whole: Value, axis: int, start: Operand, part: Value) -> Value:
-    return op.make(UPDATED, [whole, start, part], {"axis": axis}, [op.value(whole.dtype, whole.shape)], OURS)[0]
+def updated(op: Ops, whole: Value, axis: int, start: Operand, part: Value, overflow: str | None = None) -> Value:
+    """`overflow` is the message for a part that does not fit."""
+    attributes = {"axis": axis, "overflow": overflow}
+    return op.make(UPDATED, [whole, start, part], attributes, [op.value(whole.dtype, whole.shape)], OURS)[0]
 
 
 def retyped(op: Ops, x: Value, dtype: DataType) -> Value:

@@ -80,8 +80,12 @@ def _window(op: Operation) -> Sequence[Value]:
 
 
 def _updated(op: Operation) -> Sequence[Value]:
-    whole, _, starts = _corner(op)
-    return _as_result(build.insert_slice(_as_builtin(op.operands[2]), whole, starts, [1] * len(starts)), op)
+    (whole, axis, starts), part = _corner(op), _as_builtin(op.operands[2])
+    if "torch.onnx.overflow" in op.attributes:
+        start, room = build.index_value(starts[axis]), build.index_value(shape_of(whole)[axis] - shape_of(part)[axis])
+        for fits in (build.compare("sle", build.index_value(0), start), build.compare("sle", start, room)):
+            build.create("cf.assert", [fits], [], msg=op.attributes["torch.onnx.overflow"])
+    return _as_result(build.insert_slice(part, whole, starts, [1] * len(starts)), op)
 
 
 def _retyped(op: Operation) -> Sequence[Value]:

@@ -41,9 +41,10 @@ def converted(numbers: Sequence[Number], element: str) -> np.ndarray:
 
 
 def parsed(word: str, dtype: np.dtype) -> Number:
+    is_hex = word.lstrip("+-").lower().startswith("0x")
     if dtype.kind in "iub":
-        return int(word)
-    number = complex(word) if dtype.kind == "c" else float(word)
+        return int(word, 16 if is_hex else 10)
+    number = complex(word) if dtype.kind == "c" else float.fromhex(word) if is_hex else float(word)
     if cmath.isinf(number) and "inf" not in word.lower():
         raise ValueError(f"{word} is beyond the range of any float")
     return number

@@ -56,7 +56,7 @@ def _parsed(
         if (
             names
             and isinstance(text, str)
-            and (found := re.match(r"(?!\d|tensor<)([^=@*]+)=", text.strip()))
+            and (found := re.match(r"(?!\d|tensor<)([^=@*+]+)=", text.strip()))
             and found[1] not in DTYPES
         ):
             raise UsageError(unknown(found[1], what, names))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
+from typing import TypeGuard
 
 import numpy as np
 
@@ -22,21 +23,52 @@ _PRINTED_ELEMENTS = 1024
 
 
 def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] = ()) -> list[np.ndarray]:
-    """`types` tells what a bare number is."""
+    """`types` tells what a bare number is, and an array that NumPy saved as plain bytes."""
     arrays: list[np.ndarray] = []
+    # As in IREE's tools, `+` takes a file's next array, and `@` before it then takes only the first.
+    left: dict[str, list[np.ndarray] | None] = {each[1:]: None for each in texts if _is_next_array(each)}
+
+    def element(otherwise: str) -> str:
+        return types[len(arrays)].element if len(arrays) < len(types) else otherwise
+
     for text in texts:
         if not isinstance(text, str):
             arrays.append(np.asarray(text))
-        elif text.startswith(("@", "*")):
-            arrays += _read_npy(Path(text[1:]))
+        elif text.startswith(("@", "*")) or _is_next_array(text):
+            mode, name = text[0], text[1:]
+            found = _read_npy(Path(name)) if mode == "@" or left.get(name) is None else left[name]
+            if not found:
+                raise UsageError(f"{name} has no further array")
+            if name in left:
+                found, left[name] = (found, []) if mode == "*" else (found[:1], found[1:])
+            for each in found:
+                arrays.append(_typed(each, element("bf16"), name))
         else:
-            arrays.append(_parse(text, types[len(arrays)].element if len(arrays) < len(types) else "i32"))
+            arrays.append(_parse(text, element("i32")))
     return arrays
+
+
+def is_npy(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+def _is_next_array(text: str | np.ndarray) -> TypeGuard[str]:
+    return isinstance(text, str) and text.startswith("+") and is_npy(text)
+
+
+def _typed(array: np.ndarray, element: str, name: str) -> np.ndarray:
+    """A `.npy` file has no name for bf16 or f8, and keeps only their size."""
+    if array.dtype.kind in "biufc":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    wanted = DTYPES.get(element)
+    if wanted is None or wanted.isbuiltin == 1 or array.dtype != np.dtype(f"V{wanted.itemsize}"):
+        raise FusionError(f"{name} holds {array.dtype}, not numbers")
+    return array.view(wanted)
 
 
 def file_of(text: str) -> Path | None:
     """The file that a value is read from."""
-    name = text[1:] if text.startswith(("@", "*")) else text.strip().partition("=@")[2]
+    name = text[1:] if text.startswith(("@", "*")) or _is_next_array(text) else text.strip().partition("=@")[2]
     return Path(name) if name else None
 
 
@@ -52,9 +84,7 @@ def _read_npy(path: Path) -> list[np.ndarray]:
             raise FusionError(f"{path} is damaged: its header gives a shape that is too large") from None
         except (ValueError, EOFError, TypeError, SyntaxError, TokenError) as error:
             raise FusionError(f"{path} is not a NumPy .npy file: {error}") from None
-    if other := [array.dtype for array in arrays if array.dtype.kind not in "biufc"]:
-        raise FusionError(f"{path} holds {other[0]}, not numbers; give bf16 and f8 as raw bytes, as in 2xbf16=@FILE")
-    return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
+    return arrays
 
 
 def _parse(text: str, bare: str) -> np.ndarray:
@@ -72,7 +102,7 @@ def _parse(text: str, bare: str) -> np.ndarray:
             return _read_raw(Path(contents[1:]), size, name).view(dtype).reshape(shape)
         words = re.findall(r"[^\s,\[\]]+", contents)
         flat = elements.converted([elements.parsed(word, dtype) for word in words], element)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise UsageError(f"{name} does not hold {element} numbers: {error}") from None
     if flat.size <= 1:
         # A view, so that a shape which the function refuses costs no memory.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from iree_fusion_ext.compiler import flags, pipeline
+from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
@@ -73,6 +74,10 @@ class Explanation:
 
 
 def explain(source: Source, options: Options, scratch: Path) -> Explanation:
+    return cached("explanation", source, options, lambda: _explain(source, options, scratch))
+
+
+def _explain(source: Source, options: Options, scratch: Path) -> Explanation:
     imported = pipeline.import_model(source, options, scratch)
     before = dataflow.of_ops(modules.parse_file(imported.path, modules.new_context()))
     report, costs = Report(options.resolved_target.name), options.resolved_target.costs
@@ -101,6 +106,10 @@ def explain_module(module: bytes, name: str, profile: Sequence[DispatchTime] = (
 
 def kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
     """The text of each different kernel, in the model's order."""
+    return cached("kernels", source, options, lambda: _kernels_of(source, options, scratch))
+
+
+def _kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
     texts: list[str] = []
     report = Report(options.resolved_target.name)
     until_rules = [

@@ -37,6 +37,8 @@ def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueTy
             model = f"{folder}/{named.name}" if named.name.isascii() else named.read_bytes()
             session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
             step = "run"
+            if len(session.get_inputs()) != len(inputs):
+                raise FusionError("with its cache in place, it takes other inputs")
             given = zip(session.get_inputs(), inputs, kinds, strict=True)
             results = session.run(None, {each.name: _as_declared(array, kind, each) for each, array, kind in given})
     except Exception as error:  # Its errors share no base class.

@@ -56,7 +56,7 @@ def test_cmake_rebuilds_when_an_input_changes(installed, tmp_path):
     (tmp_path / "plugin.py").write_text("")
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.20)\nproject(user NONE)\nfind_package(IreeFusion REQUIRED CONFIG)\n"
-        'iree_fusion_module(NAME net SRC "a model.mlir" TARGET cpu FLAGS --plugin=plugin.py)\n'
+        'iree_fusion_module(NAME net SRC "a model.mlir" TARGET cpu OUTPUT models/m.vmfb FLAGS --plugin=plugin.py)\n'
     )
 
     def cmake(*arguments):
@@ -71,4 +71,4 @@ def test_cmake_rebuilds_when_an_input_changes(installed, tmp_path):
     assert "Compiling net" not in cmake("--build", "build")
     (tmp_path / "plugin.py").write_text("# changed")
     assert "Compiling net" in cmake("--build", "build")
-    assert (tmp_path / "build" / "net.vmfb").exists()
+    assert (tmp_path / "build" / "models" / "m.vmfb").exists()

@@ -1,0 +1,99 @@
+"""Skips a compilation whose result is stored, under a key of everything that decides it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import TypeVar
+
+from iree_fusion_ext.compiler import flags, plugins, targets
+from iree_fusion_ext.compiler.iree import iree_compile
+from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.compiler.store import Store
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.ir.bindings import find_tool
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parent.parent
+_LIBRARIES = ("iree-base-compiler", "numpy", "onnx", "onnx-ir")
+_SIDE_EFFECT = re.compile(r"dump|print|statistics|timing|export|splat|reproducer|remarks|debug-only|pass-pipeline|help")
+_PATH = re.compile(r"^@|/|\.[a-z]")
+
+
+def cached(
+    step: str,
+    source: Source,
+    options: Options,
+    make: Callable[[], T],
+    output: Path | None = None,
+    *,
+    keeps: Callable[[T], bool] = lambda value: True,
+) -> T:
+    """What `make` gives, and the file `output` that it writes."""
+    store = Store.of_the_user() if options.cache else None
+    if store is None or not all(map(_is_pure, options.flags)) or (key := _key(step, source, options)) is None:
+        return make()
+    if (found := store.get(key, output)) is not None:
+        return found[0]
+    value = make()
+    # A file that was edited meanwhile may have been read in either state.
+    if keeps(value) and _key(step, source, options) == key:
+        store.put(key, [value], output)
+    return value
+
+
+def _is_pure(flag: str) -> bool:
+    """Whether it makes IREE neither read nor write anything else."""
+    values = re.split("[=,]", flag)[flag.startswith("-") :]
+    names_a_file = any(_PATH.search(each) or Path(each[:255]).is_file() for each in values)
+    return not (names_a_file or _SIDE_EFFECT.search(flags.name_of(flag)))
+
+
+def _key(step: str, source: Source, options: Options) -> str | None:
+    """None if something that it depends on cannot be read."""
+    if (rules := plugins.sources()) is None:
+        return None
+    try:
+        files = [*source.files(), *([options.script] if options.script else [])]
+        contents, device = _digests(files), _device(options.resolved_target.flags, tuple(options.flags))
+    except (OSError, FusionError):
+        return None  # The compilation will say why.
+    settings = replace(options, script=None, timeout=None, fallback=True)
+    facts = (step, source.name, source.cache_in_place, contents, settings, options.resolved_target, device, rules)
+    return hashlib.sha256(ascii((facts, _versions())).encode()).hexdigest()
+
+
+def _digests(files: Iterable[Path]) -> list[str]:
+    def of(path: Path) -> str:
+        if not path.is_file():
+            raise OSError("a pipe can be read only once")
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return list(map(of, files))
+
+
+@cache
+def _device(ours: tuple[str, ...], given: tuple[str, ...]) -> bytes:
+    """As IREE resolves it, since `host` is another processor on each machine that shares the folder."""
+    with tempfile.TemporaryDirectory(prefix="iree-fusion-") as folder:
+        (empty := Path(folder) / "empty.mlir").write_text("module {}")
+        chosen = flags.merged(ours, list(filter(targets.is_target_flag, given)))
+        iree_compile(Source(empty, piped=True), empty.with_name("resolved"), [*chosen, "--compile-to=preprocessing"])
+        return empty.with_name("resolved").read_bytes()
+
+
+@cache
+def _versions() -> object:
+    libraries = [[each.version for each in distributions(name=name)] for name in _LIBRARIES]
+    ours = sorted([*_PACKAGE.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")])
+    return sys.version, libraries, Path(find_tool("iree-compile")).stat().st_mtime_ns, _digests(ours)
