@@ -7,12 +7,13 @@ from collections.abc import Hashable
 from iree_fusion_ext.backends.code import Code
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.kernel.nodes import Buffer
 
 
 def stored_type(buffer: Buffer) -> str:
     """IREE keeps a boolean in a byte, and two four-bit integers."""
-    return "i8" if str(buffer.element) in ("i1", "i4") else str(buffer.element)
+    return "i8" if (name := spelled(buffer.element)) in ("i1", "i4") else name
 
 
 def memref_type(buffer: Buffer) -> str:

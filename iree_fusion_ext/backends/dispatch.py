@@ -17,7 +17,6 @@ from iree_fusion_ext.kernel import host_scalars, naming, nibbles, round_trips, v
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer, indented
-from iree_fusion_ext.schedule import program
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,6 @@ def _tensor_of(buffer: Buffer, root: Operation) -> Value:
 
 def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Operation) -> list[Value]:
     prepared = {buffer: _prepared(buffer, contents, root) for buffer, contents in launch.prepared().items()}
-    program.verify(launch.program)
     executable = launch.executable(root)
     # Kernels are named by their content, so repeated layers share one.
     name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"

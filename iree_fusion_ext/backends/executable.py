@@ -11,7 +11,7 @@ from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Variable
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
-from iree_fusion_ext.schedule.program import WORKGROUP, WORKGROUPS, For, If, Let, Program, Statement
+from iree_fusion_ext.schedule.program import WORKGROUP, WORKGROUPS, For, If, Let, Program, Statement, verify
 
 _EXECUTABLE = """
 stream.executable private @kernel {{
@@ -80,6 +80,7 @@ class Writer:
         self.write(program.body)
 
     def executable(self, kernel: Kernel, program: Program, translation: str = "") -> Executable:
+        verify(program)
         host, code, buffers = Code(), self.code, self.arguments.buffers
         Writer(Arguments(host)).write(program.before_launch)
         host.do(f"stream.return {', '.join(map(host.index, (program.workgroups, 1, 1)))} : index, index, index")

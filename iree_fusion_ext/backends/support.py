@@ -7,6 +7,7 @@ from collections.abc import Collection
 from iree_fusion_ext.engine.rule import require
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Dynamic, variables
+from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer
 from iree_fusion_ext.ir.tensors import is_plain, shape_of
@@ -25,7 +26,7 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
     for node in nodes:
         if isinstance(node, Apply) and not node.name.startswith(("arith.", "math.", "tensor.extract")):
             return f"its body holds {node.name}"
-        if isinstance(node, Apply) and str(node.type) == "bf16" and "roundingmode" in dict(node.attributes):
+        if isinstance(node, Apply) and spelled(node.type) == "bf16" and "roundingmode" in dict(node.attributes):
             return "it chooses how to round to bf16"
     uncast = {
         operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands
@@ -42,8 +43,8 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
         ):
             continue
         in_memory = isinstance(node, scalars.Read | Outer) or node in nest.values or scalars.is_look_up(node)
-        in_memory &= not (isinstance(node, Outer) and str(node.type) == "index")
-        if str(node.type) not in types and (in_memory or str(node.type) != "index"):
+        in_memory &= not (isinstance(node, Outer) and spelled(node.type) == "index")
+        if spelled(node.type) not in types and (in_memory or spelled(node.type) != "index"):
             return f"it works on {node.type}"
     if any(scalars.find(Accumulator, [node]) for node in nodes if scalars.is_look_up(node)):
         return "its look-ups depend on what it has reduced so far"

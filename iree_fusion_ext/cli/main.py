@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import logging
@@ -18,6 +19,8 @@ from iree_fusion_ext.filenames import readable
 
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format=f"{PROGRAM}: warning: %(message)s")
+    # Rules make millions of short-lived objects, and by default the collector takes a tenth of their time.
+    gc.set_threshold(50_000)
     # Unwinding removes temporary files and stops iree-compile, which the default action would leave behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from iree_fusion_ext.compiler import flags, inspection
+from iree_fusion_ext.compiler import aside, flags, inspection
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
@@ -120,8 +120,9 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
     options = replace(options, flags=flags.without(options.flags, "compile-from"))
     rewritten = output.with_name("rewritten.mlirbc")
     driver = options.driver(options.resolved_target.costs)
+    linking: list[str] = []
     try:
-        tiling = _rewrite_graph(imported, rewritten, options, driver)
+        tiling = _rewrite_graph(imported, rewritten, options, driver, linking)
         chosen = [f"--compile-from={HANDOVER}", *(["--iree-opt-data-tiling"] if tiling == "by IREE" else [])]
         if _phase("compile-to", options) == HANDOVER:
             modules.write(
@@ -140,13 +141,16 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             list(options.skipped),
             list(options.disable),
         )
-    generate_code(Source(rewritten), output, options, report, [*chosen, *legalize.flags_for(report.decisions)])
+    generate_code(Source(rewritten), output, options, report, [*chosen, *legalize.flags_for(report.decisions)], linking)
 
 
 def _rewrite_graph(
-    imported: Source, output: Path, options: Options, driver: Driver
+    imported: Source, output: Path, options: Options, driver: Driver, linking: list[str]
 ) -> Literal["by script", "by IREE"] | None:
-    """Returns who is to set data-tiling encodings. The module is freed on return, before IREE needs the memory."""
+    """Returns who is to set data-tiling encodings, and adds to `linking` the flags that complete the output.
+
+    The module is freed on return, before IREE needs the memory.
+    """
     context = modules.new_context()
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
@@ -166,6 +170,8 @@ def _rewrite_graph(
     declare_sharing(module)
     if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
+    if isinstance(machine, Machine) and aside.can_set_aside(output.parent, options.flags):
+        linking += aside.set_aside(module, output.with_name("kernels"))
     modules.write(module, output, bytecode=True)
 
     if options.rules is not None and script.has("dispatch"):
@@ -211,14 +217,16 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
     modules.write(module, path, bytecode=True)
 
 
-def generate_code(source: Source, output: Path, options: Options, report: Report, chosen: list[str]) -> None:
+def generate_code(
+    source: Source, output: Path, options: Options, report: Report, chosen: list[str], linking: Sequence[str] = ()
+) -> None:
     options.progress("generating code")
     report.iree_flags = flags.merged([*_our_flags(options), *chosen], options.flags)
     statistics = output.with_name("statistics.json")
     statistics.unlink(missing_ok=True)
     counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
     wanted = not flags.has(options.flags, *map(flags.name_of, counting))
-    iree_compile(source, output, [*report.iree_flags, *(counting if wanted else [])], timeout=options.timeout)
+    iree_compile(source, output, [*report.iree_flags, *linking, *(counting if wanted else [])], timeout=options.timeout)
     if statistics.exists():
         totals = json.loads(statistics.read_text())["stream-aggregate"]
         report.dispatch_count = totals["execution"]["dispatch-count"]

@@ -14,7 +14,7 @@ from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision, Log, Outcome
 from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
-from iree_fusion_ext.ir import graph, rewriter, structured
+from iree_fusion_ext.ir import graph, memo, rewriter
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, rewrite
 from iree_fusion_ext.ir.labels import is_copy, label_of, work_of
 from iree_fusion_ext.ir.module import describe
@@ -34,6 +34,21 @@ class _Attempt:
     rule: Rule
     options: Mapping[str, Any]
     op: Operation | None = None
+
+
+@dataclass
+class _Visit:
+    """The greedy driver offers an op to each rule in turn until something changes, so the rules share what they read."""
+
+    key: object = None
+    offers: set[int] = field(default_factory=set)
+    facts: memo.Table = field(default_factory=dict)
+
+    def note(self, op: Operation, attempt: _Attempt) -> None:
+        """A rule's second offer starts a new visit, even at the same address."""
+        if (key := (op.name, op)) != self.key or id(attempt) in self.offers:
+            self.key, self.offers, self.facts = key, set(), {}
+        self.offers.add(id(attempt))
 
 
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
@@ -86,6 +101,7 @@ class Driver:
     rewrites: int = 0
     give_up_after: int = 1_000_000
     _failure: BaseException | None = None
+    _visit: _Visit = field(default_factory=_Visit)
 
     def populate(self, patterns: rewrite.RewritePatternSet, rule: Rule, options: Mapping[str, Any]) -> None:
         """Adds a rule. docs/scripts.md describes the options that every rule takes."""
@@ -103,7 +119,7 @@ class Driver:
             )
         if rule.name in self.disabled or options.get("disabled"):
             return
-        attempt = _Attempt(self, rule, options)
+        attempt, self._visit = _Attempt(self, rule, options), _Visit()
         for root in dict.fromkeys(root for pattern in rule.patterns.values() for root in pattern.on.ROOTS):
             patterns.add(root, partial(self._offer, attempt))
 
@@ -136,9 +152,10 @@ class Driver:
         """Returns False for a match, as the bindings want it."""
         before = self.rewrites
         op = candidate.operation
+        self._visit.note(op, attempt)
         if "always" in attempt.options and _site(op) in attempt.options["always"]:
             attempt = replace(attempt, options={**attempt.options, "forced": True})
-        token = _attempt.set(replace(attempt, op=op))
+        token = _attempt.set(_Attempt(self, attempt.rule, attempt.options, op))
         with self.holding_failures():
             if self._failure is None and before != self.max_rewrites and _is_open(op, attempt):
                 with op.context, op.location, _blaming(attempt.rule.name, op.location):
@@ -150,8 +167,10 @@ class Driver:
     def _first_plan(self, attempt: _Attempt, op: Operation) -> tuple[Pattern, Plan] | None:
         if self.skipped and (attempt.rule.name, describe(op.location)) in self.skipped:
             return None
-        with rewriter.guarded(), structured.remembering_nests():
+        with rewriter.guarded(), memo.of_unchanged_ir.scope(self._visit.facts):
             for pattern in attempt.rule.patterns.values():
+                if op.name not in pattern.on.ROOTS:
+                    continue
                 with considering(op):
                     view = pattern.on.match(op)
                     plan = view and pattern.function(
@@ -177,7 +196,7 @@ class Driver:
         decision, had_a_copy = _applied(rule, pattern, plan, op, self.rewrites + 1), any(map(is_copy, plan.replaces))
         self.on_plan(self.rewrites + 1, plan)
         built = rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
-        self.rewrites += 1
+        self.rewrites, self._visit = self.rewrites + 1, _Visit()
         if not had_a_copy and (copy := next(filter(is_copy, built), None)) is not None:
             decision = replace(decision, copies_at=describe(copy.location))
         self.log.record(decision)
@@ -186,7 +205,7 @@ class Driver:
 
 def _applied(rule: Rule, pattern: Pattern, plan: Plan, op: Operation, number: int) -> Decision:
     message = plan.summary or pattern.synopsis or pattern.code
-    with structured.remembering_nests():
+    with memo.of_unchanged_ir.scope():
         computes, work = tuple(map(label_of, plan.absorbs)), sum(map(work_of, plan.absorbs))
     ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
     place = describe(op.location), _site(op)
@@ -209,7 +228,9 @@ def _blaming(rule: str, location: mlir.Location) -> Iterator[None]:
 
 def _site(op: Operation) -> str:
     """Equal for the same op of repeated layers."""
-    return " ".join([op.name, *(str(each.type).removeprefix("tensor<").removesuffix(">") for each in op.operands)])
+    return " ".join(
+        [op.name, *(memo.spelled(each.type).removeprefix("tensor<").removesuffix(">") for each in op.operands)]
+    )
 
 
 def _is_open(op: Operation, attempt: _Attempt) -> bool:

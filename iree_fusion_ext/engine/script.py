@@ -16,7 +16,7 @@ from iree_fusion_ext.engine.rule import REGISTRY, Rule, Stage
 from iree_fusion_ext.engine.steps import Step, watching
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
-from iree_fusion_ext.ir import graph, strings
+from iree_fusion_ext.ir import graph, memo, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, interpreter, mlir, rewrite, transform
 from iree_fusion_ext.ir.module import all_ops, describe, explain, reporting
 from iree_fusion_ext.ir.scalars import attributes_of
@@ -174,7 +174,8 @@ class Script:
         driver.give_up_after = driver.rewrites + 1000 + _REWRITES_PER_OP * len(all_ops(payload))
         token = _driver.set(driver)
         try:
-            interpreter.apply_named_sequence(payload, sequence, sequence.parent)
+            with memo.of_context.scope():
+                interpreter.apply_named_sequence(payload, sequence, sequence.parent)
             driver.raise_failure()
             payload.operation.verify()
         except ValueError as error:

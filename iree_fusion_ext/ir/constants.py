@@ -5,26 +5,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
-import ml_dtypes
 import numpy as np
 
-from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir import memo, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.graph import LOOPS, ancestors, is_pure, needs, producer
 from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
+from iree_fusion_ext.runtime.signature import DTYPES
 
-_DTYPES = {
-    "bf16": ml_dtypes.bfloat16,
-    "f16": np.float16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "i8": np.int8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-}
+_ELEMENTS = ("bf16", "f16", "f32", "f64", "i8", "i16", "i32", "i64")
 # Looking further back than this would make every query on a long model walk all of it.
 _CONSTANT_SEARCH_LIMIT = 24
 
@@ -36,7 +27,7 @@ def _dense(value: Value) -> Attribute | None:
 
 
 def has_dtype(element: Type) -> bool:
-    return str(element) in _DTYPES
+    return str(element) in _ELEMENTS
 
 
 def is_literal(value: Value) -> bool:
@@ -57,10 +48,10 @@ def array_of(value: Value, *, nibbles: bool = False) -> np.ndarray | None:
     if attribute is None or not has_dtype(value.type.element_type):
         return None
     if attribute.is_splat:
-        element = np.array(attribute.get_splat_value().value, _DTYPES[str(value.type.element_type)])
+        element = np.array(attribute.get_splat_value().value, DTYPES[str(value.type.element_type)])
         return np.broadcast_to(element, value.type.shape)
     if str(value.type.element_type) == "bf16":
-        return _cast("arith.bitcast", attribute, 16).view(ml_dtypes.bfloat16)
+        return _cast("arith.bitcast", attribute, 16).view(DTYPES["bf16"])
     return np.asarray(attribute)
 
 
@@ -77,7 +68,7 @@ def _cast(name: str, attribute: Attribute, bits: int) -> np.ndarray:
 
 
 def attribute_of(array: np.ndarray, element: Type) -> Attribute:
-    contents = np.ascontiguousarray(array, _DTYPES[str(element)])
+    contents = np.ascontiguousarray(array, DTYPES[str(element)])
     contents = contents.view(np.int16) if str(element) == "bf16" else contents
     return mlir.DenseElementsAttr.get(contents, type=element, shape=list(array.shape))
 
@@ -97,6 +88,7 @@ def splat_of(value: Value) -> Scalar | None:
     return None
 
 
+@memo.of_unchanged_ir
 def is_constant(value: Value) -> bool:
     """Whether `value` depends on constants and parameters alone, so that IREE computes it ahead of any call."""
     # Most values are not, which their operands alone show at a fraction of the cost.

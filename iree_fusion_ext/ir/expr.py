@@ -24,7 +24,7 @@ class _Arithmetic:
         return self if other == 0 else _normalized([*terms(self), *terms(other)])
 
     def __mul__(self, other: Expr) -> Expr:
-        return _normalized((a + b, x * y) for a, x in terms(self) for b, y in terms(other))
+        return _normalized([(a + b, x * y) for a, x in terms(self) for b, y in terms(other)])
 
     def __sub__(self, other: Expr) -> Expr:
         return self + other * -1
@@ -72,7 +72,7 @@ class Polynomial(_Arithmetic):
     def __init__(self, by_key: dict[tuple[Variable, ...], Term]) -> None:
         # Terms keep the order they were written in, since hash order would make the output differ between runs.
         self.terms = tuple(by_key.values())
-        self._key = frozenset((key, coefficient) for key, (_, coefficient) in by_key.items())
+        self._key = frozenset([(key, coefficient) for key, (_, coefficient) in by_key.items()])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self._key == other._key
@@ -129,7 +129,13 @@ def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
     lookup: Mapping[Variable, Expr] = values  # type: ignore[assignment]
     if isinstance(expr, Variable):
         return lookup.get(expr, expr)
-    return total(product([coefficient, *(lookup.get(v, v) for v in factors)]) for factors, coefficient in terms(expr))
+    summands: list[Term] = []
+    for factors, coefficient in terms(expr):
+        if len(factors) == 1:
+            summands += [(each, coefficient * c) for each, c in terms(lookup.get(factors[0], factors[0]))]
+        else:
+            summands += terms(product([coefficient, *(lookup.get(each, each) for each in factors)]))
+    return _normalized(summands)
 
 
 def variables(*exprs: Expr) -> list[Variable]:

@@ -88,13 +88,16 @@ def _position(location: mlir.Location) -> str | None:
 
 
 def all_ops(module: Module) -> list[Operation]:
+    """Less those inside finished kernels."""
     found: list[Operation] = []
 
     def visit(op: Operation) -> mlir.WalkResult:
         found.append(op.operation)
         return mlir.WalkResult.ADVANCE
 
-    module.operation.walk(visit)
+    for op in module.body.operations:
+        if op.operation.name != "stream.executable":
+            op.walk(visit)
     return found
 
 

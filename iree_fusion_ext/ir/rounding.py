@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.ir import build, graph, scalars
+from iree_fusion_ext.ir import build, graph, memo, scalars
 from iree_fusion_ext.ir.bindings import Operation, mlir
 from iree_fusion_ext.ir.scalars import Apply, Outer, Scalar
 
@@ -25,7 +25,7 @@ def fusible_product(a: Scalar, b: Scalar) -> Scalar:
 
 def may_fuse(node: Apply) -> bool:
     """Whether the program allows it."""
-    flags = str(dict(node.attributes).get("fastmath", "")).partition("<")[2]
+    flags = memo.spelled(dict(node.attributes).get("fastmath", "")).partition("<")[2]
     return "contract" in flags or "fast" in flags
 
 

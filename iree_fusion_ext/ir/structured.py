@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.bindings import Operation, Value, linalg
+from iree_fusion_ext.ir import memo, scalars
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Value, linalg
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, substitute
 from iree_fusion_ext.ir.graph import PURE_DIALECTS
 from iree_fusion_ext.ir.maps import NotLinearError, read_map
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Position, Read, Scalar
-from iree_fusion_ext.ir.tensors import View, is_plain, is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import DYNAMIC, View, is_plain, is_tensor, size_of
 
 _UNSTRUCTURED = ("yield", "index", "pack", "unpack", "softmax", "winograd")
 _LINALG_OPS = sorted(
@@ -105,28 +102,9 @@ class Transpose(Structured):
         return [self.nest.reads[0].index.index(loop) for loop in self.nest.outputs[0].index]
 
 
-_nests: ContextVar[dict[Operation, Nest]] = ContextVar("nests")
-
-
-@contextmanager
-def remembering_nests() -> Iterator[None]:
-    """Reads each op once. Only for a stretch in which no op is changed or erased."""
-    token = _nests.set({})
-    try:
-        yield
-    finally:
-        _nests.reset(token)
-
-
+@memo.of_unchanged_ir
 def read_nest(op: Operation) -> Nest:
     """Raises OpaqueError, with the reason as a sentence, for an op that no rule may look into."""
-    nests = _nests.get({})
-    if op not in nests:
-        nests[op] = _read_nest(op)
-    return nests[op]
-
-
-def _read_nest(op: Operation) -> Nest:
     operands = list(op.operands)
     if not op.results or not all(map(is_plain, operands)):
         raise OpaqueError("it works on buffers, encoded tensors or tensors without elements")
@@ -156,27 +134,42 @@ def _read_nest(op: Operation) -> Nest:
 def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
     """The loops, and the index of each operand. It also takes the ops of other dialects that have indexing maps."""
     operands = list(op.operands)
-    maps = [attribute.value for attribute in linalg.get_indexing_maps(op) or op.attributes["indexing_maps"]]
-    if len(maps) != len(operands) or not op.results or any(each.n_symbols for each in maps):
+    maps = op.attributes["indexing_maps"] if op.name == "linalg.generic" else linalg.get_indexing_maps(op)
+    unsized, indices = _read_maps(maps or op.attributes["indexing_maps"])
+    if len(indices) != len(operands) or not op.results:
         raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
-    unsized = [Loop(0) for _ in range(maps[0].n_dims)]
-    try:
-        indices = [read_map(each, unsized) for each in maps]
-    except NotLinearError:
-        raise OpaqueError("an indexing map is not linear") from None
 
     sizes: dict[Loop, Expr] = {}
     for operand, index in zip(operands, indices, strict=True):
-        for loop, size in zip(index, shape_of(operand) if index else (), strict=True):
-            if isinstance(loop, Loop) and (loop not in sizes or isinstance(size, int)):
-                sizes[loop] = size
+        for axis, (loop, size) in enumerate(zip(index, operand.type.shape if index else (), strict=True)):
+            if isinstance(loop, Loop) and (size != DYNAMIC or not isinstance(sizes.get(loop), int)):
+                size = size_of(operand, axis) if size == DYNAMIC else size
+                if loop not in sizes or isinstance(size, int):
+                    sizes[loop] = size
     if op.name == "linalg.generic":
-        reduces = ["reduction" in str(kind) for kind in op.attributes["iterator_types"]]
+        reduces = _reducing(op.attributes["iterator_types"])
     else:
         written = loops_in(*indices[-len(op.results)])
         reduces = [loop not in written for loop in unsized]
     sized = {loop: Loop(sizes.get(loop, 1), reduction) for loop, reduction in zip(unsized, reduces, strict=True)}
-    return tuple(sized.values()), [tuple(substitute(expr, sized) for expr in index) for index in indices]
+    return tuple(sized.values()), [tuple([substitute(expr, sized) for expr in index]) for index in indices]
+
+
+@memo.of_context
+def _read_maps(attribute: Attribute) -> tuple[list[Loop], list[Index]]:
+    maps = [each.value for each in attribute]
+    if any(each.n_symbols for each in maps):
+        raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
+    unsized = [Loop(0) for _ in range(maps[0].n_dims)]
+    try:
+        return unsized, [read_map(each, unsized) for each in maps]
+    except NotLinearError:
+        raise OpaqueError("an indexing map is not linear") from None
+
+
+@memo.of_context
+def _reducing(iterator_types: Attribute) -> list[bool]:
+    return ["reduction" in str(kind) for kind in iterator_types]
 
 
 def _read_body(op: Operation, arguments: list[Scalar], loops: tuple[Loop, ...]) -> list[Scalar]:
@@ -188,14 +181,16 @@ def _read_body(op: Operation, arguments: list[Scalar], loops: tuple[Loop, ...]) 
 
     *body, terminator = (inner.operation for inner in block.operations)
     for inner in body:
-        if len(inner.results) != 1 or len(inner.regions) or not inner.name.startswith(PURE_DIALECTS):
-            raise OpaqueError(f"its body holds {inner.name}")
-        if inner.name == "linalg.index":
-            known[inner.result] = Position(loops[inner.attributes["dim"].value])
-        elif isinstance(constant := scalars.from_outside(inner.result), Constant):
-            known[inner.result] = constant
+        name = inner.name
+        if len(inner.results) != 1 or len(inner.regions) or not name.startswith(PURE_DIALECTS):
+            raise OpaqueError(f"its body holds {name}")
+        result = inner.result
+        if name == "linalg.index":
+            known[result] = Position(loops[inner.attributes["dim"].value])
+        elif name == "arith.constant" and isinstance(constant := scalars.from_outside(result), Constant):
+            known[result] = constant
         else:
-            known[inner.result] = Apply(inner.name, operands_of(inner), inner.result.type, scalars.attributes_of(inner))
+            known[result] = Apply(name, operands_of(inner), result.type, scalars.attributes_of(inner))
     return list(operands_of(terminator))
 
 

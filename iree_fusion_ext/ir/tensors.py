@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import add, mul, sub
 from typing import ClassVar, Protocol, Self
 
-from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir import memo, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, loops_in, product, stride, total
 from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
@@ -40,12 +40,16 @@ def is_tensor(value: Value) -> bool:
 
 def is_size(value: Typed) -> bool:
     """Whether the type is one that sizes are computed in."""
-    return str(value.type) in ("index", "i64")
+    return memo.spelled(value.type) in ("index", "i64")
 
 
 def is_plain(value: Value) -> bool:
     """A scalar, or a ranked tensor that has elements and no encoding."""
-    kind = value.type
+    return _is_plain_type(value.type)
+
+
+@memo.of_context
+def _is_plain_type(kind: Type) -> bool:
     if isinstance(kind, mlir.RankedTensorType):
         return kind.encoding is None and 0 not in kind.shape
     return not isinstance(kind, mlir.ShapedType)
@@ -65,11 +69,13 @@ def byte_count(value: Value) -> int:
     return element_count(value) * bit_width(value.type.element_type) // 8
 
 
+@memo.of_unchanged_ir
 def shape_of(value: Value) -> Index:
-    return tuple(size if size != DYNAMIC else _size(value, axis) for axis, size in enumerate(value.type.shape))
+    return tuple(size if size != DYNAMIC else size_of(value, axis) for axis, size in enumerate(value.type.shape))
 
 
-def _size(value: Value, axis: int) -> Expr:
+@memo.of_unchanged_ir
+def size_of(value: Value, axis: int) -> Expr:
     """Traces a size to where it comes from, so that equal sizes compare equal and ask for no dead op."""
     while (op := producer(value)) is not None:
         if value.type.shape[axis] != DYNAMIC:
@@ -84,14 +90,14 @@ def _size(value: Value, axis: int) -> Expr:
         if op.name == "tensor.expand_shape":
             return _mixed(op.attributes["static_output_shape"], op.operands[1:])[axis]
         if op.name == "tensor.collapse_shape":
-            return product(_size(op.operands[0], each) for each in _groups(op)[axis])
+            return product(size_of(op.operands[0], each) for each in _groups(op)[axis])
         if (pad := Pad.match(op)) is not None:
-            return _size(pad.source, axis) + pad.low[axis] + pad.high[axis]
+            return size_of(pad.source, axis) + pad.low[axis] + pad.high[axis]
         if (part := Slice.match(op)) is not None:
             return part.sizes[part.axes_kept_in(value)[axis]]
         if (concat := Concat.match(op)) is not None:
             parts = op.operands if axis == concat.axis else op.operands[:1]
-            return total(_size(each, axis) for each in parts)
+            return total(size_of(each, axis) for each in parts)
         if op.name.startswith(_SHAPE_PRESERVING) and is_tensor(op.operands[result_number(value)]):
             value = op.operands[result_number(value)]
         elif op.name in ("tensor.insert_slice", "tensor.insert"):
@@ -103,6 +109,7 @@ def _size(value: Value, axis: int) -> Expr:
     return Dynamic(value, axis) if value.type.shape[axis] == DYNAMIC else value.type.shape[axis]
 
 
+@memo.of_unchanged_ir
 def size_from(value: Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> Expr:
     """An index value as an expression."""
     if (op := producer(value)) is None:
@@ -111,7 +118,7 @@ def size_from(value: Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> Expr:
         return op.attributes["value"].value
     if name == "tensor.dim" and is_tensor(op.operands[0]):
         axis = size_from(op.operands[1])
-        if isinstance(axis, int) and isinstance(size := _size(op.operands[0], axis), Dynamic | int):
+        if isinstance(axis, int) and isinstance(size := size_of(op.operands[0], axis), Dynamic | int):
             return size
     elif name == "arith.index_cast" and is_size(value) and is_size(op.operands[0]):
         return size_from(op.operands[0], depth)

@@ -8,9 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import iree.runtime as rt
-
 from iree_fusion_ext.errors import FusionError, UsageError
+from iree_fusion_ext.runtime.lazy import rt
 
 DRIVERS = {
     "local-task": "it is part of iree-base-runtime",

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-import iree.runtime as rt
-
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
+from iree_fusion_ext.runtime.lazy import rt
 
 EXPLANATION = "iree_fusion.explanation"
 EXPLANATION_VERSION = 1

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import iree.runtime as rt
-
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import for_bindings, readable
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
+from iree_fusion_ext.runtime.lazy import rt
 
 
 def scope_and_file(parameter: str) -> tuple[str, Path]:

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
 from iree_fusion_ext.runtime.elements import scalar_argument
+from iree_fusion_ext.runtime.lazy import rt
 from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
+from iree_fusion_ext.runtime.lazy import rt
 from iree_fusion_ext.runtime.signature import type_name
 
 # Compiled code may load whole vectors from a buffer's start with aligned instructions.

@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-import ml_dtypes
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.lazy import ml_dtypes
 
-DTYPES: dict[str, np.dtype] = {
-    name: np.dtype(kind)
-    for name, kind in {
-        "f16": np.float16,
-        "f32": np.float32,
-        "f64": np.float64,
-        "bf16": ml_dtypes.bfloat16,
-        "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-        "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-        "f8E5M2": ml_dtypes.float8_e5m2,
-        "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-        "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
-        "i1": np.bool_,
-        **{
-            f"{prefix}i{bits}": f"{'u' * (prefix == 'u')}int{bits}"
-            for prefix in ("", "s", "u")
-            for bits in (8, 16, 32, 64)
-        },
-        "index": np.int64,
-        "complex<f32>": np.complex64,
-        "complex<f64>": np.complex128,
-    }.items()
+_OF_NUMPY = {
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "i1": "bool",
+    **{f"{sign}i{bits}": f"{'u' * (sign == 'u')}int{bits}" for sign in ("", "s", "u") for bits in (8, 16, 32, 64)},
+    "index": "int64",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+}
+_OF_ML_DTYPES = {
+    "bf16": "bfloat16",
+    **{f"f8{form}": f"float8_{form.lower()}" for form in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ", "E8M0FNU")},
 }
 
 
+class _Dtypes(Mapping[str, np.dtype]):
+    def __getitem__(self, name: str) -> np.dtype:
+        return np.dtype(_OF_NUMPY.get(name) or getattr(ml_dtypes, _OF_ML_DTYPES[name]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_OF_NUMPY, *_OF_ML_DTYPES])
+
+    def __len__(self) -> int:
+        return len(_OF_NUMPY) + len(_OF_ML_DTYPES)
+
+
+DTYPES = _Dtypes()
+
+
+@lru_cache
 def element_name(dtype: np.dtype) -> str:
     return next((name for name, each in DTYPES.items() if each == dtype), str(dtype))
 

@@ -12,6 +12,7 @@ from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.backend import Launch
 from iree_fusion_ext.backends.cpu.writer import CpuWriter
 from iree_fusion_ext.backends.executable import Executable
+from iree_fusion_ext.backends.fingerprint import written_once
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import factors_of
@@ -109,4 +110,4 @@ class _Launch:
         return printer.described(self.schedule, self.program)
 
     def executable(self, user: Operation) -> Executable:
-        return CpuWriter(self.machine).executable(self.kernel, self.program)
+        return written_once(self, lambda: CpuWriter(self.machine).executable(self.kernel, self.program))

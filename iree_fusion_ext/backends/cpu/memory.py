@@ -9,6 +9,7 @@ from iree_fusion_ext.backends.arguments import Arguments, memref_type, stored_ty
 from iree_fusion_ext.backends.cpu import nibbles
 from iree_fusion_ext.backends.cpu.code import Code
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.kernel.nibbles import is_nibble
 from iree_fusion_ext.kernel.nodes import Buffer
 
@@ -89,7 +90,7 @@ class Memory(Arguments):
             )
         return (
             value
-            if element == str(buffer.element)
+            if element == spelled(buffer.element)
             else code.let(f"arith.trunci {value} : {kind} to vector<{lanes}xi1>")
         )
 
@@ -145,7 +146,7 @@ class Memory(Arguments):
         code, buffer, lanes = self.code, access.buffer, access.lanes
         element = stored_type(buffer)
         kind, memref = f"vector<{lanes}x{element}>", memref_type(buffer)
-        if element != str(buffer.element):
+        if element != spelled(buffer.element):
             value = code.let(f"arith.extui {value} : vector<{lanes}xi1> to {kind}")
         if access.step == 1 and access.mask:
             operands = f"{self.at(buffer, access.address)}, {self.mask(access.mask, lanes)}, {value}"

@@ -10,9 +10,10 @@ from iree_fusion_ext.backends.cpu import functions
 from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16
 from iree_fusion_ext.backends.cpu.dots import Dots
 from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
-from iree_fusion_ext.ir import rounding, scalars
+from iree_fusion_ext.ir import memo, rounding, scalars
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, Variable, stride, substitute, total
+from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import DOT, Guard, InBounds, Load, loops_behind
@@ -40,7 +41,7 @@ class Point:
         return total(stride(expr, loop) for loop in self.across) if self.lanes > 1 else 0
 
     def type_of(self, node: Scalar) -> str:
-        return f"vector<{self.lanes}x{node.type}>"
+        return f"vector<{self.lanes}x{spelled(node.type)}>"
 
 
 def _dot_in(node: Scalar) -> tuple[Scalar, ...]:
@@ -49,11 +50,16 @@ def _dot_in(node: Scalar) -> tuple[Scalar, ...]:
     return (node.operands[0], *term.operands) if isinstance(term, Apply) and term.name.startswith(DOT) else ()
 
 
+@memo.of_context
+def _dictionary(attributes: tuple[tuple[str, mlir.Attribute], ...]) -> str:
+    return str(mlir.DictAttr.get(dict(attributes))) if attributes else ""
+
+
 class Values:
     def __init__(self, memory: Memory, compute: Compute, is_guarded: bool, machine: Machine) -> None:
         self.memory, self.code, self.dots = memory, memory.code, Dots(memory.code, machine)
         self.is_guarded = is_guarded
-        words = (load for each in compute.reductions for load in each.factors if str(load.type) == "i32")
+        words = (load for each in compute.reductions for load in each.factors if spelled(load.type) == "i32")
         self._by_lane = set(words) if machine.dot == "sdot" else set()
         choices = ((node, scalars.choice_in(node)) for node in (compute.nodes if compute.choosing_loops else ()))
         self._choices = {node: choice for node, choice in choices if choice and choice[0] in compute.choosing_loops}
@@ -87,9 +93,9 @@ class Values:
             case InBounds():
                 return code.broadcast(code.let("arith.constant true"), "i1", lanes)
             case Constant():
-                return code.broadcast(code.let(f"arith.constant {node.attribute}"), str(node.type), lanes)
+                return code.broadcast(code.let(f"arith.constant {spelled(node.attribute)}"), spelled(node.type), lanes)
             case Outer():
-                return code.broadcast(self.memory.scalar(node.value), str(node.type), lanes)
+                return code.broadcast(self.memory.scalar(node.value), spelled(node.type), lanes)
             case Position():
                 return self.memory.positions(point.first(node.expr), point.step(node.expr), lanes, "index")
         assert isinstance(node, Apply)
@@ -99,7 +105,7 @@ class Values:
         operands = [known[operand] for operand in node.arguments]
         if node.name == functions.SCALE:
             return self._scaled(operands[0], operands[1], lanes)
-        if node.name in SPELLED_OUT_FOR_F16 and str(node.type) == "f16":
+        if node.name in SPELLED_OUT_FOR_F16 and spelled(node.type) == "f16":
             return code.on_vectors(node.name, operands[0], operands[1], point.type_of(node))
         if node.name in rounding.SUMS and not any(isinstance(each, Accumulator) for each in node.arguments):
             operands = [self._rounded(each, name, point) for each, name in zip(node.arguments, operands, strict=True)]
@@ -108,8 +114,7 @@ class Values:
                 point, operands[1], self.value(scalars.number(1, node.type), point, {}), node
             )
         signature = f"({', '.join(map(point.type_of, node.arguments))}) -> {point.type_of(node)}"
-        attributes = mlir.DictAttr.get(dict(node.attributes)) if node.attributes else ""
-        return code.let(f'"{node.name}"({", ".join(operands)}) {attributes} : {signature}')
+        return code.let(f'"{node.name}"({", ".join(operands)}) {_dictionary(node.attributes)} : {signature}')
 
     def _scaled(self, value: str, exponent: str, lanes: int) -> str:
         """A look-up's position is computed on one lane, which is widened for this."""
