@@ -45,6 +45,8 @@ class Buffer:
     value: Value | None = None
     is_constant: bool = False
     is_scratch: bool = False
+    is_interleaved: bool = False
+    """It holds nibbles in whole vectors, each as `nibbles.interleaved` orders it."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, stride
-from iree_fusion_ext.kernel import words
+from iree_fusion_ext.kernel import nibbles, words
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.kernel.printer import Printer
@@ -40,6 +40,7 @@ def choose(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices)
 def _staged(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices) -> Schedule:
     kernel = flatten(kernel, staging)
     kernel = kernel.rewritten(partial(words.in_words, kind=machine.dot))
+    kernel = kernel.rewritten(nibbles.looked_up) if machine.lanes == nibbles.TABLE_LANES else kernel
     name = Printer(kernel).variable
     choices = replace(choices, pack=choices.pack and kernel.stream is None)
     computes, tilings, packings = [], [], list[Packing]()

@@ -64,6 +64,8 @@ def _packing(compute: Compute, load: Load, tiling: Tiling) -> Packing:
     within = linearize([tiling.panel, *depth, tiling.lane], [0, *(loop.size for loop in depth), width])
     address = linearize(outer, [loop.size for loop in outer]) * matrix + within
     buffer = Buffer(load.element, product(loop.size for loop in outer) * matrix, is_constant=load.buffer.is_constant)
+    if nibbles.is_nibble(load.element) and tiling.lanes == nibbles.TABLE_LANES and width % tiling.lanes == 0:
+        buffer = replace(buffer, is_interleaved=True)
     return Packing(load, Load(buffer, (address,)), outer, depth, tiling)
 
 
@@ -86,7 +88,8 @@ def as_array(packing: Packing) -> np.ndarray | None:
     for panel, start in zip(np.moveaxis(packed, count, 0), starts, strict=True):
         part = used[..., min(start, columns - split.size) if split.tail == "overlap" else start :][..., : split.size]
         panel[..., : part.shape[-1]] = part
-    return nibbles.packed(packed.reshape(-1)) if nibbles.is_nibble(source.element) else packed.reshape(-1)
+    flat = nibbles.interleaved(packed) if packing.packed.buffer.is_interleaved else packed.reshape(-1)
+    return nibbles.packed(flat) if nibbles.is_nibble(source.element) else flat
 
 
 def as_copy(packing: Packing, machine: Machine) -> Schedule:

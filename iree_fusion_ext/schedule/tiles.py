@@ -9,7 +9,7 @@ from math import ceil
 
 from iree_fusion_ext.ir.expr import Dynamic, Loop, estimate, iterations, stride, variables
 from iree_fusion_ext.ir.scalars import Apply
-from iree_fusion_ext.kernel import words
+from iree_fusion_ext.kernel import nibbles, words
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule import cycles
 from iree_fusion_ext.schedule.packing import can_pack
@@ -105,7 +105,8 @@ class _Search:
             for load in cycles.scattered_loads(reduction, vector)
         )
         for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
-            most = 1 if row is None else min(_assumed(row), (self.machine.registers - self._spare) // vectors - 1)
+            room = (self.machine.registers - self._spare) // vectors - 1 - self._held(vector)
+            most = 1 if row is None else min(_assumed(row), room)
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
@@ -121,7 +122,16 @@ class _Search:
     def _spare(self) -> int:
         """The registers that are needed beside the sums and a row of weights."""
         names = {node.name for node in self.compute.nodes if isinstance(node, Apply)}
+        if any(nibbles.is_nibble(load.element) for load in self.compute.loads):
+            return self.machine.core.spare_registers + (2 if nibbles.TABLE in names else 3)
         return 3 if words.SMALL.name in names else 2 if words.WIDE.name in names else self.machine.core.spare_registers
+
+    def _held(self, vector: Loop) -> int:
+        """The scales and zero points of a block of weights, which stay in registers through the innermost loop."""
+        products = [each for each in self.compute.reductions if each.factors]
+        return sum(
+            vector in load.loops and each.loops[-1] not in load.loops for each in products for load in each.loads
+        )
 
     def _widens_each_point(self, vector: Loop, row: Loop) -> bool:
         """As a depthwise convolution of bytes does, whose neighbouring rows then share registers of widened data."""

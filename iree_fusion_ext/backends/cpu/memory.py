@@ -77,6 +77,8 @@ class Memory(Arguments):
         is_whole = access.step == 1 and not access.offsets
         if is_nibble(buffer.element):
             name = self.buffers[self.own(buffer)]
+            if buffer.is_interleaved:
+                return nibbles.load_interleaved(code, name, memref_type(buffer), access.address)
             if is_whole and access.active is None and nibbles.is_aligned(access.address, lanes):
                 return nibbles.load_vector(code, name, memref_type(buffer), access.address, lanes)
             return nibbles.load_each(code, name, memref_type(buffer), [self._address(access, n) for n in range(lanes)])

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.backends.code import Register
-from iree_fusion_ext.backends.cpu import functions
+from iree_fusion_ext.backends.cpu import functions, nibbles
 from iree_fusion_ext.backends.cpu.code import SPELLED_OUT_FOR_F16
 from iree_fusion_ext.backends.cpu.dots import Dots
 from iree_fusion_ext.backends.cpu.memory import Access, LaneGuard, Memory
@@ -16,6 +16,7 @@ from iree_fusion_ext.ir.expr import Expr, Loop, Variable, stride, substitute, to
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.kernel.nibbles import TABLE
 from iree_fusion_ext.kernel.nodes import DOT, Guard, InBounds, Load, loops_behind
 from iree_fusion_ext.target.machine import Machine
 
@@ -103,6 +104,8 @@ class Values:
             held, data, weights = (known[each] for each in dot)
             return self.dots.added(node.arguments[1].name, held, data, weights, lanes)  # type: ignore[attr-defined]
         operands = [known[operand] for operand in node.arguments]
+        if node.name == TABLE:
+            return nibbles.look_up(code, spelled(dict(node.attributes)["values"]), operands[0], lanes)
         if node.name == functions.SCALE:
             return self._scaled(operands[0], operands[1], lanes)
         if node.name in SPELLED_OUT_FOR_F16 and spelled(node.type) == "f16":

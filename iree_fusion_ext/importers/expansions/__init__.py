@@ -12,6 +12,7 @@ from iree_fusion_ext.importers.expansions import (
     rotary,
     spatial,
     standard,
+    unsigned,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "rotary",
     "spatial",
     "standard",
+    "unsigned",
 ]

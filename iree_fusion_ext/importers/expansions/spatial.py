@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 
 from iree_fusion_ext.importers.expanding import Results, expands
 from iree_fusion_ext.importers.ops import END, Ops, Size, Value, array_of, rank, static_size
@@ -126,6 +127,12 @@ def _rounding_pads(
 
 @expands("MaxPool")
 def max_pool(op: Ops, x: Value, *, ceil_mode: int = 0, pads: Sequence[int] = (), **others: Any) -> Results:
+    if x.dtype == DataType.UINT8:  # IREE would compare them as signed. `narrow-products` goes back to bytes.
+        one, shape = np.ones((), np.float32), op.node.outputs[0].shape
+        results = [op.value(each, shape) for each in (DataType.FLOAT, DataType.INT64)[: len(op.node.outputs)]]
+        attributes = {"ceil_mode": ceil_mode, "pads": pads or None, **others}
+        pooled, *places = op.make("MaxPool", [op.DequantizeLinear(x, one)], attributes, results)
+        return [op.QuantizeLinear(pooled, one), *places]
     if not ceil_mode or not any(pads) or len(op.node.outputs) > 1:
         return None
     before, _, overhang = _rounding_pads(
