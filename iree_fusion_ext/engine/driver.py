@@ -38,7 +38,7 @@ class _Attempt:
 
 @dataclass
 class _Visit:
-    """The greedy driver offers an op to each rule in turn until something changes, so the rules share what they read."""
+    """The greedy driver offers an op to each rule in turn until something changes, so they share what they read."""
 
     key: object = None
     offers: set[int] = field(default_factory=set)

@@ -57,6 +57,12 @@ class Compute:
     def is_product(self) -> bool:
         return any(reduction.factors for reduction in self.reductions)
 
+    @cached_property
+    def block_constants(self) -> list[Load]:
+        """What a product's innermost loop keeps in registers, such as the scales of a block of weights."""
+        products = (each for each in self.reductions if each.factors)
+        return [load for each in products for load in each.loads if each.loops[-1] not in load.loops]
+
     @property
     def reads_its_result(self) -> bool:
         """Then no point may be computed twice."""

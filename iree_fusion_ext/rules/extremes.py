@@ -17,7 +17,7 @@ from iree_fusion_ext.kernel.kernel import Extreme
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.form_kernels import kernel_ending_in
-from iree_fusion_ext.schedule.lower import MAX_WORKGROUPS
+from iree_fusion_ext.schedule.workgroups import MAX_WORKGROUPS
 
 
 @rule("fuse-extremes", on=WholeExtreme, stage="schedule")

@@ -5,21 +5,32 @@ from __future__ import annotations
 import json
 from typing import Any
 
+import numpy as np
+
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
 from iree_fusion_ext.runtime.lazy import rt
 
 EXPLANATION = "iree_fusion.explanation"
 EXPLANATION_VERSION = 1
+_ALIGNMENT = 4096
 
 
 def load(contents: bytes, name: str, instance: rt.VmInstance | None = None) -> rt.VmModule:
     try:
-        return rt.VmModule.copy_buffer(instance or rt.VmInstance(), contents)
+        return rt.VmModule.wrap_buffer(instance or rt.VmInstance(), _in_large_pages(contents))
     except RUNTIME_ERRORS as error:
         raise FusionError(
             f"{name} is damaged, or was compiled by another version of IREE: {status_of(error)}"
         ) from None
+
+
+def _in_large_pages(contents: bytes) -> np.ndarray:
+    """NumPy asks Linux for those. The weights are used where they lie, and small pages slow their streaming."""
+    room = np.empty(len(contents) + _ALIGNMENT, np.uint8)
+    aligned = room[-room.ctypes.data % _ALIGNMENT :][: len(contents)]
+    aligned[:] = np.frombuffer(contents, np.uint8)
+    return aligned
 
 
 def explanation(module: rt.VmModule) -> dict[str, Any] | None:

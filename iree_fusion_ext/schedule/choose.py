@@ -93,7 +93,8 @@ def _order(compute: Compute, tiling: Tiling, machine: Machine) -> tuple[list[Loo
     )
     if fits and is_known and not (waits and any(each.buffer.is_constant for each in reused)):
         return [*columns[:-1], *rows, columns[-1]], []
-    return [*columns, *rows], [load for load in reused if tiling.panel in load.loops and not load.gathered]
+    streams = [load for load in reused if load not in compute.block_constants and not load.gathered]
+    return [*columns, *rows], [load for load in streams if tiling.panel in load.loops]
 
 
 def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: Choices) -> Accumulation:

@@ -24,10 +24,11 @@ from iree_fusion_ext.ir.expr import (
     variables,
 )
 from iree_fusion_ext.kernel.kernel import Compute
-from iree_fusion_ext.schedule.program import WORKGROUP, WORKGROUPS, Builder, Prefetch, Program, Tile
+from iree_fusion_ext.schedule.program import WORKGROUPS, Builder, Prefetch, Program, Tile
 from iree_fusion_ext.schedule.schedule import Local, Schedule, Split, Tiling
+from iree_fusion_ext.schedule.workgroups import share_out, workgroups_for
 
-MAX_WORKGROUPS = 512
+_BYTES_PER_CYCLE = 6
 _CACHE_LINE_BYTES = 64
 _SHORT, _PLENTY = 8, 256
 # In a cycle, since the host counts in integers and a point takes much less than one.
@@ -78,8 +79,16 @@ def _workgroups(host: Builder, schedule: Schedule) -> Expr:
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)
     counts = [host.ceiling("tiles", loop.size, split.size) for loop, split in axes]
     work *= product(counts) if len(kernel.computes) > 1 else 1
-    wanted = host.let("wanted", "min", host.ceiling("shares", work, _TICKS * schedule.workgroup_cycles), MAX_WORKGROUPS)
-    return host.let("count", "max", host.let("useful", "min", wanted, product(counts[: _bound_count(axes)])), 1)
+    if len(kernel.computes) == 1:
+        work = host.let("work", "max", work, _TICKS * _cycles_to_read_weights(kernel.computes[0]))
+    shares = host.ceiling("shares", work, _TICKS * schedule.workgroup_cycles)
+    return workgroups_for(host, host.let("useful", "min", shares, product(counts[: _bound_count(axes)])))
+
+
+def _cycles_to_read_weights(compute: Compute) -> int:
+    """With few rows, that is what takes the time."""
+    weights = [load for each in compute.reductions for load in each.factors if load.buffer.is_constant]
+    return int(sum(estimate(load.buffer.size) * max(load.bytes, 1) for load in weights) / _BYTES_PER_CYCLE)
 
 
 def _largest(size: Expr) -> Expr:
@@ -133,7 +142,7 @@ def _grid(code: Builder, axes: Axes, workgroups: Expr, body: Body) -> None:
     if workgroups == 1 or not axes:
         return nest(0, {})
     bound = _bound_count(axes)
-    _share_out(code, [loop for loop, _ in axes[:bound]], counts[:bound], workgroups, partial(nest, bound))
+    share_out(code, [loop for loop, _ in axes[:bound]], counts[:bound], workgroups, partial(nest, bound))
 
 
 def _bound_count(axes: Axes) -> int:
@@ -146,32 +155,6 @@ def _bound_count(axes: Axes) -> int:
             break
         bound -= 1
     return bound
-
-
-def _share_out(
-    code: Builder, loops: Sequence[Loop], counts: Sequence[Expr], workgroups: Expr, body: Callable[[Place], None]
-) -> None:
-    if len(loops) == 1:
-        first, last = (code.let("tile", "div", counts[0] * end, workgroups) for end in (WORKGROUP, WORKGROUP + 1))
-        with code.loop("tile", first, last) as number:
-            return body({loops[0]: number})
-    # The innermost axis is cut into pieces only when the others give too few workgroups.
-    outer = code.let("outer", "max", product(counts[:-1]), 1)
-    pieces = code.let("pieces", "max", code.let("most", "min", code.ceiling("each", workgroups, outer), counts[-1]), 1)
-    units = product(counts[:-1]) * pieces
-    first, last = (
-        end if units == workgroups else code.let("unit", "div", units * end, workgroups)
-        for end in (WORKGROUP, WORKGROUP + 1)
-    )
-    with code.loop("unit", first, last) as unit:
-        piece, rest = code.let("piece", "mod", unit, pieces), code.let("rest", "div", unit, pieces)
-        numbers: Place = {}
-        for loop, count in reversed(list(zip(loops[1:-1], counts[1:-1], strict=True))):
-            numbers[loop], rest = code.let("tile", "mod", rest, count), code.let("rest", "div", rest, count)
-        numbers[loops[0]] = rest
-        start, stop = (code.let("tile", "div", counts[-1] * end, pieces) for end in (piece, piece + 1))
-        with code.loop("tile", start, stop) as number:
-            body(numbers | {loops[-1]: number})
 
 
 def _start(code: Builder, number: Expr, loop: Loop, split: Split) -> Expr:
@@ -189,7 +172,8 @@ def _lower_compute(code: Builder, compute: Compute, tiling: Tiling, outer: Place
             down = corner | ({row: start} if row else {})
             for first, width, active in _pieces(code, vector, tiling.split(vector), corner, tiling.lanes):
                 place = down | ({vector: first, tiling.lane: first - corner[vector]} if vector else {})
-                _guarded(code, Tile(compute, tiling, place, rows, width, active, prefetches=prefetches))
+                # A single row streams its weights, which the hardware follows best by itself.
+                _guarded(code, Tile(compute, tiling, place, rows, width, active, prefetches=prefetches * (rows > 1)))
 
     _grid(code, [(loop, tiling.split(loop)) for loop in tiling.order], workgroups, tile)
 

@@ -104,8 +104,9 @@ class _Search:
             for reduction in self.compute.reductions
             for load in cycles.scattered_loads(reduction, vector)
         )
+        held = sum(vector in load.loops for load in self.compute.block_constants)
         for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
-            room = (self.machine.registers - self._spare) // vectors - 1 - self._held(vector)
+            room = (self.machine.registers - self._spare) // vectors - 1 - held
             most = 1 if row is None else min(_assumed(row), room)
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
@@ -125,13 +126,6 @@ class _Search:
         if any(nibbles.is_nibble(load.element) for load in self.compute.loads):
             return self.machine.core.spare_registers + (2 if nibbles.TABLE in names else 3)
         return 3 if words.SMALL.name in names else 2 if words.WIDE.name in names else self.machine.core.spare_registers
-
-    def _held(self, vector: Loop) -> int:
-        """The scales and zero points of a block of weights, which stay in registers through the innermost loop."""
-        products = [each for each in self.compute.reductions if each.factors]
-        return sum(
-            vector in load.loops and each.loops[-1] not in load.loops for each in products for load in each.loads
-        )
 
     def _widens_each_point(self, vector: Loop, row: Loop) -> bool:
         """As a depthwise convolution of bytes does, whose neighbouring rows then share registers of widened data."""

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import permutations
 from itertools import product as combinations
 from math import ceil
 
 from iree_fusion_ext.backends.cpu.values import Known, Point, Values
 from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, product, static, substitute
-from iree_fusion_ext.ir.scalars import Accumulator
-from iree_fusion_ext.kernel.nodes import Reduce
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
+from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.schedule.program import Prefetch
 from iree_fusion_ext.schedule.schedule import Accumulation, Local
 
@@ -20,9 +22,23 @@ from iree_fusion_ext.schedule.schedule import Accumulation, Local
 _BLOCKS_LEFT_WHOLE = 4
 _BLOCKS_IN_A_BLOCK = 256
 _CACHE_LINE_BYTES = 64
+_MAX_POINTS_TO_SCALE_LATE = 8
 
 Place = dict[Loop, Expr]
 Step = Callable[[Expr, list[str]], list[str]]
+
+
+def _without_scale(whole: Reduce) -> tuple[Reduce, Scalar] | None:
+    """For a sum of `x * (float(q) * scale)`, the innermost loop's sum of `x * float(q)`, and the scale."""
+    if len(whole.loops) < 2 or not whole.factors or whole.term is None or not isinstance(whole.type, mlir.F32Type):
+        return None
+    for data, weight in permutations(whole.term.operands) if whole.combiner == "arith.addf" else ():
+        match weight:
+            case Apply("arith.mulf", (Apply() as integer, Load() as scale)) if whole.loops[-1] not in scale.loops:
+                if any(load.bytes <= 1 for load in scalars.find(Load, [integer])):
+                    term = scalars.apply("arith.mulf", data, integer)
+                    return Reduce.of("arith.addf", whole.loops[-1:], whole.identity, term), scale
+    return None
 
 
 class ReductionWriter:
@@ -58,7 +74,24 @@ class ReductionWriter:
             every = combinations(*(range(static(each.size)) for each in loops))
             return updates([dict(zip(loops, at, strict=True)) for at in every], inits)[::size]
         *outer, loop = loops
+        if len(points) <= _MAX_POINTS_TO_SCALE_LATE and (found := _without_scale(self.reduction)):
+            return self._scaled_late(*found, points, inits)
         return self._nest(outer, loop.size, {}, inits, kinds, innermost)[::size]
+
+    def _scaled_late(self, block: Reduce, scale: Scalar, points: Sequence[Point], inits: list[str]) -> list[str]:
+        """With few rows, scaling each weight would take as long as using it. So the sum of each block is scaled."""
+        code, kind = self.code, points[0].type_of(scale)
+        *outer, inner = self.reduction.loops
+
+        def add_block(place: Place, held: list[str]) -> list[str]:
+            moved = [point.moved(place) for point in points]
+            prefetches = [replace(each, load=each.load.at(place), loops=block.loops) for each in self.prefetches]
+            zeros = [code.let(f"arith.constant dense<-0.0> : {kind}")] * len(points)
+            sums = ReductionWriter(self.values, block, self.how, prefetches).across(moved, zeros)
+            scales = [self.values.value(scale, point, {}) for point in moved]
+            return [code.let(f"vector.fma {', '.join(each)} : {kind}") for each in zip(sums, scales, held, strict=True)]
+
+        return self._nest(outer, inner.size, {}, inits, [kind] * len(points), add_block)
 
     def along(self, loop: Loop, point: Point, init: str, lanes: int) -> str:
         """Lanes, and several vectors of them, take partial results along `loop`, which are combined at the end."""
