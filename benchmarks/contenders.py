@@ -37,10 +37,9 @@ class Entrant:
     compile_seconds: float | None = None
     dispatches: int | None = None
     module_bytes: int | None = None
-    intermediate_bytes: int | None = None
-    """As the compiler planned them. Tensors of dynamic size are not counted."""
     rules: Collection[str] = ()
     """Those of ours that changed the model."""
+    load_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,10 @@ class Case:
 def _our_source() -> bytes:
     files = [*Path(iree_fusion_ext.__file__).parent.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")]
     return b"".join(path.read_bytes() for path in sorted(files))
+
+
+def source_digest() -> str:
+    return hashlib.sha256(_our_source()).hexdigest()
 
 
 def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, dict]:
@@ -96,20 +99,21 @@ def _compiled(model: Path, command: list[str], version: bytes) -> tuple[Path, di
 
 
 def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
+    start = time.perf_counter()
     function = Program(module, parameters=case.parameters).function(case.function)
+    load_seconds = time.perf_counter() - start
     bound = function.bind(case.inputs)
     error = case.error_of(name, function(*case.inputs)[0])
     report = module.with_suffix(".report")
     found = json.loads(report.read_text()) if report.exists() else {}
-    planned = json.loads(module.with_suffix(".statistics").read_text())["stream-aggregate"]["execution"]
-    sizes = module.stat().st_size, planned["transient-memory-size"]
     return Entrant(
         lambda: function.seconds(bound),
         error,
         facts["seconds"],
         facts["dispatches"],
-        *sizes,
+        module.stat().st_size,
         found.get("rewrites_by_rule", ()),
+        load_seconds,
     )
 
 

@@ -9,20 +9,20 @@ import argparse
 import json
 import subprocess
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks import contenders, published, suite
+from benchmarks import contenders, published, suite, table
 from benchmarks.contenders import Case
-from benchmarks.table import print_table
+from benchmarks.rows import Row
 from examples import generate
 from iree_fusion_ext.runtime import devices, timing
 from iree_fusion_ext.runtime.program import Program
 
 FORMATS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
 LENGTHS = (64, 1024)
+_ROUNDS = 3
 
 
 def _write_gguf(path: Path) -> None:
@@ -49,18 +49,18 @@ def _write_gguf(path: Path) -> None:
     writer.close()
 
 
-def _llama_cpp(precision: str, length: int) -> Callable[[], float]:
+def _llama_cpp(precision: str, length: int) -> Callable[[], list[float]]:
     original, path = (published.LANGUAGE_MODELS / f"{each}.gguf" for each in ("F32", FORMATS[precision]))
     if not original.exists():
         _write_gguf(original)
     if not path.exists():
         subprocess.run(["llama-quantize", "--pure", original, path, path.stem], check=True, capture_output=True)
-    options = {"m": path, "t": contenders.THREADS, "p": 0, "n": 16, "d": length, "r": 5, "o": "json"}
+    options = {"m": path, "t": contenders.THREADS, "p": 0, "n": 2, "d": length, "r": 15, "o": "json"}
     command = ["llama-bench", *(word for name, value in options.items() for word in (f"-{name}", str(value)))]
 
-    def call() -> float:
+    def call() -> list[float]:
         [result] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-        return 1 / float(np.median(result["samples_ts"]))
+        return [1 / each for each in result["samples_ts"]]
 
     return call
 
@@ -80,17 +80,22 @@ def _in_place(case: Case, tokens: list[int]) -> Callable[[], float]:
     return call
 
 
-def _row(precision: str, length: int, seconds: float) -> list[str]:
+def _row(precision: str, length: int, seconds: float) -> Row:
     case = published.after_a_prompt(precision, length)
     calls = {
         "ours": _in_place(case, suite.tokens(length + 1)[0].tolist()),
         "ONNX Runtime": contenders.onnx_runtime(case, case.model).call,
     }
-    llama, rounds = _llama_cpp(precision, length), []
-    for _ in range(3):
-        rounds.append([*(each.median for each in timing.interleaved(calls, seconds / 3, pause=0.1).values()), llama()])
-    ours, _, theirs = times = np.median(rounds, axis=0)
-    return [f"{precision} after {length}", *(f"{each * 1e3:.2f}" for each in times), f"{ours / theirs:.2f}"]
+    llama, samples = _llama_cpp(precision, length), defaultdict[str, list[float]](list)
+    for _ in range(_ROUNDS):  # llama.cpp is a process that loads its model each time, so its turns are longer.
+        samples["llama.cpp"] += llama()
+        for name, each in timing.samples(calls, seconds / _ROUNDS, rounds=2, pause=0.1).items():
+            samples[name] += each
+    return Row.of(f"{precision} after {length}", {name: timing.Timing.of(each) for name, each in samples.items()})
+
+
+def measure(precisions: Iterable[str], seconds: float) -> list[Row]:
+    return [_row(each, length, seconds) for each in precisions for length in LENGTHS]
 
 
 if __name__ == "__main__":
@@ -99,5 +104,4 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=1.5, help="for each contender in each case")
     arguments = parser.parse_args()
     devices.use_threads(contenders.THREADS)
-    rows = [_row(each, length, arguments.seconds) for each in arguments.precisions or FORMATS for length in LENGTHS]
-    print_table(["ms", "ours", "ONNX Runtime", "llama.cpp", "ours over llama.cpp"], rows)
+    print(table.of_times(measure(arguments.precisions or FORMATS, arguments.seconds)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks import peers, suite
-from benchmarks.contenders import Case, Entrant
+from benchmarks.contenders import Case
 from benchmarks.peers import Cases
 
 
@@ -47,9 +47,5 @@ def long() -> Cases:
 GROUPS: dict[str, Callable[[], Cases]] = {each.__name__: each for each in (minilm, detector, lengths, long)}
 
 
-def _intermediates(name: str, case: Case, ours: Entrant) -> str:
-    return f"{ours.intermediate_bytes / 1e6:.0f}" if ours.intermediate_bytes and "static" in name else ""
-
-
 if __name__ == "__main__":
-    peers.compare(__doc__, GROUPS, {"intermediates, MB": _intermediates})
+    peers.main(__doc__, GROUPS, {})

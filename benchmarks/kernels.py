@@ -30,7 +30,10 @@ def stock(*flags: str) -> Callable[[Case], Entrant]:
 def reductions() -> Layers:
     for name in NORMS:
         for rows, length in ((512, 768), (8, 50_000)):
-            yield f"{name} {rows}x{length}", partial(norm, name=name, rows=rows, length=length)
+            yield (
+                f"{name} {rows}x{'6x' * (name == 'group_norm')}{length}",
+                partial(norm, name=name, rows=rows, length=length),
+            )
     yield "conv + row bias + relu", conv_with_row_bias
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import json
 import sys
-from pathlib import Path
-from statistics import geometric_mean
+from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks import contenders, suite
+from benchmarks import contenders, limits, suite, table
 from benchmarks.contenders import Case, Entrant
-from benchmarks.table import print_table
+from benchmarks.rows import Row
 from iree_fusion_ext.runtime import devices, timing
 
 O3 = "--iree-opt-level=O3"
@@ -24,8 +22,8 @@ CHANNELS_LAST = (
     "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
 )
 
-# The fastest combination of the flags above that was found for each model.
-BEST_FLAGS = {
+# Chosen for each model among the combinations of the flags above, on an AMD Zen 4.
+FLAGS = {
     "resnet18": [CHANNELS_LAST],
     "resnet50": [O3, EARLY_TILING, IM2COL],
     "mobilenetv2": [O3, TILING, CHANNELS_LAST],
@@ -34,7 +32,22 @@ BEST_FLAGS = {
     "dinov2": [TILING],
     "smollm2": [EARLY_TILING],
 }
-PEERS = ("ONNX Runtime", "OpenVINO")
+ROOM = {
+    "peak GFLOP/s": ".0f",
+    "share of the peak": ".0%",
+    "memory GB/s": ".0f",
+    "share of the bandwidth": ".0%",
+    "error": ".0e",
+}
+COMPILING = {
+    "compile s": ".1f",
+    "stock's, with flags": ".1f",
+    "compile s over stock's": ".2f",
+    "dispatches": "d",
+    "weights MB": ".0f",
+    "module MB": ".0f",
+    "load ms": ".0f",
+}
 
 
 def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
@@ -48,7 +61,7 @@ def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
         # A second load of the same module shows how much of a ratio is noise.
         return found | {"ours again": contenders.ours(case), "without any": contenders.ours(case, "--rules=none")}
     if model not in suite.BEYOND:
-        for name, flags in {"stock": [], "best flags": BEST_FLAGS[model.name.partition("-")[0]]}.items():
+        for name, flags in {"stock": [], "with flags": FLAGS[model.name.partition("-")[0]]}.items():
             try:
                 found[name] = contenders.stock(case, *flags)
             except contenders.DoesNotCompile as error:
@@ -63,60 +76,44 @@ def entrants(model: suite.Model, ablate: bool) -> dict[str, Entrant]:
     return found
 
 
-def measure(model: suite.Model, ablate: bool, seconds: float) -> dict[str, dict]:
-    found = entrants(model, ablate)
-    timings = timing.interleaved({name: each.call for name, each in found.items()}, seconds, pause=0 if ablate else 0.1)
-    return {
-        name: {
-            "ms": timings[name].median * 1e3,
-            "spread": timings[name].spread,
-            "error": each.error,
-            "compile_seconds": each.compile_seconds,
-            "dispatches": each.dispatches,
-        }
-        for name, each in found.items()
+def measure(models: Sequence[suite.Model], seconds: float) -> list[Row]:
+    return [_row(model, seconds) for model in models]
+
+
+def _row(model: suite.Model, seconds: float) -> Row:
+    """The machine's limits take their turns beside the contenders, since a shared machine's vary."""
+    found, (multiply, products), (stream, streamed) = entrants(model, False), limits.multiplying(), limits.streaming()
+    calls = {name: each.call for name, each in found.items()}
+    row, ours = Row.timed(model.name, calls | {"multiplying": multiply, "streaming": stream}, seconds), found["ours"]
+    peak, bandwidth = products / row.ms["multiplying"], streamed / row.ms["streaming"]
+    needed, weights = (0, 0) if model.dynamic_axes else limits.needs_of(model.onnx)
+    stock = found["with flags"].compile_seconds if "with flags" in found else None
+    row.facts = {
+        "peak GFLOP/s": 2 * peak / 1e6,
+        "share of the peak": needed / row.ms["ours"] / peak or None,
+        "memory GB/s": bandwidth / 1e6,
+        "share of the bandwidth": weights / row.ms["ours"] / bandwidth or None,
+        "error": ours.error,
+        "compile s": ours.compile_seconds,
+        "stock's, with flags": stock,
+        "compile s over stock's": stock and (ours.compile_seconds or 0) / stock,
+        "dispatches": ours.dispatches,
+        "weights MB": model.mlir.stat().st_size / 1e6,
+        "module MB": (ours.module_bytes or 0) / 1e6,
+        "load ms": (ours.load_seconds or 0) * 1e3,
     }
+    return row
 
 
-def show(results: dict[str, dict[str, dict]]) -> None:
-    columns = list(dict.fromkeys(name for row in sorted(results.values(), key=len, reverse=True) for name in row))
-    times = {model: {name: each["ms"] for name, each in row.items()} for model, row in results.items()}
-    rows = [[model, *(f"{row[name]:.1f}" if name in row else "" for name in columns)] for model, row in times.items()]
-    ratios = [geometric_mean(row[name] / row["ours"] for row in times.values() if name in row) for name in columns]
-    rows.append(["over ours, geometric mean", *(f"{ratio:.2f}" for ratio in ratios)])
-    header = ["ms", *columns]
-    if PEERS[0] in columns:
-        behind = [row["ours"] / min(row[peer] for peer in PEERS if peer in row) for row in times.values()]
-        header.append("ours over the faster peer")
-        rows = [[*row, f"{ratio:.2f}"] for row, ratio in zip(rows, [*behind, geometric_mean(behind)], strict=True)]
-    print_table(header, rows)
-
-    def pair(row: dict[str, dict], key: str) -> str:
-        return " / ".join(f"{row[name][key]:.0f}" for name in ("ours", "best flags") if name in row)
-
-    print_table(
-        ["model", "our error", "our spread", "dispatches, ours / best flags", "compile seconds, ours / best flags"],
-        [
-            [
-                model,
-                f"{row['ours']['error']:.0e}",
-                f"{row['ours']['spread']:.0%}",
-                pair(row, "dispatches"),
-                pair(row, "compile_seconds"),
-            ]
-            for model, row in results.items()
-        ],
-    )
-
-
-def show_ablations(results: dict[str, dict[str, dict]]) -> None:
+def show_ablations(models: Sequence[suite.Model], seconds: float) -> None:
     """A rule that never fires on a model has no entry."""
-    names = sorted({name for row in results.values() for name in row} - {"ours"})
+    calls = ({name: each.call for name, each in entrants(model, True).items()} for model in models)
+    results = [timing.interleaved(each, seconds) for each in calls]
     rows = [
-        [name, *(f"{row[name]['ms'] / row['ours']['ms']:.2f}" if name in row else "" for row in results.values())]
-        for name in names
+        [name, *(f"{row[name].median / row['ours'].median:.2f}" if name in row else "" for row in results)]
+        for name in sorted({name for row in results for name in row} - {"ours"})
     ]
-    print_table(["time over ours", *results], rows)
+    table.print_table(["time over ours", *(model.name for model in models)], rows)
 
 
 def main() -> None:
@@ -128,20 +125,14 @@ def main() -> None:
     parser.add_argument("--forms", action="store_true", help="with dynamic sizes, parameter archives and int8 weights")
     parser.add_argument("--ablate", action="store_true", help="ours against itself less each rule, and less all")
     parser.add_argument("--seconds", type=float, default=2, help="for each contender on each model")
-    parser.add_argument("--json", type=Path)
-    parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     devices.use_threads(contenders.THREADS)
     group = suite.BEYOND if arguments.beyond else suite.FORMS if arguments.forms else suite.SUITE
     models = [suite.MODELS[name] for name in arguments.names] or group
-    results = {model.name: measure(model, arguments.ablate, arguments.seconds) for model in models}
-    (show_ablations if arguments.ablate else show)(results)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2))
-    if arguments.plot:
-        from benchmarks.plot import plot
-
-        plot(results, arguments.plot)
+    if arguments.ablate:
+        return show_ablations(models, arguments.seconds)
+    rows = measure(models, arguments.seconds)
+    print(table.of_times(rows), table.of_facts(rows, ROOM), table.of_facts(rows, COMPILING), sep="\n")
 
 
 if __name__ == "__main__":

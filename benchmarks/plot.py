@@ -1,31 +1,34 @@
+"""Every case's time over that of the fastest peer."""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
-COLORS = {
-    "ours": "#1b6ca8",
-    "stock": "#bdbdbd",
-    "best flags": "#7a7a7a",
-    "ONNX Runtime": "#e08e2b",
-    "OpenVINO": "#8c5fb5",
-}
+from benchmarks.rows import Row
+
+COLORS = {"faster": "#1b6ca8", "level": "#9e9e9e", "slower": "#d1662b"}
 
 
-def plot(results: dict[str, dict[str, dict]], path: Path) -> None:
-    names = list(dict.fromkeys(name for row in results.values() for name in row))
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    axes = figure.subplots()
-    width = 0.8 / len(names)
-    for number, name in enumerate(names):
-        speeds = [row["ours"]["ms"] / row[name]["ms"] if name in row else 0 for row in results.values()]
-        label = {"stock": "stock IREE", "best flags": "stock IREE, best flags"}.get(name, name)
-        axes.bar(
-            np.arange(len(results)) + (number + 0.5) * width - 0.4, speeds, width, label=label, color=COLORS.get(name)
+def plot(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
+    figure = Figure(figsize=(11, 1 + 0.12 * sum(map(len, groups.values()))), layout="constrained")
+    titles, most = list(groups), max(row.ratio + row.spread for rows in groups.values() for row in rows)
+    for column, own in zip(figure.subfigures(1, 2), (titles[::2], titles[1::2]), strict=True):
+        panels = column.subplots(
+            len(own), sharex=True, height_ratios=[len(groups[each]) for each in own], squeeze=False
         )
-    axes.axhline(1, color="black", linewidth=0.6)
-    axes.set_xticks(range(len(results)), list(results))
-    axes.set_ylabel("speed relative to ours (higher is faster)")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(names), frameon=False)
-    figure.savefig(path, dpi=110)
+        for [axes], title in zip(panels, own, strict=True):
+            rows = groups[title][::-1]
+            ratios, colors = [row.ratio for row in rows], [COLORS[row.verdict] for row in rows]
+            spreads = [row.spread for row in rows]
+            axes.barh([row.name for row in rows], ratios, xerr=spreads, color=colors, error_kw={"linewidth": 0.6})
+            axes.axvline(1, color="black", linewidth=0.8)
+            axes.set_title(title, loc="left", fontsize=10)
+            axes.set_xlim(0, most)
+            axes.tick_params(labelsize=8)
+            axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlabel("our time over the fastest peer's, with the spread")
+    keys = [Patch(color=color, label=verdict) for verdict, color in COLORS.items()]
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.savefig(path, dpi=90)

@@ -93,6 +93,7 @@ GROUPS: dict[str, Callable[[], Cases]] = {
     "minilm-optimized": partial(_minilm, "optimized", _optimize),
     "resnet18-qoperator": partial(statically_quantized, "resnet18", as_operators=True),
 }
+FORMATS = {"compile s": ".0f"}
 
 if __name__ == "__main__":
-    peers.compare(__doc__, GROUPS, {})
+    peers.main(__doc__, GROUPS, FORMATS)

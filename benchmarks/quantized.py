@@ -88,10 +88,7 @@ GROUPS: dict[str, Callable[[], Cases]] = {
     "resnet50": partial(statically_quantized, "resnet50", per_channel=False, signed=True),
     "mobilenetv2": partial(statically_quantized, "mobilenetv2"),
 }
-COLUMNS: dict[str, peers.Column] = {
-    "error": lambda name, case, ours: f"{ours.error:.2f}",
-    "size": lambda name, case, ours: f"{(ours.module_bytes or 0) / case.model.stat().st_size:.2f}",
-}
+FORMATS = {"error": ".2f", "module MB": ".0f"}
 
 if __name__ == "__main__":
-    peers.compare(__doc__, GROUPS, COLUMNS)
+    peers.main(__doc__, GROUPS, FORMATS)

@@ -32,7 +32,7 @@ Model: TypeAlias = Any
 """A path object, MLIR as text or bytecode, or a module from any build of the bindings."""
 Arrays: TypeAlias = Sequence[np.ndarray | str]
 
-_OUR_KEYWORDS = ("target", "device", "script", "rules", "disable", "fallback", "max_rewrites", "cache")
+_OUR_KEYWORDS = ("target", "device", "script", "rules", "disable", "fallback", "max_rewrites", "cache", "prefer_size")
 
 
 def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> Options:

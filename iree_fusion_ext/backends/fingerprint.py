@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from iree_fusion_ext.ir.bindings import Attribute, Type, Value
 from iree_fusion_ext.ir.expr import Dynamic, Polynomial
 
 _PLAIN = (int, float, str, type(None), Type, Attribute)
+_NAMED = (Value, Dynamic)
 
 
 @cache
@@ -22,12 +23,12 @@ def _field_names(kind: type) -> list[str]:
 
 def _fingerprint(root: object) -> tuple[Hashable, list[Any]]:
     """Equal for data that differ only in which values, loops and nodes they name. Also those, in the order met."""
-    words: list[Hashable] = []
+    words: list[Any] = []
     numbers: dict[Any, int] = {}
-    pending = [root]
+    pending: list[Any] = [root]
     while pending:
         each = pending.pop()
-        kind = type(each)
+        kind: Any = type(each)
         if isinstance(each, _PLAIN):
             words += kind, each
         elif isinstance(each, Polynomial | tuple | list | Mapping):
@@ -35,13 +36,13 @@ def _fingerprint(root: object) -> tuple[Hashable, list[Any]]:
             words += kind, len(parts)
             pending += parts
         else:
-            if isinstance(each, Value | Dynamic) or kind.__eq__ is object.__eq__:
+            if isinstance(each, _NAMED) or kind.__eq__ is object.__eq__:
                 if each in numbers:
                     words += "again", numbers[each]
                     continue
                 numbers[each] = len(numbers)
-            if isinstance(each, Value | Dynamic):
-                words += ("value", each.type) if isinstance(each, Value) else ("size", each.usual)
+            if isinstance(each, _NAMED):
+                words += ("size", each.usual) if isinstance(each, Dynamic) else ("value", each.type)
             else:
                 assert is_dataclass(each)
                 words.append(kind)
@@ -64,5 +65,5 @@ def written_once(source: object, write: Callable[[], Executable]) -> Executable:
 
 
 def _renamed(executable: Executable, name: Callable[[Any], Any]) -> Executable:
-    operands = ("workload", "inputs", "scalars", "sizes")
-    return replace(executable, **{each: list(map(name, getattr(executable, each))) for each in operands})
+    operands = (executable.workload, executable.inputs, executable.scalars, executable.sizes)
+    return Executable(executable.text, *(list(map(name, each)) for each in operands))

@@ -82,6 +82,7 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
             device=arguments.device,
             sizes=list(map(SizeHint.parse, arguments.size)),
             cache=not arguments.no_cache,
+            prefer_size=arguments.prefer_size,
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")

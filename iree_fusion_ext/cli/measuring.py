@@ -66,7 +66,13 @@ def _show(benchmark: measure.Benchmark) -> None:
     rows = []
     for each in benchmark.results:
         timed = (
-            [f"{each.median_ms:.3f}", f"{each.spread:.0%}", f"{each.median_ms / first.median_ms:.2f}x"]
+            [
+                f"{each.median_ms:.3f}",
+                f"{each.spread:.0%}",
+                f"{each.median_ms / first.median_ms:.2f}x",
+                size(each.module_bytes),
+                f"{each.load_ms:.1f}",
+            ]
             if each.median_ms and first.median_ms
             else []
         )
@@ -79,7 +85,7 @@ def _show(benchmark: measure.Benchmark) -> None:
                 *(str(each.resources.get(key, "")) for key in first.resources),
             ]
         )
-    timed = ["median ms", "spread", "relative time"] if first.median_ms else []
+    timed = ["median ms", "spread", "relative time", "module", "load ms"] if first.median_ms else []
     print_table(["", *timed, "dispatches", "peak memory", *first.resources], rows)
     for each in benchmark.results:
         if each.profile:

@@ -41,6 +41,8 @@ class Options:
     """The device to compile for, where the target leaves that open."""
     sizes: Sequence[SizeHint] = ()
     cache: bool = True
+    prefer_size: bool = False
+    """No rewrite stores weights in a larger form."""
 
     def __post_init__(self) -> None:
         if self.script is not None and self.rules is not None:

@@ -160,7 +160,8 @@ def _rewrite_graph(
         options.resolved_target.costs,
         machine=machine if makes_kernels else None,
         has_kernels=makes_kernels and script.calls("form-kernels"),
-        has_winograd="winograd" not in options.disable and script.calls("winograd"),
+        has_winograd="winograd" not in options.disable and script.calls("winograd") and not options.prefer_size,
+        prefers_size=options.prefer_size,
     )
     _declare(module, options, driver)
     driver.legalize(module, legalize.BEFORE_RULES)
@@ -227,6 +228,7 @@ def generate_code(
     counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
     wanted = not flags.has(options.flags, *map(flags.name_of, counting))
     iree_compile(source, output, [*report.iree_flags, *linking, *(counting if wanted else [])], timeout=options.timeout)
+    report.module_bytes = output.stat().st_size if output.is_file() else None
     if statistics.exists():
         totals = json.loads(statistics.read_text())["stream-aggregate"]
         report.dispatch_count = totals["execution"]["dispatch-count"]

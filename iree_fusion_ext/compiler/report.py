@@ -20,6 +20,7 @@ class Report:
     """Whether IREE packs the operands of contractions that are in no kernel."""
     dispatch_count: int | None = None
     peak_bytes: int | None = None
+    module_bytes: int | None = None
     skipped: list[tuple[str, str]] = field(default_factory=list)
     disabled: list[str] = field(default_factory=list)
     fallbacks: list[str] = field(default_factory=list)

@@ -60,6 +60,8 @@ def _python_value(attribute: mlir.Attribute) -> Any:
     match attribute:
         case mlir.ArrayAttr():
             return [_python_value(each) for each in attribute]
+        case mlir.DictAttr():
+            return {each.name: _python_value(each.attr) for each in strings.as_utf8(attribute)}
         case mlir.StringAttr() | mlir.SymbolRefAttr() | mlir.FlatSymbolRefAttr():
             return strings.as_utf8(attribute).value
     return getattr(attribute, "value", True)

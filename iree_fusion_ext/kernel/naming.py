@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, loops_in, stride
 from iree_fusion_ext.ir.labels import word_for
 from iree_fusion_ext.ir.scalars import Apply
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
@@ -44,18 +43,7 @@ def _structure(compute: Compute) -> list[str]:
 
 
 def _kind(reduction: Reduce) -> str:
-    slides = any(_overlaps(expr) for load in reduction.loads for expr in load.index)
     if reduction.factors:
-        return "conv" if slides else "matmul"
+        return "conv" if reduction.slides else "matmul"
     word = word_for(reduction.combiner) if reduction.combiner else "reduce"
-    return "pool" if slides else "sum" if word == "add" else word
-
-
-def _overlaps(position: Expr) -> bool:
-    """Whether it is a window that slides: a kept loop and a reduced one each step within the other's reach."""
-    steps = {loop: estimate(stride(position, loop)) for loop in loops_in(position)}
-
-    def is_within(loop: Loop, other: Loop) -> bool:
-        return steps[loop] < steps[other] * estimate(other.size)
-
-    return any(is_within(a, b) and is_within(b, a) for a in steps for b in steps if a.reduction and not b.reduction)
+    return "pool" if reduction.slides else "sum" if word == "add" else word

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.contraction import split_step
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, Variable, loops_in, substitute, variables
+from iree_fusion_ext.ir.expr import Expr, Index, Loop, Variable, estimate, loops_in, stride, substitute, variables
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernel import nibbles
@@ -171,12 +171,27 @@ class Reduce(Scalar):
     def loads(self) -> list[Load]:
         return scalars.find(Load, self.updates)
 
+    @property
+    def slides(self) -> bool:
+        """As a convolution or a pooling does."""
+        return any(_overlaps(expr) for load in self.loads for expr in load.index)
+
     @cached_property
     def factors(self) -> list[Load]:
         """The matrices or vectors that it multiplies, if it is a contraction or a convolution."""
         streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
         multiplies = isinstance(self.term, Apply) and self.term.name.startswith(("arith.mul", DOT))
         return streams if multiplies and len({frozenset(load.loops) for load in streams}) > 1 else []
+
+
+def _overlaps(position: Expr) -> bool:
+    """Whether it is a window that slides: a kept loop and a reduced one each step within the other's reach."""
+    steps = {loop: estimate(stride(position, loop)) for loop in loops_in(position)}
+
+    def is_within(loop: Loop, other: Loop) -> bool:
+        return steps[loop] < steps[other] * estimate(other.size)
+
+    return any(is_within(a, b) and is_within(b, a) for a in steps for b in steps if a.reduction and not b.reduction)
 
 
 def identity_of(combiner: str, element: Type) -> Constant:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, TypeAlias
 
-from iree_fusion_ext.backends.backend import Backend
 from iree_fusion_ext.backends.cpu import CpuBackend
 from iree_fusion_ext.backends.dispatch import Scheduled
 from iree_fusion_ext.backends.gpu import GpuBackend
@@ -19,9 +19,25 @@ from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
+from iree_fusion_ext.kernel import naming
 from iree_fusion_ext.kernel.kernel import Extreme
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.schedule.schedule import Choices
+
+Device: TypeAlias = CpuBackend | GpuBackend
+# These have no say in which ops share a kernel, nor in its name.
+_FOR_ONE_KERNEL = {
+    "vector",
+    "vectors",
+    "row",
+    "rows",
+    "order",
+    "overlap",
+    "unroll",
+    "pack",
+    "prefetch",
+    "workgroup_cycles",
+}
 
 
 @rule("form-kernels", on=Structured, stage="schedule")
@@ -45,26 +61,35 @@ def form_kernel(
     team: int | None = None,
     tile: Sequence[int] = (),
     split: int | None = None,
+    kernels: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Plan | None:
     """relu(x @ W + b)  ->  one dispatch that keeps a tile of the result in registers"""
     if (backend := cost.backend()) is None or constants.splat_of(root.result) is not None:
         return None
     check_op(root, backend)
-    counts = (vectors, rows, unroll, block, chunk, workgroup_cycles, cache_bytes, threads, team, *tile, split)
-    if not all(each is None or (isinstance(each, int) and each >= 0) for each in counts):
-        raise UsageError("a size in a schedule must be a whole number")
-    if len(tile) not in (0, 2) or any(each.bit_count() != 1 for each in (threads or 1, team or 1, *tile)):
-        raise UsageError("threads, team and the two sizes of a tile must be powers of two")
-    if isinstance(backend, CpuBackend):
-        machine = replace(
-            backend.machine,
-            workgroup_cycles=workgroup_cycles or backend.machine.workgroup_cycles,
-            cache_bytes=cache_bytes or backend.machine.cache_bytes,
-        )
-        backend = replace(backend, machine=machine)
     choices = Choices(vector, vectors, row, rows, tuple(order), overlap, unroll, pack, prefetch, block, chunk)
     choices = replace(choices, threads=threads, team=team, tile=tuple(tile), split=split)
-    return kernel_ending_in(root, replace(backend, choices=choices))
+    backend = _with(replace(backend, choices=choices), workgroup_cycles=workgroup_cycles, cache_bytes=cache_bytes)
+    if not isinstance(kernels, Mapping | None) or not all(
+        isinstance(each, Mapping) and set(each) <= _FOR_ONE_KERNEL for each in (kernels or {}).values()
+    ):
+        raise UsageError(f"`kernels` takes, for the name of a kernel, some of {', '.join(sorted(_FOR_ONE_KERNEL))}")
+    return kernel_ending_in(root, backend, by_name=kernels)
+
+
+def _with(backend: Device, **options: Any) -> Device:
+    of_machine = {name: each for name in ("workgroup_cycles", "cache_bytes") if (each := options.pop(name, None))}
+    chosen = replace(backend.choices, **options)
+    counts = (chosen.vectors, chosen.rows, chosen.unroll, chosen.block, chosen.chunk, chosen.threads, chosen.team)
+    sizes = (*counts, chosen.split, *chosen.tile, *of_machine.values())
+    if not all(each is None or (isinstance(each, int) and each >= 0) for each in sizes):
+        raise UsageError("a size in a schedule must be a whole number")
+    powers = (chosen.threads or 1, chosen.team or 1, *chosen.tile)
+    if len(chosen.tile) not in (0, 2) or any(each.bit_count() != 1 for each in powers):
+        raise UsageError("threads, team and the two sizes of a tile must be powers of two")
+    if isinstance(backend, CpuBackend):
+        return CpuBackend(replace(backend.machine, **of_machine), chosen)
+    return replace(backend, choices=chosen)
 
 
 @rule("form-kernels", on=Pad, stage="schedule")
@@ -122,7 +147,11 @@ def _copying_kernel(root: View) -> Plan | None:
 
 
 def kernel_ending_in(
-    root: View, backend: Backend, peers: Sequence[Operation] = (), extremes: tuple[Extreme, ...] = ()
+    root: View,
+    backend: Device,
+    peers: Sequence[Operation] = (),
+    extremes: tuple[Extreme, ...] = (),
+    by_name: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Plan:
     """`peers` are other users of the root's operand, which each compute their own part of it."""
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
@@ -135,7 +164,9 @@ def kernel_ending_in(
         backend.can_launch(kernel)
         group = KernelGroup(kernel, backend)
         members |= partition(group, [root.op, *peers], kernel.inputs).members
-        kernels.append(Scheduled.of(group.kernel, backend))
+        scheduled = Scheduled.of(group.kernel, backend)
+        own = by_name and by_name.get(naming.name_of(scheduled.launch.kernel))
+        kernels.append(Scheduled.of(group.kernel, _with(backend, **own)) if own else scheduled)
     members = {op: None for op in members if op == root.op or op not in peers}
 
     def dispatches() -> list[Value]:

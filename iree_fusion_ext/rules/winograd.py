@@ -83,6 +83,7 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
         not cost.current().is_gpu, "not-on-gpus", "the transforms would add dispatches, for a gain that is unmeasured"
     )
     prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
+    prefer(not cost.current().prefers_size, "size-preferred", "the transformed filter is up to four times as large")
     gains = {size: _gain(conv, size) for size in _TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
     return Plan([conv.op], lambda: [_build(conv, chosen)], f"Winograd F({chosen}, 3)", gain=gains[chosen])

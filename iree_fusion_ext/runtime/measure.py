@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,6 +39,8 @@ class Measurement:
     peak_bytes: int | None
     resources: dict[str, int]
     profile: list[DispatchTime] = field(default_factory=list)
+    module_bytes: int | None = None
+    load_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,14 @@ def without_device(case: bundle.Case) -> Benchmark:
 
 def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     inputs, expected = bundle.load_arrays(folder, case.inputs), bundle.load_arrays(folder, case.expected)
-    functions = {
-        each.name: Program(folder / each.file, settings.device or case.device, settings.parameters, each.file).function(
+    device, functions, loading = settings.device or case.device, {}, {}
+    devices.open_device(device or "local-task")  # Starting the driver is no part of loading a module.
+    for each in case.contenders:
+        start = time.perf_counter()
+        functions[each.name] = Program(folder / each.file, device, settings.parameters, each.file).function(
             case.function
         )
-        for each in case.contenders
-    }
+        loading[each.name] = (time.perf_counter() - start) * 1e3
     for name, function in functions.items():
         wrong = [each for each in differences(function(*inputs), expected) if not each.ok] if expected else []
         if wrong:
@@ -112,11 +117,13 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
             each.dispatches,
             each.peak_bytes,
             each.resources,
-            _profile(
+            profile(
                 folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations
             )
-            if settings.profile and _can_profile(functions[each.name].program.device_name)
+            if settings.profile and can_profile(functions[each.name].program.device_name)
             else [],
+            (folder / each.file).stat().st_size,
+            loading[each.name],
         )
         for each in case.contenders
     ]
@@ -125,12 +132,12 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     )
 
 
-def _can_profile(device: str) -> bool:
+def can_profile(device: str) -> bool:
     """IREE's CUDA and HIP drivers record no dispatches."""
     return devices.driver_in(device) not in ("cuda", "hip")
 
 
-def _profile(
+def profile(
     module: Path, function: Function, inputs: Sequence[str], settings: Settings, locations: Mapping[str, str]
 ) -> list[DispatchTime]:
     device = function.program.device_name

@@ -30,7 +30,13 @@ def interleaved(
 
     `pause` lets threads that spin after a call go to sleep before the next contender's turn.
     """
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    return {name: Timing.of(each) for name, each in samples(contenders, seconds, rounds, pause).items()}
+
+
+def samples(
+    contenders: Mapping[str, Callable[[], float]], seconds: float, rounds: int, pause: float
+) -> dict[str, list[float]]:
+    taken: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             call()  # Warms the caches that the others have cooled.
@@ -38,6 +44,6 @@ def interleaved(
             end = time.perf_counter() + seconds / rounds
             while len(turn) < _MIN_CALLS_PER_TURN or time.perf_counter() < end:
                 turn.append(call())
-            samples[name] += turn
+            taken[name] += turn
             time.sleep(pause)
-    return {name: Timing.of(each) for name, each in samples.items()}
+    return taken

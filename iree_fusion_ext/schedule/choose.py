@@ -27,6 +27,8 @@ _MAX_SCATTERED_VECTORS_TO_UNROLL = 4
 _PARTIAL_RESULTS = 4
 # A product's tile has no registers to spare for the sum of its blocks, so those are longer.
 _TERMS_IN_A_BLOCK, _PRODUCTS_IN_A_BLOCK = 256, 2048
+# A vocoder magnifies the rounding of the convolutions before it fiftyfold.
+_TAPS_IN_A_BLOCK = 128
 
 
 def choose(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices) -> Schedule:
@@ -99,7 +101,8 @@ def _order(compute: Compute, tiling: Tiling, machine: Machine) -> tuple[list[Loo
 
 def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: Choices) -> Accumulation:
     is_float_sum = reduction.combiner == "arith.addf"
-    block = None if not is_float_sum else _PRODUCTS_IN_A_BLOCK if reduction.factors else _TERMS_IN_A_BLOCK
+    products = _TAPS_IN_A_BLOCK if reduction.slides else _PRODUCTS_IN_A_BLOCK
+    block = None if not is_float_sum else products if reduction.factors else _TERMS_IN_A_BLOCK
     if tiling.vector is None and (along := cycles.along(reduction, machine.lanes)) is not None:
         return Accumulation(along, _PARTIAL_RESULTS, block)
     size = reduction.loops[-1].size if reduction.loops else 1

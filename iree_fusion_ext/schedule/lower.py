@@ -66,8 +66,22 @@ def _bound_axes(schedule: Schedule) -> Axes:
 
 
 def _workgroups(host: Builder, schedule: Schedule) -> Expr:
-    """The cycles at the usual sizes are scaled to the real ones."""
-    kernel, staging, axes = schedule.kernel, schedule.staging, _bound_axes(schedule)
+    shares = host.ceiling("shares", ticks_of(host, schedule), _TICKS * schedule.workgroup_cycles)
+    return workgroups_for(host, host.let("useful", "min", shares, shared_tiles(host, schedule)))
+
+
+def shared_tiles(host: Builder, schedule: Schedule) -> Expr:
+    axes = _bound_axes(schedule)
+    return _tile_count(host, axes[: _bound_count(axes)])
+
+
+def _tile_count(host: Builder, axes: Axes) -> Expr:
+    return product([host.ceiling("tiles", loop.size, split.size) for loop, split in axes])
+
+
+def ticks_of(host: Builder, schedule: Schedule) -> Expr:
+    """The kernel's work. The cycles at the usual sizes are scaled to the real ones."""
+    kernel, staging = schedule.kernel, schedule.staging
     work: Expr = 0
     for compute, tiling in zip(kernel.computes, schedule.tilings, strict=True):
         longest = max((each.loops for each in compute.reductions), key=iterations, default=())
@@ -77,12 +91,9 @@ def _workgroups(host: Builder, schedule: Schedule) -> Expr:
         stream = kernel.stream if compute.is_streamed else None
         cycles *= kernel.steps.size if compute.is_streamed and kernel.steps else 1
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)
-    counts = [host.ceiling("tiles", loop.size, split.size) for loop, split in axes]
-    work *= product(counts) if len(kernel.computes) > 1 else 1
-    if len(kernel.computes) == 1:
-        work = host.let("work", "max", work, _TICKS * _cycles_to_read_weights(kernel.computes[0]))
-    shares = host.ceiling("shares", work, _TICKS * schedule.workgroup_cycles)
-    return workgroups_for(host, host.let("useful", "min", shares, product(counts[: _bound_count(axes)])))
+    if len(kernel.computes) > 1:
+        return work * _tile_count(host, _bound_axes(schedule))
+    return host.let("work", "max", work, _TICKS * _cycles_to_read_weights(kernel.computes[0]))
 
 
 def _cycles_to_read_weights(compute: Compute) -> int:

@@ -35,7 +35,7 @@ def share_out(
     body: Callable[[dict[Loop, Expr]], None],
 ) -> None:
     """Calls `body` with the number of each of this workgroup's tiles along each loop."""
-    first, last = (_tiles_before(code, each, workgroups, product(counts)) for each in (WORKGROUP, WORKGROUP + 1))
+    first, last = (tiles_before(code, each, workgroups, product(counts)) for each in (WORKGROUP, WORKGROUP + 1))
     if len(loops) == 1:
         with code.loop("tile", first, last) as number:
             return body({loops[0]: number})
@@ -50,7 +50,7 @@ def share_out(
             body(numbers | {loops[-1]: number})
 
 
-def _tiles_before(code: Builder, workgroup: Expr, workgroups: Expr, tiles: Expr) -> Expr:
+def tiles_before(code: Builder, workgroup: Expr, workgroups: Expr, tiles: Expr) -> Expr:
     """What is left is a rectangle and a triangle, whose area at the first workgroup is three squares."""
     left = code.let("left", "max", 2 * (workgroups - workgroup), 0)
     dwindling = code.let("dwindling", "min", left, workgroups)

@@ -24,6 +24,7 @@ class Costs:
     has_kernels: bool = False
     """Whether `form-kernels` follows the graph rules."""
     has_winograd: bool = False
+    prefers_size: bool = False
     is_gpu: bool = False
     tiles_several_results: bool = False
     """Whether IREE's own code for a contraction with several results is as good as for one with one."""

@@ -7,6 +7,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -24,6 +25,7 @@ from iree_fusion_ext.ir.module import new_context
 from iree_fusion_ext.runtime import timing
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.workflows import tune_kernels
 from iree_fusion_ext.workflows.reference import stock_function
 
 # These apply at hundreds of places, almost always for the better, so they are tried as a whole only.
@@ -38,15 +40,7 @@ _BULK_RULES = (
 _SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
     "conv-to-gemm": [{"forced": True, "form": "explicit"}, {"forced": True, "form": "implicit"}],
     "winograd": [{"tile": 2}, {"tile": 4}],
-    "form-kernels": [
-        {"workgroup_cycles": 8000},
-        {"workgroup_cycles": 80000},
-        {"vectors": 3},
-        {"vectors": 2},
-        {"vectors": 4},
-        {"cache_bytes": 1 << 20},
-        {"cache_bytes": 1 << 17},
-    ],
+    "form-kernels": [{"cache_bytes": 2 << 20}, {"cache_bytes": 1 << 17}, {"block": 12}],
 }
 _GPU_SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
     **_SETTINGS,
@@ -60,6 +54,8 @@ _GPU_SETTINGS: Mapping[str, Sequence[Mapping[str, Any]]] = {
         {"chunk": 32},
     ],
 }
+# What stands inside braces, with up to two more levels of them.
+_NESTED = r"(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*"
 _MIN_WIN = 0.02
 _SECONDS_PER_TIMING = 0.5
 
@@ -125,6 +121,18 @@ def tune(
     best, report, best_module = build(tuning.script)
     trial_seconds = time.monotonic() - start + 2 * _SECONDS_PER_TIMING
     changes = list(_changes(report, base))
+    if "form-kernels" in {each.rule for each in report.applied} and options.resolved_target.family == "cpu":
+
+        def module_with(kernels: tune_kernels.ByName) -> bytes | None:
+            options.progress(f"timing each kernel with {_spelled(next(iter(kernels.values())))}")
+            with suppress(IreeError, RuleError, _WrongError):
+                return build(_script(base, [*kept, Change("form-kernels", {"kernels": kernels})], ""))[2]
+            return None
+
+        # Half of the time is left for the changes to the graph.
+        count = int((deadline - time.monotonic()) / 2 / trial_seconds)
+        found = tune_kernels.search(best_module, module_with, tune_kernels.Profiler(invocation, inputs, scratch), count)
+        changes[:0] = [Change("form-kernels", {"kernels": found})] if found else []
     for number, change in enumerate(changes, 1):
         if time.monotonic() + trial_seconds > deadline:
             break
@@ -184,7 +192,10 @@ def _changes(report: Report, script: str) -> Iterator[Change]:
 
 
 def _spelled(options: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {json.dumps(value)}" for name, value in options.items())
+    def spelled(value: Any) -> str:
+        return f"{{{_spelled(value)}}}" if isinstance(value, Mapping) else json.dumps(value)
+
+    return ", ".join(f"{name} = {spelled(value)}" for name, value in options.items())
 
 
 def _script(base: str, changes: Sequence[Change], target: str) -> str:
@@ -198,13 +209,13 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
     settings.setdefault(None, {})["fusion.version"] = 1
 
     def with_options(match: re.Match[str], options: Mapping[str, Any]) -> str:
-        earlier = re.findall(r'[\w.]+(?: = (?:\[[^\]]*\]|"[^"]*"|[^,]+))?', match[2] or "")
+        earlier = re.findall(rf'[\w.]+(?: = (?:\[[^\]]*\]|"[^"]*"|\{{{_NESTED}\}}|[^,]+))?', match[2] or "")
         kept = [each for each in earlier if each.partition(" ")[0] not in options]
         return f"{match[1]} {{{', '.join([*kept, _spelled(options)])}}}"
 
     for rule, options in settings.items():
         head = r"module attributes" if rule is None else rf"func\.call @{re.escape(rule_named(rule).symbol)}\(\)"
-        base = re.sub(rf"({head})(?: \{{([^}}]*)\}})?", partial(with_options, options=options), base)
+        base = re.sub(rf"({head})(?: \{{({_NESTED})\}})?", partial(with_options, options=options), base)
     notes = [
         f"Tuned for the target {target}. Replay it with `compile --script`.",
         *(f"  {change}" for change in changes),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.onnx_models import assert_as_onnx_runtime, given, integers, normal, one_node, parsed
+from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node, parsed
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
@@ -46,6 +46,13 @@ SPECIAL = {
 def test_a_layer_takes_any_size(name, tmp_path):
     model, _ = LAYERS[name]()
     assert_as_onnx_runtime(model, [{"x0": normal(*sizes, 6)} for sizes in [(7, 3), (1, 1), (40, 14)]], tmp_path)
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_all_steps_are_one_dispatch(name, tmp_path):
+    text = compiled(LAYERS[name]()[0], tmp_path, extra_args=["--compile-to=preprocessing"]).decode()
+    host = text[text.index("util.func") :]
+    assert (host.count("flow.dispatch @loop_matmul"), host.count("scf.for")) == (1, 0)
 
 
 @pytest.mark.parametrize("name", SPECIAL)

@@ -45,6 +45,7 @@ def test_the_manual_shows_what_explain_prints():
         ("vectors = 2, rows = 5", ["vectors = 2 of", "rows = 5 (tail: overlap)"]),
         ("vectors = 2, rows = 5, overlap = false", ["(tail: mask)", "(tail: peel 3)"]),
         ('vector = "i0", row = "i1"', ['vector = "i0"', 'row = "i1"']),
+        ("rows = 3, kernels = {matmul_relu_23x70x40 = {rows = 5}, other = {rows = 4}}", ["rows = 5"]),
         ('order = ["i1", "i0"], unroll = 5', ['order = ["i1", "i0"]', "unroll = 5"]),
     ],
 )

@@ -205,6 +205,22 @@ def _(p):
     )
 
 
+refusal("size-preferred", COMPILE, prefer_size=True)(_conv3x3)
+refusal("loop-stays", COMPILE)(
+    lambda p: (
+        """func.func @main(%x: tensor<8xf32>, %n: index, %limit: index) -> tensor<8xf32> {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %y = scf.for %step = %zero to %n step %one iter_args(%held = %x) -> tensor<8xf32> {
+        %holds = arith.cmpi ne, %step, %limit : index
+        cf.assert %holds, "checked"
+        %next = linalg.map { math.tanh } ins(%held : tensor<8xf32>) outs(%held : tensor<8xf32>)
+        scf.yield %next : tensor<8xf32>
+      }
+      return %y : tensor<8xf32>
+    }"""
+    )
+)
 refusal("not-on-gpus", COMPILE, target="cuda:sm_80", script=ROOT / "transforms" / "cpu.mlir")(_conv3x3)
 refusal("shared-memory-limit", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 40, 20_000))
 

@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.targets import TRANSFORMS
 from iree_fusion_ext.runtime.invocation import Invocation
-from iree_fusion_ext.workflows import tune
+from iree_fusion_ext.workflows import tune, tune_kernels
 from tests.programs import Program
 from tests.samples import text_of
 from tests.support import Compiled
@@ -17,7 +19,7 @@ def tuned(tmp_path, monkeypatch):
     """Tunes with the races decided in advance, and an interrupt after the last."""
     (tmp_path / "model.mlir").write_text(MODEL)
 
-    def run(*races):
+    def run(*races, search=lambda *arguments: {}):
         outcomes, scripts = list(races), []
 
         def race(best, candidate):
@@ -26,6 +28,7 @@ def tuned(tmp_path, monkeypatch):
             return outcomes.pop(0)
 
         monkeypatch.setattr(tune, "_race", race)
+        monkeypatch.setattr(tune_kernels, "search", search)
         with pytest.raises(KeyboardInterrupt):
             tune.tune(
                 Source(tmp_path / "model.mlir"),
@@ -48,6 +51,28 @@ def test_the_default_stays_unless_a_candidate_wins(tuned):
 
 def test_an_interrupted_search_keeps_its_winner(tuned):
     assert tuned((1.5, True)).report.rewrites_by_kind != Compiled(MODEL).report.rewrites_by_kind
+
+
+def test_a_kernel_keeps_the_schedule_that_won(tuned, tmp_path):
+    def search(default, module_with, profile, trials):
+        found = {name: {"unroll": 1, "vectors": 1} for name in profile(default)}
+        assert module_with(found) not in (None, default)
+        return found
+
+    tuned((1.5, True), search=search)
+    assert "kernels = {matmul_" in (tmp_path / "tuned.mlir").read_text()
+    again = tune._script((tmp_path / "tuned.mlir").read_text(), [tune.Change("form-kernels", {"rows": 2})], "cpu")
+    assert "= {unroll = 1, vectors = 1}}, rows = 2}" in again
+
+
+def test_each_kernel_gets_its_own_best_settings():
+    def profile(module):
+        own = json.loads(module)
+        a, b = (own.get(name, {}) for name in "ab")
+        return {"a": 9 - 3 * (a.get("vectors") == 2) - 3 * (a.get("unroll") == 1), "b": 9 - 3 * (b.get("vectors") == 4)}
+
+    found = tune_kernels.search(b"{}", lambda kernels: json.dumps(kernels).encode(), profile, 99)
+    assert found == {"a": {"vectors": 2, "unroll": 1}, "b": {"vectors": 4}}
 
 
 def test_on_a_gpu_it_tries_tiles_and_our_kernel_in_place_of_irees(tmp_path):

@@ -1,0 +1,39 @@
+"""What saves time in a compilation changes nothing in its result."""
+
+import tempfile
+
+import pytest
+
+from iree_fusion_ext.backends.cpu import backend
+from iree_fusion_ext.compiler import aside
+from tests.programs import Program
+from tests.support import Compiled
+
+
+def layers():
+    """Some are alike but for their tensors, and others but for a constant or for which operands are the same."""
+    p = Program()
+    x, y = p.input(9, 20, dynamic=[0]), p.input(9, 20, dynamic=[0])
+    alike = [p.relu(p.matmul(each, p.weight(20, 33))) for each in (x, y, x)]
+    return p.returning(*alike, *(p.map("arith.subf", a, b) for a, b in [(x, y), (y, x), (x, x)]))
+
+
+def test_a_repeated_kernel_is_written_as_it_would_be_anew(monkeypatch):
+    text = layers().text
+    remembered = Compiled(text, flags=["--compile-to=preprocessing"]).module
+    monkeypatch.setattr(backend, "written_once", lambda source, write: write())
+    assert Compiled(text, flags=["--compile-to=preprocessing"]).module == remembered
+
+
+@pytest.mark.parametrize("name, is_aside", [("plain", True), ("a, b={c}'\"", False)])
+def test_kernels_are_set_aside_in_a_folder_that_a_pipeline_can_name(name, is_aside, tmp_path, monkeypatch):
+    (tmp_path / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
+    assert aside.can_set_aside(tmp_path / name, []) == is_aside
+    p = layers()
+    Compiled(p.text).check(p.inputs, p.expected)
+
+
+def test_a_dump_has_the_kernels_whole(tmp_path):
+    Compiled(layers().text, flags=[f"--iree-hal-dump-executable-sources-to={tmp_path}"])
+    assert all("vector.store" in each.read_text() for each in [*tmp_path.glob("*matmul*")] or [tmp_path / "none"])
