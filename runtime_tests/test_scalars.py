@@ -51,3 +51,12 @@ def test_arithmetic_on_extracted_scalars(backend, element):
 def test_a_kernel_computes_what_the_host_lacks():
     text, inputs, expected = example("f32", np.float32([2.5, -1]), "math.copysign", "math.trunc %t : f32", -2)
     Compiled(text).check(inputs, expected)
+
+
+def test_a_cast_on_the_host_drops_the_fraction():
+    function = Compiled("""func.func @main(%x: f32) -> tensor<i32> {
+      %whole = arith.fptosi %x : f32 to i32
+      %result = tensor.from_elements %whole : tensor<i32>
+      return %result : tensor<i32>
+    }""").load()
+    assert [function(np.float32(each))[0] for each in (2.5, 2.9, -2.9, -0.6, 3)] == [2, 2, -2, 0, 3]

@@ -9,8 +9,7 @@ class _Lazy:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        setattr(self, attribute, value := getattr(importlib.import_module(self._name), attribute))
-        return value
+        return getattr(importlib.import_module(self._name), attribute)
 
 
 if TYPE_CHECKING:

@@ -93,7 +93,8 @@ def ticks_of(host: Builder, schedule: Schedule) -> Expr:
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)
     if len(kernel.computes) > 1:
         return work * _tile_count(host, _bound_axes(schedule))
-    return host.let("work", "max", work, _TICKS * _cycles_to_read_weights(kernel.computes[0]))
+    reading = _cycles_to_read_weights(kernel.computes[0])
+    return host.let("work", "max", work, _TICKS * reading) if reading else work
 
 
 def _cycles_to_read_weights(compute: Compute) -> int:

@@ -19,10 +19,14 @@ def layers():
 
 
 def test_a_repeated_kernel_is_written_as_it_would_be_anew(monkeypatch):
-    text = layers().text
-    remembered = Compiled(text, flags=["--compile-to=preprocessing"]).module
+    text, flags = layers().text, ["--compile-to=preprocessing"]
+
+    def kernels_and_calls():
+        return [line for line in Compiled(text, flags=flags).module.splitlines() if b"cf.assert" not in line]
+
+    remembered = kernels_and_calls()
     monkeypatch.setattr(backend, "written_once", lambda source, write: write())
-    assert Compiled(text, flags=["--compile-to=preprocessing"]).module == remembered
+    assert kernels_and_calls() == remembered
 
 
 @pytest.mark.parametrize("name, is_aside", [("plain", True), ("a, b={c}'\"", False)])

@@ -55,14 +55,14 @@ def test_an_interrupted_search_keeps_its_winner(tuned):
 
 def test_a_kernel_keeps_the_schedule_that_won(tuned, tmp_path):
     def search(default, module_with, profile, trials):
-        found = {name: {"unroll": 1, "vectors": 1} for name in profile(default)}
+        found = {name: {"pack": False, "vectors": 1} for name in profile(default)}
         assert module_with(found) not in (None, default)
         return found
 
     tuned((1.5, True), search=search)
     assert "kernels = {matmul_" in (tmp_path / "tuned.mlir").read_text()
     again = tune._script((tmp_path / "tuned.mlir").read_text(), [tune.Change("form-kernels", {"rows": 2})], "cpu")
-    assert "= {unroll = 1, vectors = 1}}, rows = 2}" in again
+    assert "= {pack = false, vectors = 1}}, rows = 2}" in again
 
 
 def test_each_kernel_gets_its_own_best_settings():

@@ -20,7 +20,11 @@ def cast(op: Ops, x: Value, *, to: int, **others: Any) -> Results:
 
 @expands("MatMul")
 def matmul(op: Ops, a: Value, b: Value) -> Results:
-    """It builds an invalid reshape if only the two operands together say how large the batch is."""
+    """It takes no vector beside a batch, nor a batch whose size only the two operands together give."""
+    if 1 in (rank(a), rank(b)) and rank(a) + rank(b) > 3:
+        if rank(a) == 1:
+            return op.Squeeze(op.MatMul(op.Unsqueeze(a, [0]), b), [-2])
+        return op.Squeeze(op.MatMul(a, op.Unsqueeze(b, [1])), [-1])
     if rank(a) != rank(b) or rank(a) < 4 or a.shape[:-2] == b.shape[:-2]:
         return None
     known = [[size for size in pair if isinstance(size, int)] for pair in zip(a.shape[:-2], b.shape[:-2], strict=True)]

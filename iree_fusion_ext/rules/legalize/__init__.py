@@ -10,6 +10,7 @@ from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
 from iree_fusion_ext.rules.legalize.constant_nibbles import widen_constant_nibbles
 from iree_fusion_ext.rules.legalize.hints import tie_named_axes
+from iree_fusion_ext.rules.legalize.host_casts import truncate_before_casts
 from iree_fusion_ext.rules.legalize.host_elements import compute_sizes_on_the_host
 from iree_fusion_ext.rules.legalize.transposed_results import store_results_transposed
 from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
@@ -43,6 +44,7 @@ def after_rules(family: str) -> list[Legalization]:
     }
     return [
         cropping.crop_before_padding,
+        truncate_before_casts,
         back_ends.refine_concats,
         widen_constant_nibbles,
         hide_uniform_terms,
