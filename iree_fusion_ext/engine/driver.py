@@ -58,8 +58,13 @@ def pricing() -> Pricing:
     return _attempt.get().driver.pricing
 
 
+def option(name: str) -> Any:
+    """Of the running rule, whichever of its patterns declares it."""
+    return _attempt.get().options.get(name)
+
+
 def is_forced() -> bool:
-    return bool(_attempt.get().options.get("forced"))
+    return bool(option("forced"))
 
 
 def prefer(condition: object, code: str, reason: str) -> None:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 _MAX_SHAPE_ELEMENTS = 64
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Equal", "Less", "Greater", "Where", "Expand")
 
 
 def is_typed(value: ir.Value) -> bool:
@@ -49,8 +50,20 @@ def keep_unsliced_sizes(node: ir.Node) -> bool:
         return False
     sliced = set(axes.numpy() % len(whole))
     kept = [whole[a] if a not in sliced and isinstance(whole[a], int) else part[a] for a in range(len(whole))]
+    if len(sliced) == 1 and not isinstance(kept[min(sliced)], int) and _takes_one_end_to_broadcast(node):
+        kept[min(sliced)] = 1
     node.outputs[0].shape = ir.Shape(kept)
     return kept != list(part)
+
+
+def _takes_one_end_to_broadcast(part: ir.Node) -> bool:
+    """As in `x / x[:, -1:]`. The size is 1 unless the axis is empty, which a check of the module then refuses."""
+    given = [each and ir.convenience.get_const_tensor(each) for each in (*part.inputs[1:3], *part.inputs[4:5])]
+    if any(each is None for each in given):
+        return False
+    start, end, *step = (each.numpy().item() for each in given)
+    is_one = step in ([], [1]) and ((start, end) == (0, 1) or (start == -1 and end >= 2**31 - 1))
+    return is_one and all(user.op_type in _BROADCASTING for user in part.outputs[0].consumers())
 
 
 def forget_shapes_from(value: ir.Value) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from iree_fusion_ext.backends.cpu import CpuBackend
 from iree_fusion_ext.backends.dispatch import Scheduled
 from iree_fusion_ext.backends.gpu import GpuBackend
-from iree_fusion_ext.engine.driver import prefer
+from iree_fusion_ext.engine.driver import option, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.fusion.edits import kernels_of
@@ -70,11 +70,15 @@ def form_kernel(
     choices = Choices(vector, vectors, row, rows, tuple(order), overlap, unroll, pack, prefetch, block, chunk)
     choices = replace(choices, threads=threads, team=team, tile=tuple(tile), split=split)
     backend = _with(replace(backend, choices=choices), workgroup_cycles=workgroup_cycles, cache_bytes=cache_bytes)
-    if not isinstance(kernels, Mapping | None) or not all(
-        isinstance(each, Mapping) and set(each) <= _FOR_ONE_KERNEL for each in (kernels or {}).values()
-    ):
+    return kernel_ending_in(root, backend)
+
+
+def _options_for(name: str) -> Mapping[str, Any]:
+    kernels = option("kernels") or {}
+    own = kernels.get(name, {}) if isinstance(kernels, Mapping) else None
+    if not isinstance(own, Mapping) or not set(own) <= _FOR_ONE_KERNEL:
         raise UsageError(f"`kernels` takes, for the name of a kernel, some of {', '.join(sorted(_FOR_ONE_KERNEL))}")
-    return kernel_ending_in(root, backend, by_name=kernels)
+    return own
 
 
 def _with(backend: Device, **options: Any) -> Device:
@@ -147,11 +151,7 @@ def _copying_kernel(root: View) -> Plan | None:
 
 
 def kernel_ending_in(
-    root: View,
-    backend: Device,
-    peers: Sequence[Operation] = (),
-    extremes: tuple[Extreme, ...] = (),
-    by_name: Mapping[str, Mapping[str, Any]] | None = None,
+    root: View, backend: Device, peers: Sequence[Operation] = (), extremes: tuple[Extreme, ...] = ()
 ) -> Plan:
     """`peers` are other users of the root's operand, which each compute their own part of it."""
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
@@ -165,7 +165,7 @@ def kernel_ending_in(
         group = KernelGroup(kernel, backend)
         members |= partition(group, [root.op, *peers], kernel.inputs).members
         scheduled = Scheduled.of(group.kernel, backend)
-        own = by_name and by_name.get(naming.name_of(scheduled.launch.kernel))
+        own = _options_for(naming.name_of(scheduled.launch.kernel))
         kernels.append(Scheduled.of(group.kernel, _with(backend, **own)) if own else scheduled)
     members = {op: None for op in members if op == root.op or op not in peers}
 

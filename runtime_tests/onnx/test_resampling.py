@@ -1,9 +1,10 @@
-"""Resizes and short-time Fourier transforms, beside ONNX Runtime."""
+"""Resizes, short-time Fourier transforms and odd broadcasts, beside ONNX Runtime."""
 
 import numpy as np
 import pytest
 
-from tests.onnx_models import assert_as_onnx_runtime, given, normal, one_node
+import iree_fusion_ext as fusion
+from tests.onnx_models import assert_as_onnx_runtime, compiled, given, normal, one_node, parsed
 
 IMAGE, SOUND = normal(2, 3, 9, 11), normal(2, 3, 37)
 
@@ -35,3 +36,17 @@ CASES = {
 def test_as_onnx_runtime(name, tmp_path):
     model, feed = CASES[name]()
     assert_as_onnx_runtime(model, [feed], tmp_path)
+
+
+def test_one_end_of_a_dynamic_axis_is_broadcast(tmp_path):
+    model = parsed("""(float[b, n] x) => (float[b, n] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] end = {2147483647}, float k = {9}> {
+        tail = Slice(x, last, end, one)
+        head = Slice(x, zero, one, one, one)
+        total = Add(tail, k)
+        from_head = Sub(x, head)
+        y = Div(from_head, total)
+    }""")
+    assert_as_onnx_runtime(model, [{"x": normal(3, 7)}, {"x": normal(2, 1)}], tmp_path)
+    with pytest.raises(fusion.FusionError, match="does not fit"):
+        fusion.load(compiled(model, tmp_path))(normal(2, 0))
