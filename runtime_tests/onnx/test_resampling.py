@@ -50,3 +50,13 @@ def test_one_end_of_a_dynamic_axis_is_broadcast(tmp_path):
     assert_as_onnx_runtime(model, [{"x": normal(3, 7)}, {"x": normal(2, 1)}], tmp_path)
     with pytest.raises(fusion.FusionError, match="does not fit"):
         fusion.load(compiled(model, tmp_path))(normal(2, 0))
+
+
+def test_a_range_over_a_batch_of_one_is_broadcast(tmp_path):
+    model = parsed("""(int64[1, n] x) => (int64[1, n] y) <int64 zero = {0}, int64 one = {1}> {
+        shape = Shape(x)
+        batch = Gather(shape, zero)
+        rows = Range(zero, batch, one)
+        y = Add(rows, x)
+    }""")
+    assert_as_onnx_runtime(model, [{"x": np.arange(5)[None]}], tmp_path)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from onnx_ir import DataType
 
 from iree_fusion_ext.importers.expanding import Results, expands
-from iree_fusion_ext.importers.ops import Ops, Value, rank
+from iree_fusion_ext.importers.ops import Ops, Value, array_of, rank
 from iree_fusion_ext.importers.own_operators import retyped
 
 _UNKNOWN_TO_CAST = (DataType.INT16, DataType.UINT16, DataType.UINT32, DataType.UINT64)
@@ -16,6 +17,28 @@ _UNKNOWN_TO_CAST = (DataType.INT16, DataType.UINT16, DataType.UINT32, DataType.U
 @expands("Cast")
 def cast(op: Ops, x: Value, *, to: int, **others: Any) -> Results:
     return retyped(op, x, DataType(to)) if to in _UNKNOWN_TO_CAST else None
+
+
+def _static_size(value: Value) -> np.ndarray | None:
+    """A constant, or the size of a static axis that an exporter asks for at run time."""
+    node = value.producer()
+    if (array := array_of(value)) is not None or node is None:
+        return array
+    if node.op_type == "Cast" and node.inputs[0].dtype == value.dtype:
+        return _static_size(node.inputs[0])
+    shape = node.inputs[0].producer() if node.op_type == "Gather" else None
+    if shape is None or shape.op_type != "Shape" or shape.attributes or (axis := array_of(node.inputs[1])) is None:
+        return None
+    size = shape.inputs[0].shape[axis.item()] if axis.size == 1 and shape.inputs[0].shape is not None else None
+    return np.array(size) if isinstance(size, int) else None
+
+
+@expands("Range")
+def positions(op: Ops, *limits: Value, **others: Any) -> Results:
+    """Of one element, as over a batch of one. It is broadcast only if that is known."""
+    start, stop, step = map(_static_size, limits)
+    is_one = start is not None and stop is not None and step is not None and 0 < stop - start <= step
+    return op.constant(np.array(start, limits[0].dtype.numpy()).reshape(1)) if is_one else None
 
 
 @expands("MatMul")
