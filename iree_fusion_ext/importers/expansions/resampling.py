@@ -54,24 +54,28 @@ def resize(
             new = inferred[axis] if inferred is not None and isinstance(inferred[axis], int) else new
             if isinstance(new, int) and new == old:
                 continue
-            are_static = isinstance(new, int) and isinstance(old, int)
-            scale = _floats(op, [np.float32(new) / np.float32(old)]) if are_static else op.Div(*_lengths(op, new, old))
+            if isinstance(new, int) and isinstance(old, int):
+                scale = _float(op, new / old)
+            else:
+                scale = op.Div(*_lengths(op, new, old))
         elif known is not None and known[number] == 1:
             continue
         else:
             scale = op.slice(scales, 0, number, number + 1)
-            is_static = known is not None and isinstance(old, int)
-            new = int(old * known[number]) if is_static else op.cast(op.Mul(*_lengths(op, old), scale), DataType.INT64)
+            if known is not None and isinstance(old, int):
+                new = int(old * known[number])
+            else:
+                new = op.cast(op.Mul(*_lengths(op, old), scale), DataType.INT64)
         x = _resampled(op, x, axis, new, scale, how)
     return x
 
 
-def _floats(op: Ops, numbers: Sequence[float]) -> Value:
-    return op.constant(np.float32(numbers))
+def _float(op: Ops, number: float) -> Value:
+    return op.constant(np.array([number], np.float32))
 
 
 def _lengths(op: Ops, *sizes: Size) -> list[Value]:
-    return [_floats(op, [each]) if isinstance(each, int) else op.cast(each, DataType.FLOAT) for each in sizes]
+    return [_float(op, each) if isinstance(each, int) else op.cast(each, DataType.FLOAT) for each in sizes]
 
 
 def _sources(op: Ops, old: Size, new: Size, scale: Value, form: str) -> Value:
