@@ -11,7 +11,7 @@ from tests.support import Compiled, cli
 
 ENCODER = """
 <ir_version: 8, opset_import: ["" : 17]>
-main (float[50,8] words, int64[b,n] ids, float[b,n] mask, float[12,8] places) => (float[b,n,8] y)
+main (float[50,8] words, int64[b,n] ids, float[b,m] mask, float[12,8] places) => (float[b,n,8] y)
 <int64[1] zero = {0}, int64[1] two = {2}>
 {
     length = Shape <start = 1> (ids)

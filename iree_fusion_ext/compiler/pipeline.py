@@ -132,7 +132,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             )
             return
         if tiling == "by script" and _phase("compile-to", options) != "global-optimization":
-            _rewrite_dispatches(rewritten, options, driver)
+            _rewrite_dispatches(rewritten, options, driver, linking)
             chosen = ["--compile-from=global-optimization"]
         report.data_tiling = tiling is not None
     finally:
@@ -202,13 +202,14 @@ def _record_explanation(module: Module, options: Options, driver: Driver) -> Non
     declare(module, EXPLANATION, stored.to_json())
 
 
-def _rewrite_dispatches(path: Path, options: Options, driver: Driver) -> None:
+def _rewrite_dispatches(path: Path, options: Options, driver: Driver, linking: Sequence[str]) -> None:
+    """IREE already needs our kernels here, to run those whose inputs are constant."""
     options.progress("forming dispatches")
     optimized = path.with_name("optimized.mlirbc")
     iree_compile(
         Source(path),
         optimized,
-        [*_until("global-optimization", options), f"--compile-from={HANDOVER}"],
+        [*_until("global-optimization", options), f"--compile-from={HANDOVER}", *linking],
         timeout=options.timeout,
     )
     context = modules.new_context()

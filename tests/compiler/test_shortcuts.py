@@ -2,6 +2,7 @@
 
 import tempfile
 
+import numpy as np
 import pytest
 
 from iree_fusion_ext.backends.cpu import backend
@@ -36,6 +37,28 @@ def test_kernels_are_set_aside_in_a_folder_that_a_pipeline_can_name(name, is_asi
     assert aside.can_set_aside(tmp_path / name, []) == is_aside
     p = layers()
     Compiled(p.text).check(p.inputs, p.expected)
+
+
+TABLE_OF_CONSTANTS = """
+func.func @main(%at: tensor<9xi8>) -> tensor<9xf32> {
+  %twos = arith.constant dense<2.0> : tensor<4xf32>
+  %steps = arith.constant dense<[0.0, 1.0, 2.0, 3.0]> : tensor<4xf32>
+  %table = linalg.map {arith.subf} ins(%twos, %steps : tensor<4xf32>, tensor<4xf32>) outs(%twos : tensor<4xf32>)
+  %empty = tensor.empty() : tensor<9xf32>
+  %found = linalg.map ins(%at : tensor<9xi8>) outs(%empty : tensor<9xf32>) (%byte: i8, %out: f32) {
+    %index = arith.index_cast %byte : i8 to index
+    %entry = tensor.extract %table[%index] : tensor<4xf32>
+    linalg.yield %entry : f32
+  }
+  return %found : tensor<9xf32>
+}
+"""
+
+
+@pytest.mark.parametrize("rules", [(), ("form-kernels",), ("hoist-encodings", "form-kernels")])
+def test_iree_can_run_a_kernel_while_it_compiles(rules):
+    at = np.int8(np.arange(9) % 4)
+    Compiled(TABLE_OF_CONSTANTS, *rules).check([at], [np.float32(2 - at)])
 
 
 def test_a_dump_has_the_kernels_whole(tmp_path):
