@@ -1,6 +1,6 @@
 """One token of SmolLM2 with its cache in place, beside ONNX Runtime and llama.cpp: `python -m benchmarks.decoding`.
 
-It needs llama.cpp's `llama-bench` and `llama-quantize` on the path, as conda-forge's package has them.
+It needs llama.cpp's `llama-bench` and `llama-quantize` on the path, built for the CPU's vector instructions.
 """
 
 from __future__ import annotations
