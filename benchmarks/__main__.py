@@ -33,7 +33,7 @@ TITLES = {
     "static": "Static f32 models",
     "dynamic": "Dynamic sizes and long sequences",
     "quantized": "int8 and f16",
-    "published": "A KV cache, recurrent nets, ONNX Runtime's formats",
+    "published": "KV cache, recurrent nets, ONNX formats",
     "decoding": "Decoding, beside llama.cpp too",
 }
 

@@ -28,7 +28,7 @@ def plot(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
             axes.set_xlim(0, most)
             axes.tick_params(labelsize=8)
             axes.spines[["top", "right"]].set_visible(False)
-        axes.set_xlabel("our time over the fastest peer's, with the spread")
+        axes.set_xlabel("our time over the fastest peer's")
     keys = [Patch(color=color, label=verdict) for verdict, color in COLORS.items()]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     figure.savefig(path, dpi=90)

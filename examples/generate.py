@@ -52,12 +52,15 @@ def export(model, path):
 
 def quantize(original, path, bits):
     import onnx
-    import onnxscript.optimizer
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     # The output layer is a transpose of the embeddings, and the quantizer takes only plain weights.
     model = onnx.load(original)
-    onnxscript.optimizer.fold_constants(model, should_fold=lambda node: node.op_type == "Transpose")
+    weights = {each.name: each for each in model.graph.initializer}
+    for node in [each for each in model.graph.node if each.op_type == "Transpose" and each.input[0] in weights]:
+        transposed = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+        model.graph.initializer.append(onnx.numpy_helper.from_array(transposed, node.output[0]))
+        model.graph.node.remove(node)
     quantizer = MatMulNBitsQuantizer(model, bits, BLOCK_SIZE, is_symmetric=True)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
