@@ -118,4 +118,6 @@ def _accumulation(reduction: Reduce, tiling: Tiling, machine: Machine, choices: 
         is_short = all(isinstance(loop.size, int) for loop in reduction.loops) and whole <= _FULLY_UNROLLED_STEPS
         return Accumulation(unroll=whole if is_short else size, block=block)
     most = choices.unroll or max(1, min(2 if regroups else _UNROLL, _MAX_UPDATES_IN_BODY // points))
-    return Accumulation(unroll=max(n for n in range(1, most + 1) if size % n == 0), block=block)
+    unroll = max(n for n in range(1, most + 1) if size % n == 0)
+    in_flight = machine.core.latency * machine.core.operations if is_float_sum and reduction.factors else 1
+    return Accumulation(unroll=unroll, block=block, in_flight=in_flight)

@@ -16,6 +16,7 @@ from iree_fusion_ext.target.machine import Core
 _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
+_LOADS_PER_WIDENED_SCALAR = 6
 MIN_ROWS_TO_TRANSPOSE = 4
 
 _Counts = Counter[tuple[bool, bool]]
@@ -80,7 +81,11 @@ class TileModel:
         row: Loop | None,
         may_pack: bool,
     ) -> None:
+        quantized = [load for each in compute.reductions for load in each.factors if load.bytes <= 1]
+
         def access(load: Load, transposing: bool) -> int:
+            if load in quantized and vector not in load.loops:
+                return _LOADS_PER_WIDENED_SCALAR
             if is_contiguous(load, vector) or (may_pack and can_pack(compute, load, vector)):
                 return 1
             is_turned = transposing and load in compute.loads and can_transpose(compute, load, vector, row, lanes)

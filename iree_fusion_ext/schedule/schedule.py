@@ -16,6 +16,8 @@ Tail: TypeAlias = Literal["none", "overlap", "mask", "peel"]
 `overlap` moves the last tile back, so that it computes a few points twice and needs no code of its own. `mask` takes
 the rest a vector at a time, with the lanes past the end switched off. `peel` takes it in smaller tiles.
 """
+MAX_POINTS_TO_SCALE_LATE = 8
+"""A tile of up to this many vectors scales the sum of each block of quantized weights, and not each weight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,12 @@ class Accumulation:
     """Of the innermost loop. With `along`, the number of vectors of partial results."""
     block: int | None = None
     """A sum of more terms than a few of these is added up in blocks, so that its error does not grow."""
+    in_flight: int = 1
+    """It takes this many independent sums for no product to wait for the one before it."""
+
+    def chains(self, points: int) -> int:
+        """How many partial sums each point of a small tile gets. The unrolled steps add to them in turn."""
+        return max(n for n in range(1, max(1, self.in_flight // points) + 1) if self.unroll % n == 0)
 
 
 @dataclass(frozen=True)

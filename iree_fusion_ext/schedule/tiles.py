@@ -13,7 +13,7 @@ from iree_fusion_ext.kernel import nibbles, words
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule import cycles
 from iree_fusion_ext.schedule.packing import can_pack
-from iree_fusion_ext.schedule.schedule import Choices, Split, Tiling
+from iree_fusion_ext.schedule.schedule import MAX_POINTS_TO_SCALE_LATE, Choices, Split, Tiling
 from iree_fusion_ext.target.machine import Machine
 
 _CYCLES_PER_UNROLLED_POINT = 8
@@ -105,8 +105,12 @@ class _Search:
             for load in cycles.scattered_loads(reduction, vector)
         )
         held = sum(vector in load.loops for load in self.compute.block_constants)
-        for vectors in [min(chosen, widest)] if chosen else range(1, widest + 1):
+        # With sixteen registers, LLVM sums into that of a broadcast which is used once, and then spills sums.
+        is_tight = self.machine.registers <= 16 and self._widens_weights(vector)
+        for vectors in [min(chosen, widest)] if chosen else range(min(1 + is_tight, widest), widest + 1):
             room = (self.machine.registers - self._spare) // vectors - 1 - held
+            if is_tight and held:  # A scale that is applied late takes no register.
+                room = min(room + 1, MAX_POINTS_TO_SCALE_LATE // vectors)
             most = 1 if row is None else min(_assumed(row), room)
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
@@ -126,6 +130,10 @@ class _Search:
         if any(nibbles.is_nibble(load.element) for load in self.compute.loads):
             return self.machine.core.spare_registers + (2 if nibbles.TABLE in names else 3)
         return 3 if words.SMALL.name in names else 2 if words.WIDE.name in names else self.machine.core.spare_registers
+
+    def _widens_weights(self, vector: Loop) -> bool:
+        sums = (each for each in self.compute.reductions if each.combiner == "arith.addf")
+        return any(load.bytes < 4 and vector in load.loops for each in sums for load in each.factors)
 
     def _widens_each_point(self, vector: Loop, row: Loop) -> bool:
         """As a depthwise convolution of bytes does, whose neighbouring rows then share registers of widened data."""

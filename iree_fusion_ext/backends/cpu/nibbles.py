@@ -17,8 +17,10 @@ def load_vector(code: Code, name: str, memref: str, address: Expr, lanes: int) -
     raw = code.let(f"vector.load {name}[{code.index(code.quotient(address, 2))}] : {memref}, vector<{lanes // 2}xi8>")
     whole = code.let(f"vector.bitcast {raw} : vector<{lanes // 2}xi8> to {words}")
     repeated = code.let(f"vector.shuffle {whole}, {whole} {[lane // 8 for lane in range(lanes)]} : {words}, {words}")
-    shifts = code.let(f"arith.constant dense<{[lane % 8 * 4 for lane in range(lanes)]}> : {kind}")
-    return code.let(f"arith.shrui {repeated}, {shifts} : {kind}")
+    # By way of the top bits, since LLVM then folds the cast that follows, signed or not, into the second shift.
+    up = code.let(f"arith.constant dense<{[28 - lane % 8 * 4 for lane in range(lanes)]}> : {kind}")
+    raised = code.let(f"arith.shli {repeated}, {up} : {kind}")
+    return code.let(f"arith.shrsi {raised}, {code.let(f'arith.constant dense<28> : {kind}')} : {kind}")
 
 
 def load_interleaved(code: Code, name: str, memref: str, address: Expr) -> str:

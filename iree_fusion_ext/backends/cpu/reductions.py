@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import permutations
 from itertools import product as combinations
 from math import ceil
@@ -16,13 +16,12 @@ from iree_fusion_ext.ir.expr import Expr, Loop, product, static, substitute
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.schedule.program import Prefetch
-from iree_fusion_ext.schedule.schedule import Accumulation, Local
+from iree_fusion_ext.schedule.schedule import MAX_POINTS_TO_SCALE_LATE, Accumulation, Local
 
 # A sum of up to this many blocks is left whole.
 _BLOCKS_LEFT_WHOLE = 4
 _BLOCKS_IN_A_BLOCK = 256
 _CACHE_LINE_BYTES = 64
-_MAX_POINTS_TO_SCALE_LATE = 8
 
 Place = dict[Loop, Expr]
 Step = Callable[[Expr, list[str]], list[str]]
@@ -50,17 +49,13 @@ class ReductionWriter:
     def across(self, points: Sequence[Point], inits: list[str]) -> list[str]:
         """Each point has a tuple of its own, so the tile's loads are shared and its updates independent."""
         size, unroll = len(self.reduction.inits), self.how.unroll
-        kinds = [point.type_of(init) for point in points for init in self.reduction.inits]
+        chains = self.how.chains(len(points))
+        kinds = [point.type_of(init) for point in points for init in self.reduction.inits] * chains
 
         def updates(places: Sequence[Place], held: list[str]) -> list[str]:
             self._prefetch(places[0], len(places))
-            for place in places:
-                tuples = (held[start : start + size] for start in range(0, len(held), size))
-                held = [
-                    new
-                    for point, old in zip(points, tuples, strict=True)
-                    for new in self._updated(point.moved(place), old)
-                ]
+            for place, point in combinations(places, points):  # The tuples take turns, and end in their first order.
+                held = [*held[size:], *self._updated(point.moved(place), held[:size])]
             return held
 
         def innermost(place: Place, held: list[str]) -> list[str]:
@@ -74,9 +69,12 @@ class ReductionWriter:
             every = combinations(*(range(static(each.size)) for each in loops))
             return updates([dict(zip(loops, at, strict=True)) for at in every], inits)[::size]
         *outer, loop = loops
-        if len(points) <= _MAX_POINTS_TO_SCALE_LATE and (found := _without_scale(self.reduction)):
+        if len(points) <= MAX_POINTS_TO_SCALE_LATE and (found := _without_scale(self.reduction)):
             return self._scaled_late(*found, points, inits)
-        return self._nest(outer, loop.size, {}, inits, kinds, innermost)[::size]
+        zeros = [self.code.let(f"arith.constant dense<-0.0> : {kind}") for kind in kinds[len(inits) :]]
+        parts = self._nest(outer, loop.size, {}, [*inits, *zeros], kinds, innermost)[::size]
+        add = partial(self.code.on_vectors, "arith.addf", kind=kinds[0])
+        return [reduce(add, parts[number :: len(points)]) for number in range(len(points))]
 
     def _scaled_late(self, block: Reduce, scale: Scalar, points: Sequence[Point], inits: list[str]) -> list[str]:
         """With few rows, scaling each weight would take as long as using it. So the sum of each block is scaled."""

@@ -56,11 +56,11 @@ def matmul_n_bits(
         x = op.Pad(x, [*[0] * (2 * rank(x) - 1), spare])
     scale, *zero = (op.constant(each.T[:, None]) for each in tables)
     integers = integers.T.reshape(blocks, block_size, N)
-    if bits == 8 and not zero:  # As signed bytes they need no subtraction.
-        weights = _widened(op, op.constant((integers ^ 128).view(np.int8)), None, scale)
-    else:
-        stored = op.constant(integers.view(ml_dtypes.uint4 if bits <= 4 else np.uint8))
-        weights = _widened(op, stored, zero[0] if zero else float(1 << bits - 1), scale)
+    if zero:
+        weights = _widened(op, op.constant(integers.view(ml_dtypes.uint4 if bits <= 4 else np.uint8)), zero[0], scale)
+    else:  # As signed integers they need no subtraction.
+        signed = (integers - np.uint8(1 << bits - 1)).view(np.int8)
+        weights = _widened(op, op.constant(signed.astype(ml_dtypes.int4) if bits <= 4 else signed), None, scale)
     return op.added(op.MatMul(x, op.reshape(weights, [blocks * block_size, N])), bias)
 
 
