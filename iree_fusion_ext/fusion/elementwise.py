@@ -10,7 +10,7 @@ from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import WholeExtreme, is_fusible
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar
-from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_nest
+from iree_fusion_ext.ir.structured import OpaqueError, Structured, may_reduce, read_nest
 from iree_fusion_ext.ir.tensors import byte_count
 from iree_fusion_ext.target.costs import Costs
 
@@ -132,6 +132,8 @@ def prefer_at_each_call(producer: Structured, consumer: Structured) -> None:
 
 
 def could_absorb(op: Operation) -> bool:
+    if op.name in Structured.ROOTS and not may_reduce(op):
+        return True
     user = Structured.match(op)
     return user is not None and is_fusible(user.nest) and not WholeExtreme.accepts(user.nest)
 

@@ -8,7 +8,7 @@ from iree_fusion_ext.ir.arrange import behind_views, is_projection, reads_whole_
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, operation_count, walk
-from iree_fusion_ext.ir.structured import Elementwise, Structured
+from iree_fusion_ext.ir.structured import Elementwise, Reducing
 from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
@@ -49,7 +49,7 @@ def factors_of(nest: Nest) -> tuple[Read, Read] | None:
     return (left, right) if isinstance(left, Read) and isinstance(right, Read) and left != right else None
 
 
-class _OneOutput(Structured):
+class _OneOutput(Reducing):
     @property
     def output(self) -> Output:
         return self.nest.outputs[0]
@@ -168,7 +168,7 @@ class SumOfProducts(_OneOutput):
         return factors_of(nest) is not None and not is_fusible(nest)
 
 
-class Reduction(Structured):
+class Reduction(Reducing):
     """A reduction that is neither a contraction nor a sliding window."""
 
     @classmethod

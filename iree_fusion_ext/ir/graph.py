@@ -138,7 +138,7 @@ def late_definitions(values: Iterable[Value], op: Operation) -> Iterator[Operati
 
 def can_hoist(values: Iterable[Value], above: Operation, without: Sequence[Operation] = ()) -> bool:
     """Whether the definitions of `values` can move up to just before `above`, needing none of `without`."""
-    return all(op != above and op not in without and is_pure(op) for op in defined_after(values, above))
+    return all(op != above and op not in without and is_pure(op) for op in late_definitions(values, above))
 
 
 def clone(op: Operation, mapping: dict[Value, Value]) -> Operation:

@@ -22,6 +22,7 @@ _LINALG_OPS = sorted(
         if isinstance(each, type) and hasattr(each, "OPERATION_NAME")
     }
 )
+_NAMED_MAPS = [f"linalg.{each}" for each in ("fill", "copy", "transpose", "broadcast", "map", "elementwise")]
 # A rewrite would drop these, and with them a choice that the user made.
 _TUNING_ATTRIBUTES = ("lowering_config", "compilation_info")
 
@@ -53,6 +54,19 @@ class Structured(View):
 
 
 _ROOT_SET = frozenset(Structured.ROOTS)
+
+
+def may_reduce(op: Operation) -> bool:
+    """Of a structured op. Most do not, which this tells at a fraction of the cost of their nest."""
+    if (name := op.name) == "linalg.generic":
+        return any(_reducing(op.attributes["iterator_types"]))
+    return name not in _NAMED_MAPS
+
+
+class Reducing(Structured):
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        return super().match(op) if may_reduce(op) else None
 
 
 class Elementwise(Structured):
@@ -142,10 +156,8 @@ def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
     sizes: dict[Loop, Expr] = {}
     for operand, index in zip(operands, indices, strict=True):
         for axis, (loop, size) in enumerate(zip(index, operand.type.shape if index else (), strict=True)):
-            if isinstance(loop, Loop) and (size != DYNAMIC or not isinstance(sizes.get(loop), int)):
-                size = size_of(operand, axis) if size == DYNAMIC else size
-                if loop not in sizes or isinstance(size, int):
-                    sizes[loop] = size
+            if isinstance(loop, Loop) and (size != DYNAMIC or loop not in sizes):
+                sizes[loop] = size_of(operand, axis) if size == DYNAMIC else size
     if op.name == "linalg.generic":
         reduces = _reducing(op.attributes["iterator_types"])
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import build_linalg, graph
+from iree_fusion_ext.ir import build_linalg, graph, scalars
 from iree_fusion_ext.ir.scalars import Outer, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 
@@ -17,6 +17,8 @@ def read_on_the_device(op: Elementwise) -> Plan | None:
         is_computed = extract is not None and len(extract.operands) == 1 and Structured.of(extract.operands[0])
         return Read(extract.operands[0], ()) if extract is not None and is_computed else node
 
+    if not scalars.find(Outer, op.nest.values):
+        return None
     nest = op.nest.rewritten(change)
     if nest.values == op.nest.values or op.nest.only_moves_data:
         return None

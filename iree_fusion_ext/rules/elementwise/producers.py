@@ -8,7 +8,7 @@ from iree_fusion_ext.fusion.elementwise import inline_producers
 from iree_fusion_ext.ir import build_linalg, constants, graph
 from iree_fusion_ext.ir.contraction import Convolution, is_fusible
 from iree_fusion_ext.ir.scalars import Read, Scalar
-from iree_fusion_ext.ir.structured import Elementwise, Structured, Transpose
+from iree_fusion_ext.ir.structured import Elementwise, Reducing, Structured, Transpose
 from iree_fusion_ext.rules import cost
 
 
@@ -18,8 +18,8 @@ def fuse_producers(consumer: Structured) -> Plan | None:
     return inline_producers(consumer, cost.current()) if is_fusible(consumer.nest) else None
 
 
-@rule("fuse-elementwise", on=Structured)
-def fold_transposes(product: Structured) -> Plan | None:
+@rule("fuse-elementwise", on=Reducing)
+def fold_transposes(product: Reducing) -> Plan | None:
     """matmul(transpose(x), w)  ->  a product that reads x in the other order"""
     if is_fusible(product.nest) or cost.will_be_in_a_kernel(product.nest):
         return None

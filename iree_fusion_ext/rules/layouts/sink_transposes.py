@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import build, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.build_linalg import generic, transpose, transpose_op
 from iree_fusion_ext.ir.contraction import is_fusible
 from iree_fusion_ext.ir.expr import Loop, inverse, loops_in, permuted
@@ -30,8 +31,14 @@ def cancel_transposes(outer: Transpose) -> Plan | None:
     return Plan([outer.op], lambda: [transpose(outer.source, outer.permutation)], "joined two transposes")
 
 
-@rule("hoist-layouts", on=Structured)
-def sink_through_structured(op: Structured) -> Plan | None:
+class _AfterTranspose(Structured):
+    @classmethod
+    def match(cls, op: Operation) -> Self | None:
+        return super().match(op) if any(map(Transpose.of, op.operands)) else None
+
+
+@rule("hoist-layouts", on=_AfterTranspose)
+def sink_through_structured(op: _AfterTranspose) -> Plan | None:
     """f(transpose(x), y)  ->  transpose(f(x, y)), for elementwise ops, broadcasts and reductions"""
     nest = op.nest
     if Transpose.accepts(nest) or not is_fusible(nest):

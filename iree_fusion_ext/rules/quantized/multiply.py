@@ -8,7 +8,7 @@ from iree_fusion_ext.engine.driver import is_forced, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.expr import Loop, loops_in, static
-from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.structured import Reducing, Structured
 from iree_fusion_ext.kernel import words
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.quantized import in_floats
@@ -18,8 +18,8 @@ from iree_fusion_ext.rules.quantized.product import Product, product_of
 from iree_fusion_ext.target.machine import DotKind, Machine
 
 
-@rule("narrow-products", on=Structured)
-def multiply_the_bytes(op: Structured, *, products: bool = True) -> Plan | None:
+@rule("narrow-products", on=Reducing)
+def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     """((a - z) * s) @ (w * t)  ->  (a @ w - z * column_sums(w)) * (s * t), where a and w are bytes
 
     With `products = false` this is left out, and the rule only prepares for it.

@@ -50,10 +50,9 @@ def move_the_bytes(view: _Moving) -> Plan | None:
 
 
 def _for_a_product(view: OneSource) -> Dequantized | None:
-    if Elementwise.of(view.source) is None or constants.is_constant(view.source):
+    if not _feeds_a_product(view.result) or Elementwise.of(view.source) is None or constants.is_constant(view.source):
         return None
-    operand = Dequantized.of(view.source)
-    return operand if operand and _feeds_a_product(view.result) else None
+    return Dequantized.of(view.source)
 
 
 def _feeds_a_product(value: Value) -> bool:
