@@ -121,7 +121,7 @@ def _lower(code: Builder, schedule: Schedule, workgroups: Expr) -> None:
         ):
             if is_streamed and kernel.steps is not None:
                 with code.loop("step", 0, kernel.steps.size) as step:
-                    computes(run, corner | {kernel.steps: step})
+                    computes(run, corner | {kernel.steps: step}, code.let("odd", "mod", step, 2))
                 continue
             if not is_streamed or kernel.stream is None:
                 computes(run, corner)
@@ -131,9 +131,10 @@ def _lower(code: Builder, schedule: Schedule, workgroups: Expr) -> None:
                     code.let(staging.keys_left, "min", kernel.stream.size - first, staging.chunk)
                 computes(run, corner)
 
-    def computes(run: Iterator[tuple[Compute, Tiling]], corner: Place) -> None:
+    def computes(run: Iterator[tuple[Compute, Tiling]], corner: Place, is_odd_step: Expr = 0) -> None:
         for compute, tiling in run:
-            _lower_compute(code, compute, tiling, corner, 1)
+            # Of weights that pass through the cache at each step, those read last are still there.
+            _lower_compute(code, compute, tiling, corner, 1, backwards=is_odd_step if tiling.prefetched else 0)
 
     _grid(code, _bound_axes(schedule), workgroups, block)
 
@@ -174,12 +175,19 @@ def _start(code: Builder, number: Expr, loop: Loop, split: Split) -> Expr:
     return code.let("start", "min", number * split.size, loop.size - split.size) if overlaps else number * split.size
 
 
-def _lower_compute(code: Builder, compute: Compute, tiling: Tiling, outer: Place, workgroups: Expr) -> None:
+def _lower_compute(
+    code: Builder, compute: Compute, tiling: Tiling, outer: Place, workgroups: Expr, backwards: Expr = 0
+) -> None:
+    """Where `backwards` is 1, the panels are taken from the last to the first."""
     vector, row = tiling.vector, tiling.row
 
     def tile(corner: Place, numbers: Place) -> None:
+        if vector and backwards != 0:
+            last, split = code.ceiling("tiles", vector.size, tiling.width) - 1, tiling.split(vector)
+            number = numbers[vector] + backwards * (last - 2 * numbers[vector])
+            corner, numbers = corner | {vector: _start(code, number, vector, split)}, numbers | {vector: number}
         corner = {**outer, **corner, tiling.panel: numbers[vector] if vector else 0}
-        prefetches = list(_prefetches(code, compute, tiling, corner, numbers))
+        prefetches = list(_prefetches(code, compute, tiling, corner, numbers, 1 - 2 * backwards))
         for start, rows, _ in _pieces(code, row, tiling.split(row), corner, 1):
             down = corner | ({row: start} if row else {})
             for first, width, active in _pieces(code, vector, tiling.split(vector), corner, tiling.lanes):
@@ -236,7 +244,7 @@ def _guarded(code: Builder, tile: Tile) -> None:
 
 
 def _prefetches(
-    code: Builder, compute: Compute, tiling: Tiling, corner: Mapping[Loop, Expr], numbers: Place
+    code: Builder, compute: Compute, tiling: Tiling, corner: Mapping[Loop, Expr], numbers: Place, direction: Expr
 ) -> Iterator[Prefetch]:
     """The tiles that share a panel each fetch their share of the next, so that no tile waits for memory."""
     if not tiling.prefetched or tiling.vector is None:
@@ -250,7 +258,7 @@ def _prefetches(
         loops = reduction.loops
         done = linearize([*(numbers[loop] for loop in rows), *loops], [*counts, *(loop.size for loop in loops)])
         panel = substitute(load.address, {**corner, **dict.fromkeys(loops, 0), tiling.lane: 0})
-        ahead = replace(load, index=(panel + stride(load.address, tiling.panel) + done * share,))
+        ahead = replace(load, index=(panel + direction * stride(load.address, tiling.panel) + done * share,))
         # With an unknown number of rows, enough for the case of two tiles.
         elements = share if isinstance(share, int) else tiling.width / 2
         yield Prefetch(ahead, loops, share, elements * load.bytes / _CACHE_LINE_BYTES)

@@ -48,6 +48,13 @@ def test_a_layer_takes_any_size(name, tmp_path):
     assert_as_onnx_runtime(model, [{"x0": normal(*sizes, 6)} for sizes in [(7, 3), (1, 1), (40, 14)]], tmp_path)
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_weights_that_do_not_fit_the_cache(kind, tmp_path):
+    """Odd steps read them backwards, and their last panel overlaps the one before."""
+    model, _ = layer(kind, size=203)
+    assert_as_onnx_runtime(model, [{"x0": normal(*sizes, 6)} for sizes in [(1, 1), (2, 3), (7, 14)]], tmp_path)
+
+
 @pytest.mark.parametrize("name", ["lstm", "gru"])
 def test_all_steps_are_one_dispatch(name, tmp_path):
     text = compiled(LAYERS[name]()[0], tmp_path, extra_args=["--compile-to=preprocessing"]).decode()

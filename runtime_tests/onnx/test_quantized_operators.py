@@ -2,9 +2,11 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node
+from examples import generate
+from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node, parsed
 
 
 def ms(op_type, *operands, **attributes):
@@ -105,6 +107,25 @@ CASES = {
 def test_matches(name, tmp_path):
     model, feed = CASES[name]()
     assert_as_onnx_runtime(model, [feed], tmp_path, steps=1)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_each_height_of_a_tile_of_symmetric_weights(bits, tmp_path):
+    model, _ = n_bits(bits, 96, 32, columns=53)
+    assert_as_onnx_runtime(model, [{"x0": normal(1, length, 96)} for length in (1, 2, 3, 7, 27)], tmp_path)
+
+
+def test_the_example_quantizes_an_output_layer_that_shares_the_embeddings(tmp_path):
+    model = parsed("""(int64[n] ids) => (float[n, 70] logits) {
+        x = Gather(table, ids)
+        weights = Transpose(table)
+        logits = MatMul(x, weights)
+    }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(70, 128), "table"))
+    onnx.save(model, tmp_path / "f32.onnx")
+    quantized = onnx.load(generate.onnx_file("", "int4", tmp_path))
+    assert [node.op_type for node in quantized.graph.node] == ["Gather", "MatMulNBits"]
+    assert_as_onnx_runtime(quantized, [{"ids": np.int64([3, 69])}], tmp_path)
 
 
 def test_four_bits_on_each_device(backend, tmp_path):
