@@ -51,4 +51,4 @@ if __name__ == "__main__":
         for name, each in zip(names, pool.map(outcome, names), strict=True):
             found[each].append(name.removeprefix("test_"))
     for each, own in sorted(found.items(), key=lambda pair: -len(pair[1])):
-        print(f"{len(own):5} {each}: {', '.join(own[:3])}")
+        print(f"{len(own):5} {each}:", ", ".join(own if each.startswith("WRONG") else own[:3]))

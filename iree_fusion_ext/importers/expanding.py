@@ -16,6 +16,7 @@ Results: TypeAlias = Value | Sequence[Value | None] | None
 Expansion = TypeVar("Expansion", bound=Callable[..., Results])
 
 _EXPANSIONS: dict[tuple[str, str], Callable[..., Results]] = {}
+_IS_FINAL = "is_final"
 
 
 def expands(*op_types: str, domain: str = "") -> Callable[[Expansion], Expansion]:
@@ -29,6 +30,14 @@ def expands(*op_types: str, domain: str = "") -> Callable[[Expansion], Expansion
         return function
 
     return register
+
+
+def same_node_on(op: Ops, *operands: Value) -> Value:
+    """The node that is being expanded, on other operands. It is then left to IREE."""
+    attributes = {name: each.value for name, each in op.node.attributes.items()}
+    [result] = op.make(op.node.op_type, operands, attributes)
+    result.producer().meta[_IS_FINAL] = True
+    return result
 
 
 def fresh_names(model: ir.Model) -> Iterator[str]:
@@ -50,7 +59,8 @@ def expand(model: ir.Model) -> dict[ir.Node, str]:
                 inference.infer_node(node, model.opset_imports[""])
             has_changed |= inference.keep_unsliced_sizes(node)
             is_ready = all(inference.is_typed(each) for each in node.inputs if each is not None)
-            if (node.domain, node.op_type) in _EXPANSIONS and is_ready and node not in settled:
+            is_open = node not in settled and _IS_FINAL not in node.meta
+            if (node.domain, node.op_type) in _EXPANSIONS and is_ready and is_open:
                 settled.add(node)
                 try:
                     has_changed |= _replace(Ops(model, node, names))
