@@ -33,6 +33,19 @@ def test_a_value_that_enters_a_loop_and_passes_it_by(backend, dynamic):
     backend.check(p.text, p.inputs, p.expected)
 
 
+@pytest.mark.parametrize("flow", ["branch", "loop"])
+def test_one_result_of_a_kernel_is_read_in_control_flow_and_another_joined_after_it(backend, flow):
+    p = Program()
+    shared = p.map("arith.subf", p.map("arith.negf", p.input(6)), p.weight(6))
+    other = p.map("arith.negf", shared)
+    if flow == "branch":
+        first = negated_or_doubled(p, shared, p.input(array=np.int32(1)))
+    else:
+        first = twice_added(p, p.input(6), shared)
+    p.returning(p.concat(0, first, other))
+    backend.check(p.text, p.inputs, p.expected)
+
+
 @pytest.mark.parametrize("flags", [(1, 0), (0, 1)])
 def test_a_value_that_enters_two_branches_and_passes_them_by(backend, flags):
     p = Program()

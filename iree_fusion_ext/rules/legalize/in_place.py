@@ -21,7 +21,8 @@ def separate_results(module: Module) -> Changes:
 
     A result that goes on to overwrite part of a tensor is otherwise computed right there, even while the kernel, or a
     later one, still reads that tensor. And in place of copying the result of a kernel without inputs, IREE runs the
-    kernel again, then merges the two runs as equal, so that two updates in place land in one buffer.
+    kernel again, then merges the two runs as equal, so that two updates in place land in one buffer. And to
+    compute one result inside a concat, it moves the kernel down, even past a branch or a loop that reads another.
     """
     ops = all_ops(module)
     overwrites = [op for op in ops if _overwritten(op)]
@@ -29,7 +30,10 @@ def separate_results(module: Module) -> Changes:
         yield from _separate_source(op)
     for op in filter(_is_untied_kernel, ops):
         has_inputs = any(map(is_tensor, op.opview.arguments))
-        if (overwrites or not has_inputs) and not all(map(_is_only_read, op.results)):
+        is_captured = len(op.results) > 1 and any(
+            user.block != op.block for each in op.results for user, _ in _reads(each)
+        )
+        if is_captured or ((overwrites or not has_inputs) and not all(map(_is_only_read, op.results))):
             yield op, "its results get buffers of their own"
             _tie_to_new_buffers(op)
 
