@@ -22,9 +22,9 @@ CHANNELS_LAST = (
     "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
 )
 
-# Chosen for each model among the combinations of the flags above, on an AMD Zen 4.
+# For each model the fastest, or level with it, of three or four combinations on an AMD Zen 3.
 FLAGS = {
-    "resnet18": [CHANNELS_LAST],
+    "resnet18": [O3, TILING, IM2COL],
     "resnet50": [O3, EARLY_TILING, IM2COL],
     "mobilenetv2": [O3, TILING, CHANNELS_LAST],
     "minilm": [TILING],
