@@ -16,7 +16,8 @@ Results: TypeAlias = Value | Sequence[Value | None] | None
 Expansion = TypeVar("Expansion", bound=Callable[..., Results])
 
 _EXPANSIONS: dict[tuple[str, str], Callable[..., Results]] = {}
-_IS_FINAL = "is_final"
+_SETTLED = "settled"
+"""Marks a node that is offered to no further expansion."""
 
 
 def expands(*op_types: str, domain: str = "") -> Callable[[Expansion], Expansion]:
@@ -36,7 +37,7 @@ def same_node_on(op: Ops, *operands: Value) -> Value:
     """The node that is being expanded, on other operands. It is then left to IREE."""
     attributes = {name: each.value for name, each in op.node.attributes.items()}
     [result] = op.make(op.node.op_type, operands, attributes)
-    result.producer().meta[_IS_FINAL] = True
+    result.producer().meta[_SETTLED] = True
     return result
 
 
@@ -47,7 +48,7 @@ def fresh_names(model: ir.Model) -> Iterator[str]:
 
 def expand(model: ir.Model) -> dict[ir.Node, str]:
     """Gives the nodes that neither we nor IREE can take, each with the reason, if there is one to give."""
-    names, settled = fresh_names(model), set[ir.Node]()
+    names = fresh_names(model)
     unsupported: dict[ir.Node, str] = {}
     model.opset_imports[OURS] = 1
     has_changed = True
@@ -59,9 +60,8 @@ def expand(model: ir.Model) -> dict[ir.Node, str]:
                 inference.infer_node(node, model.opset_imports[""])
             has_changed |= inference.keep_unsliced_sizes(node)
             is_ready = all(inference.is_typed(each) for each in node.inputs if each is not None)
-            is_open = node not in settled and _IS_FINAL not in node.meta
-            if (node.domain, node.op_type) in _EXPANSIONS and is_ready and is_open:
-                settled.add(node)
+            if (node.domain, node.op_type) in _EXPANSIONS and is_ready and _SETTLED not in node.meta:
+                node.meta[_SETTLED] = True
                 try:
                     has_changed |= _replace(Ops(model, node, names))
                 except Unsupported as reason:

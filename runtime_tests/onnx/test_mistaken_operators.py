@@ -16,7 +16,12 @@ CORRECTED = [
     "lrn_float16_large_values",
     "spacetodepth_crd_mode_example",
 ]
-REFUSED = {"hammingwindow": "coefficients", "scatter_elements_mean_integer": "mean", "sce_mean_weight": "weighted mean"}
+REFUSED = {
+    "gridsample_bicubic": "it is cubic",
+    "hammingwindow": "coefficients",
+    "scatter_elements_mean_integer": "mean",
+    "sce_mean_weight": "weighted mean",
+}
 
 
 @pytest.mark.parametrize("name", CORRECTED)

@@ -18,7 +18,7 @@ _OPSET_WITH_HAMMING_COEFFICIENTS = 29
 
 @expands("LpNormalization")
 def normalize(op: Ops, x: Value, *, axis: int = -1, p: int = 2) -> Results:
-    """A vector of zeros stays one."""
+    """A vector of zeros gives zeros, and not NaN."""
     wide = op.cast(x, DataType.FLOAT) if x.dtype.bitwidth < 32 else x
     total = op.reduce("ReduceSum", op.Abs(wide) if p == 1 else op.Mul(wide, wide), [axis % rank(x)])
     length = total if p == 1 else op.Sqrt(total)
