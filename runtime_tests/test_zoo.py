@@ -1,0 +1,14 @@
+"""A sample of the zoo. `python -m runtime_tests.zoo` runs all of it."""
+
+import pytest
+
+from runtime_tests.zoo import cache
+from runtime_tests.zoo.trial import Outcome, trial
+
+SAMPLE = ["swin.torchscript", "wav2vec2.dynamo", "unet.torchscript", "hey_jarvis"]
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_a_model_gives_the_results_of_onnx_runtime_at_two_sizes(name):
+    report = trial(cache.filled(name))
+    assert report.outcome is Outcome.PASSES, report.error

@@ -1,0 +1,1 @@
+"""Many architectures as ONNX files, compared with ONNX Runtime: `python -m runtime_tests.zoo`."""
