@@ -52,7 +52,8 @@ def _reports(names: list[str], jobs: int, seconds: float) -> Iterator[tuple[str,
 def _line(name: str, report: Report) -> str:
     figures = (report.compile_seconds, report.our_ms, report.reference_ms)
     columns = "".join(f"{'-':>10}" if figure is None else f"{figure:10.2f}" for figure in figures)
-    first_line = report.error.strip().partition("\n")[0]
+    # A line that ends in a colon says little without the next.
+    first_line = re.sub(r":\n\s*", ": ", report.error.strip(), count=1).partition("\n")[0]
     return f"{name:34}{report.outcome:18}{columns}  {first_line}".rstrip()
 
 

@@ -1,4 +1,8 @@
-"""Keeps each model and its feeds in a folder, so that only the first run needs PyTorch or a download."""
+"""Keeps each model and its feeds in a folder, so that only the first run needs PyTorch or a download.
+
+A folder is filled again when the entry of its model changes. After a change to the libraries, or to the code that
+builds and exports the models, delete the folders.
+"""
 
 import shutil
 from pathlib import Path
