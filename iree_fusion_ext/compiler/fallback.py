@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from iree_fusion_ext import workarounds
 from iree_fusion_ext.compiler import pipeline
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError
@@ -58,7 +59,7 @@ def _compile(source: Source, output: Path, options: Options) -> Report:
         if culprit is None:
             if stock is None:
                 start = time.monotonic()
-                stock = pipeline.compile_stock(source, stock_output, options)  # Its failure is the model's.
+                stock = _without_rules(source, stock_output, options, report)  # Its failure is the model's.
                 options = replace(options, timeout=min(options.timeout or 0, 30 + 10 * (time.monotonic() - start)))
             if (rewrite := _first_to_break_iree(imported, output, options, report.applied)) is None:
                 break
@@ -70,9 +71,16 @@ def _compile(source: Source, output: Path, options: Options) -> Report:
             notes.append(f"left out {culprit[0]} everywhere, because: {cause}")
             options = replace(options, disable=[*options.disable, culprit[0]])
 
-    stock = stock or pipeline.compile_stock(source, stock_output, options)
+    stock = stock or _without_rules(source, stock_output, options, report)
     stock_output.replace(output)
     return _warned(replace(stock, fallbacks=[*notes, f"compiled as stock IREE does, because: {cause}"]))
+
+
+def _without_rules(source: Source, output: Path, options: Options, failed: Report) -> Report:
+    """A model that needed a workaround keeps it, since stock IREE would fail on that model or get it wrong."""
+    codes = {workaround.code for workaround in workarounds.ALL}
+    needs_one = any(decision.code in codes for decision in failed.decisions)
+    return (pipeline.compile_declared if needs_one else pipeline.compile_stock)(source, output, options)
 
 
 def _first_to_break_iree(imported: Source, output: Path, options: Options, rewrites: list[Decision]) -> Decision | None:

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from iree_fusion_ext.compiler import aside, flags, inspection
+from iree_fusion_ext import workarounds
+from iree_fusion_ext.compiler import aside, flags, inspection, precision
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
@@ -67,7 +68,7 @@ def _imported(source: Source, phase: str, options: Options, folder: Path) -> Sou
     options.progress("importing")
     imported = folder / f"{source.path.stem}.imported.mlirbc"
     with _blaming_the_model(source):
-        iree_compile(source, imported, _until(phase, options))
+        iree_compile(source, imported, flags.merged(precision.flags_for(source), _until(phase, options)))
     return Source(imported)
 
 
@@ -91,23 +92,26 @@ def compile_stock(source: Source, output: Path, options: Options) -> Report:
 def _compile_stock(source: Source, output: Path, options: Options) -> Report:
     report = Report(options.resolved_target.name)
     with _blaming_the_model(source):
-        generate_code(source, output, replace(options, timeout=None), report, [])
+        generate_code(source, output, replace(options, timeout=None), report, precision.flags_for(source))
     return report
 
 
-def compile_declared(source: Source, output: Path, options: Options) -> None:
-    """As stock, but with the declarations that seeded inputs need."""
-    cached("declared", source, options, lambda: _compile_declared(source, output, options), output)
+def compile_declared(source: Source, output: Path, options: Options) -> Report:
+    """As stock, but with the declarations that seeded inputs need, and with the workarounds."""
+    return cached("declared", source, options, lambda: _compile_declared(source, output, options), output)
 
 
-def _compile_declared(source: Source, output: Path, options: Options) -> None:
+def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
-    _declare(module, options, options.driver(options.resolved_target.costs))
+    driver = options.driver(options.resolved_target.costs)
+    _declare(module, options, driver)
+    driver.legalize(module, workarounds.ALL)
+    precision.require_support(module)
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
     declared = Source(output.with_name("declared.mlirbc"), label=source.name)
-    _compile_stock(declared, output, replace(options, flags=given))
+    return _compile_stock(declared, output, replace(options, flags=given))
 
 
 def _declare(module: Module, options: Options, driver: Driver) -> None:
@@ -164,10 +168,11 @@ def _rewrite_graph(
         prefers_size=options.prefer_size,
     )
     _declare(module, options, driver)
-    driver.legalize(module, legalize.BEFORE_RULES)
+    driver.legalize(module, [*legalize.BEFORE_RULES, *workarounds.BEFORE_RULES])
+    precision.require_support(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
-    driver.legalize(module, legalize.after_rules(options.resolved_target.family))
+    driver.legalize(module, [*workarounds.AFTER_RULES, *legalize.after_rules(options.resolved_target.family)])
     declare_sharing(module)
     if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
