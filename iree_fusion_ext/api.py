@@ -29,7 +29,7 @@ from iree_fusion_ext.workflows import explain as explaining
 from iree_fusion_ext.workflows import verify as verifying
 
 Model: TypeAlias = Any
-"""A path object, MLIR as text or bytecode, or a module from any build of the bindings."""
+"""A path object, MLIR as text or bytecode, a module of any build of the bindings, or ONNX: bytes or a `ModelProto`."""
 Arrays: TypeAlias = Sequence[np.ndarray | str]
 
 _OUR_KEYWORDS = ("target", "device", "script", "rules", "disable", "fallback", "max_rewrites", "cache", "prefer_size")
@@ -58,6 +58,8 @@ def _workspace(model: Model, keywords: dict[str, Any]) -> Iterator[tuple[Source,
             with source.path.open("wb") as file:
                 if isinstance(model, str | bytes):
                     file.write(model.encode(errors="surrogateescape") if isinstance(model, str) else model)
+                elif hasattr(model, "SerializeToString"):
+                    file.write(model.SerializeToString())
                 else:
                     model.operation.write_bytecode(file)
         yield prepared(source, folder, cache_in_place=keywords.pop("cache_in_place", False)), folder

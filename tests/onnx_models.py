@@ -85,5 +85,6 @@ def assert_as_onnx_runtime(model, feeds, folder, backend=None, *, tolerance=1e-5
         results = program(feed)
         for each, want in zip(session.get_outputs(), session.run(None, feed), strict=True):
             error = tolerance * largest_finite(want) if want.dtype.kind == "f" else steps
-            assert_within(results[each.name].view(want.dtype), want, error, each.name)
+            assert results[each.name].dtype == want.dtype, each.name
+            assert_within(results[each.name], want, error, each.name)
     return module

@@ -250,7 +250,7 @@ def load_linalg(source: Source, options: Options, folder: Path) -> Module:
     context, path = modules.new_context(), source.made()
     try:
         module = modules.parse(path.read_bytes(), context) if source.piped else modules.parse_file(path, context)
-        if not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
+        if source.onnx is None and not any(op.name.startswith(_FRONT_END_DIALECTS) for op in modules.all_ops(module)):
             return module
     except FusionError:
         pass  # IREE knows more dialects than its bindings, and otherwise reports the same error with its source line.

@@ -8,7 +8,7 @@ from itertools import islice
 
 from iree_fusion_ext.compiler.inspection import top_level
 from iree_fusion_ext.ir import graph, strings
-from iree_fusion_ext.ir.bindings import Attribute, Module, Operation, Value, mlir
+from iree_fusion_ext.ir.bindings import Attribute, Module, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.names import names_in
 from iree_fusion_ext.ir.tensors import is_tensor
 from iree_fusion_ext.runtime.names import NAMES, Named, Names
@@ -68,12 +68,20 @@ def declare(module: Module, key: str, text: str) -> None:
 
 
 def _declaration(name: str, inputs: list[Value], returned: Iterable[Value]) -> str:
-    outputs = [op.operands[0] if (op := graph.producer(value, "hal.tensor.export")) else value for value in returned]
+    def listed(prefix: str, values: Iterable[Value]) -> str:
+        return ", ".join(f"%{prefix}{number}: {_type_outside(value)}" for number, value in enumerate(values))
 
-    def listed(prefix: str, values: list[Value]) -> str:
-        return ", ".join(f"%{prefix}{number}: {value.type}" for number, value in enumerate(values))
+    return f"sync func @{name}({listed('input', inputs)}) -> ({listed('output', returned)})"
 
-    return f"sync func @{name}({listed('input', inputs)}) -> ({listed('output', outputs)})"
+
+def _type_outside(value: Value) -> Type:
+    """Of an imported or exported tensor. Only its encoding says that it is unsigned."""
+    if (op := graph.producer(value, "hal.tensor.import", "hal.tensor.export")) is None:
+        return value.type
+    tensor, side = (value, "target") if op.name.endswith("import") else (op.operands[0], "source")
+    element = op.attributes[f"{side}_encoding"].value.element_type
+    is_unsigned = str(element).startswith("ui")
+    return mlir.RankedTensorType.get(tensor.type.shape, element, loc=op.location) if is_unsigned else tensor.type
 
 
 def _index_limit(value: Value) -> int | None:

@@ -18,6 +18,8 @@ from iree_fusion_ext.filenames import readable
 MAX_NESTING = 500
 """MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""
 BYTECODE_MAGIC = b"ML\xefR"
+_IR_VERSION_TAG = b"\x08"
+"""The first byte of a serialized ONNX model, which no MLIR starts with."""
 
 _FORMER_NAMED_OPS = "add|sub|mul|div|max|min|exp|log|abs|ceil|floor|negf|r?sqrt|square|tanh|erf|powf|round|select"
 _TODAYS_SPELLING = {
@@ -59,24 +61,29 @@ class Source:
     def made(self) -> Path:
         """An ONNX file is imported when it is first needed, which is never if its module is in the cache."""
         if self.onnx is not None and not self.path.exists():
-            _onnx_files(self.name).convert(self.onnx, self.path, self.name, cache_in_place=self.cache_in_place)
+            _onnx_front_end(self.name).convert(self.onnx, self.path, self.name, cache_in_place=self.cache_in_place)
         return self.path
 
     def files(self) -> list[Path]:
-        return [self.path] if self.onnx is None else _onnx_files(self.name).files_of(self.onnx, self.name)
+        return [self.path] if self.onnx is None else _onnx_front_end(self.name).files_of(self.onnx, self.name)
 
 
-def _onnx_files(name: str) -> ModuleType:
+def _onnx_front_end(name: str) -> ModuleType:
     try:
-        return importlib.import_module("iree_fusion_ext.importers.onnx_files")
+        return importlib.import_module("iree_fusion_ext.frontends.onnx.model")
     except ModuleNotFoundError as error:
         raise FusionError(f"reading {name} needs {error.name}, which the extra `onnx` installs") from None
+
+
+def _starts_as_onnx(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == _IR_VERSION_TAG
 
 
 def prepared(source: Source, folder: Path, *, cache_in_place: bool = False) -> Source:
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
-    if source.path.suffix.lower() == ".onnx":
+    if source.path.suffix.lower() == ".onnx" or _starts_as_onnx(source.path):
         return Source(folder / "onnx.mlirbc", True, source.name, source.path, cache_in_place)
     if cache_in_place:
         raise UsageError("--cache-in-place is for ONNX files")
@@ -116,7 +123,16 @@ def blamed(message: str, source: Source) -> FusionError:
     """IREE's message about a model, in the model's own terms."""
     if source.onnx is None:
         return FusionError(_with_advice(message, source))
-    return _onnx_files(source.name).diagnosis(source.onnx, source.path.with_name("part.mlirbc"), source.name, message)
+    return FusionError(_about_a_node(message, source))
+
+
+def _about_a_node(message: str, source: Source) -> str:
+    """The first of IREE's errors without its IR. Its location is the name of an ONNX node."""
+    first = next((line for line in message.splitlines() if "error: " in line), message)
+    place, _, problem = first.rpartition("error: ")
+    node = re.search(r'"([^"]+)"', place + problem if problem.startswith("loc(") else place)
+    problem = re.split(r": [%(\"]", re.sub(r"^loc\(.*?\): ", "", problem))[0]
+    return f"IREE cannot compile {source.name}{f', at the node {node[1]!r}' if node else ''}: {problem}"
 
 
 def _with_advice(message: str, source: Source) -> str:

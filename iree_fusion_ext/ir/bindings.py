@@ -4,7 +4,6 @@ IREE's wheel carries upstream's bindings, and is the only build that also knows 
 """
 
 from pathlib import Path
-from types import ModuleType
 from typing import TypeAlias
 
 from iree.compiler import ir as mlir
@@ -37,7 +36,6 @@ __all__ = [
     "iree_flags",
     "linalg",
     "mlir",
-    "onnx_importer",
     "passmanager",
     "rewrite",
     "transform",
@@ -48,13 +46,6 @@ def iree_flags(**keywords: object) -> list[str]:
     """The flags that `iree.compiler.compile_file` would pass for these keywords."""
     with TempFileSaver.implicit() as saver:
         return core.build_compile_command_line("-", saver, core.CompilerOptions(**keywords))[2:]
-
-
-def onnx_importer() -> ModuleType:
-    """Needs the onnx package."""
-    from iree.compiler.extras import onnx_importer
-
-    return onnx_importer
 
 
 def import_onnx(path: Path, output: Path, *flags: str) -> None:

@@ -21,9 +21,13 @@ USUAL = "fusion.usual"
 
 class _Arithmetic:
     def __add__(self, other: Expr) -> Expr:
+        if not isinstance(other, int | _Arithmetic):
+            return NotImplemented
         return self if other == 0 else _normalized([*terms(self), *terms(other)])
 
     def __mul__(self, other: Expr) -> Expr:
+        if not isinstance(other, int | _Arithmetic):
+            return NotImplemented
         return _normalized([(a + b, x * y) for a, x in terms(self) for b, y in terms(other)])
 
     def __sub__(self, other: Expr) -> Expr:

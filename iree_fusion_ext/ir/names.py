@@ -1,4 +1,4 @@
-"""An ONNX model's names, which IREE's importer drops, as an attribute of its module."""
+"""An ONNX model's names, as an attribute of its module."""
 
 from __future__ import annotations
 

@@ -120,7 +120,7 @@ def apply(name: str, *arguments: Scalar) -> Apply:
 
 
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_FLOAT_PREDICATES = {"ogt": 2, "oge": 3, "olt": 4, "ole": 5, "uno": 14}
+_FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "uno": 14}
 
 
 def compare(predicate: str, a: Scalar, b: Scalar) -> Apply:

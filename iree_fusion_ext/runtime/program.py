@@ -16,6 +16,7 @@ from iree_fusion_ext.runtime import exports
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
 from iree_fusion_ext.runtime.elements import scalar_argument
 from iree_fusion_ext.runtime.lazy import rt
+from iree_fusion_ext.runtime.metadata import METADATA, Metadata
 from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu
@@ -73,6 +74,12 @@ class Program:
     @property
     def function_names(self) -> list[str]:
         return exports.function_names(self._module)
+
+    @property
+    def metadata(self) -> Metadata:
+        """What an ONNX file says about its model. It is empty for other models."""
+        entries = (exports.reflection(self._module.lookup_function(name)) for name in self.function_names)
+        return Metadata.from_json(next(filter(None, (entry.get(METADATA) for entry in entries)), "{}"))
 
     @property
     def kernel_locations(self) -> dict[str, str]:

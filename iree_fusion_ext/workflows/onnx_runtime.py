@@ -1,4 +1,4 @@
-"""ONNX Runtime's results for a model: a reference that shares nothing with IREE, not even its importer."""
+"""ONNX Runtime's results for a model: a reference that shares nothing with us or with IREE."""
 
 from __future__ import annotations
 

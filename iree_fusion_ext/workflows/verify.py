@@ -146,9 +146,8 @@ class _Search:
         if not self._differ(stock, onnx):
             return self.fault(onnx, outcome.report.applied)
         if _agree(outcome.against_stock):
-            return Fault(
-                "IREE", "stock IREE gives the same result and ONNX Runtime another, so IREE's importer is at fault"
-            )
+            reason = "stock IREE gives the same result and ONNX Runtime another, so no rewrite is at fault"
+            return Fault("unknown", f"{reason}: it is the reading of the ONNX file, or IREE")
         fault = self.fault(stock, outcome.report.applied)
         both = f"stock IREE differs from ONNX Runtime too; and against stock IREE, {fault.explanation}"
         return replace(fault, explanation=both)

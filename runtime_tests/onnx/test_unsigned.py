@@ -7,7 +7,7 @@ import iree_fusion_ext as fusion
 from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, one_node, parsed
 
 
-@pytest.mark.parametrize("kind", ["uint8", "uint16", "uint32"])
+@pytest.mark.parametrize("kind", ["uint8", "uint16", "uint32", "uint64"])
 def test_arithmetic_and_order(kind, tmp_path):
     each, top = f"{kind}[3, 7]", np.iinfo(kind).max
     low, high = top // 4, top // 4 * 3
@@ -19,11 +19,11 @@ def test_arithmetic_and_order(kind, tmp_path):
         c = Clip(x, low, high)
         t, at = TopK(x, k)
     }}""")
-    x, y = integers(1, top, 2, 3, 7, dtype=kind)
-    largest = np.argsort(-x.astype(np.int64), kind="stable")[:, :2]
+    x, y = np.random.default_rng(0).integers(1, top, (2, 3, 7), kind)
+    largest = np.argsort(~x, kind="stable")[:, :2]
     wanted = [x // y, x % y, x, x.clip(low, high), np.take_along_axis(x, largest, 1), largest]
     for result, want in zip(fusion.load(compiled(model, tmp_path))(x, y), wanted, strict=True):
-        np.testing.assert_array_equal(result.view(want.dtype), want)
+        np.testing.assert_array_equal(result, want, strict=True)
 
 
 @pytest.mark.parametrize("ceil_mode", [0, 1])

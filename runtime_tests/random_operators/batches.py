@@ -1,17 +1,13 @@
 """Many cases share one compilation, and a batch that fails is narrowed down to the cases at fault."""
 
 import re
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
-import onnx
 
 import iree_fusion_ext as fusion
-from runtime_tests.random_operators.cases import Case, draw_case, side_by_side
-from runtime_tests.random_operators.comparison import difference
+from runtime_tests.random_operators.cases import Case, draw_case
 from runtime_tests.worker import Crash, Hang
 
 RIGHT, WRONG, REFUSED, FAILED, CRASHED = "right", "WRONG", "refused", "failed at the call", "crashed"
@@ -38,13 +34,23 @@ class Verdict:
 
 def verdicts(worker, keys, target=None):
     """Yields a verdict for each pair of an operator and a seed, as soon as it is known."""
+    undrawn = []
+
+    def drawn():
+        for key in keys:
+            try:
+                yield worker.call(draw_case, *key, seconds=_SECONDS)
+            except (Crash, Hang, RuntimeError) as error:
+                undrawn.append(Verdict(*key, UNDRAWN, str(error)))
+
+    yield from in_batches(worker, drawn(), target)
+    yield from undrawn
+
+
+def in_batches(worker, cases, target=None):
+    """Yields a verdict for each case."""
     waiting = defaultdict(list)
-    for key in keys:
-        try:
-            case = worker.call(draw_case, *key, seconds=_SECONDS)
-        except (Crash, Hang, RuntimeError) as error:
-            yield Verdict(*key, UNDRAWN, str(error))
-            continue
+    for case in cases:
         waiting[case.opset].append(case)
         if len(waiting[case.opset]) == _BATCH:
             yield from _narrowed(worker, waiting.pop(case.opset), target)
@@ -54,14 +60,10 @@ def verdicts(worker, keys, target=None):
 
 def _run(model, feed, target):
     """Gives an outcome and a message, or None and the results."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.onnx"
-        onnx.save(model, path)
-        try:
-            module = fusion.compile_file(path, fallback=False, cache=False, target=target)
-        except fusion.FusionError as error:
-            outcome = CRASHED if "iree-compile crashed" in str(error) else REFUSED
-            return outcome, str(error).replace(f"{folder}/", "")
+    try:
+        module = fusion.compile_str(model, fallback=False, cache=False, target=target)
+    except fusion.FusionError as error:
+        return CRASHED if "iree-compile crashed" in str(error) else REFUSED, str(error)
     try:
         results = fusion.load(module)(feed)
     except fusion.FusionError as error:
@@ -71,7 +73,7 @@ def _run(model, feed, target):
 
 def _tried(worker, cases, target):
     """Gives a verdict for each case. A failure of the whole model is held against all of them."""
-    model = side_by_side([case.graph for case in cases], cases[0].opset)
+    model = cases[0].model_of([case.graph for case in cases])
     feed = {name: array for case in cases for name, array in case.feed.items()}
     try:
         failure, answer = worker.call(_run, model, feed, target, seconds=_SECONDS)
@@ -85,8 +87,7 @@ def _tried(worker, cases, target):
 def _compared(case, results):
     own = {name: results[name] for name in case.expected if name in results}
     problems = {
-        name: difference(own[name], want, case.tolerance, case.steps) if name in own else "is missing"
-        for name, want in case.expected.items()
+        name: case.difference(own[name], want) if name in own else "is missing" for name, want in case.expected.items()
     }
     message = "\n".join(f"{name.removeprefix(case.prefix)} {text}" for name, text in problems.items() if text)
     return Verdict(case.operator, case.seed, WRONG if message else RIGHT, message, case, own)

@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import helper
 
 from runtime_tests.random_operators import families  # noqa: F401  (it fills DRAWINGS)
+from runtime_tests.random_operators.comparison import difference
 from runtime_tests.random_operators.draw import DRAWINGS, Draw, code_of
 from tests.onnx_models import MICROSOFT
 
@@ -31,6 +32,12 @@ class Case:
     @property
     def key(self):
         return f"{self.operator}:{self.seed}"
+
+    def model_of(self, graphs):
+        return side_by_side(graphs, self.opset)
+
+    def difference(self, got, want):
+        return difference(got, want, self.tolerance, self.steps)
 
 
 def operators(pattern=""):

@@ -12,7 +12,7 @@ import iree_fusion_ext as fusion
 from iree_fusion_ext.authoring import Elementwise, rule
 from iree_fusion_ext.compiler import iree, pipeline
 from iree_fusion_ext.compiler.store import Store
-from tests.importers.test_files import save_apart
+from tests.frontends.test_files import save_apart
 from tests.support import ROOT
 
 LAYER = ROOT / "examples" / "layer.mlir"

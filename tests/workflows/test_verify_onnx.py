@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import iree_fusion_ext as fusion
-from iree_fusion_ext.importers import expanding, onnx_files
+from iree_fusion_ext.frontends.onnx.operators import pooling
 from iree_fusion_ext.workflows import verify
 from tests.support import cli
 from tests.workflows.test_verify import PLANTED, WRONG
@@ -33,9 +33,9 @@ def planted(tmp_path):
 
 
 @pytest.fixture
-def faulty_importer(monkeypatch):
-    """Without our expansion, IREE's importer divides the windows at the edge by the whole kernel."""
-    monkeypatch.delitem(expanding._EXPANSIONS, ("", "AveragePool"))
+def faulty_front_end(monkeypatch):
+    """It divides the windows at the edge by the whole kernel."""
+    monkeypatch.setattr(pooling, "_taps_inside", lambda slide, _: slide.taps)
 
 
 def fails(*arguments):
@@ -59,12 +59,12 @@ def test_unsigned_scalar_and_unread_inputs_reach_onnx_runtime(saved):
         assert (outcome.ok, outcome.notes, len(outcome.against_onnx_runtime)) == (True, [], 2)
 
 
-def test_a_fault_of_the_importer_is_found(saved, tmp_path):
+def test_a_fault_of_the_front_end_is_found(saved, tmp_path):
     plugin = tmp_path / "faulty.py"
-    plugin.write_text(f"import {onnx_files.__name__} as files\ndel files.expanding._EXPANSIONS['', 'AveragePool']")
+    plugin.write_text(f"import {pooling.__name__} as pooling\npooling._taps_inside = lambda slide, _: slide.taps")
     done = cli("verify", saved(POOL), f"--plugin={plugin}")
     assert done.returncode == 1
-    for line in (b"matches stock IREE", b"MISMATCH against ONNX Runtime", b"IREE's importer is at fault"):
+    for line in (b"matches stock IREE", b"MISMATCH against ONNX Runtime", b"the reading of the ONNX file"):
         assert line in done.stdout
 
 
@@ -83,14 +83,14 @@ def test_a_wrong_rewrite_is_still_named(stock, saved, planted, monkeypatch):
     assert (outcome.ok, outcome.fault.owner, outcome.fault.rewrite.rule) == (False, "rule", "planted")
 
 
-def test_a_wrong_rewrite_is_named_beside_a_fault_of_the_importer(saved, planted, faulty_importer):
+def test_a_wrong_rewrite_is_named_beside_a_fault_of_the_front_end(saved, planted, faulty_front_end):
     graph = POOL.replace("x) =>", "x, float[1, 2, 3, 4] b) =>").replace("y = ", "a = ").replace("}", "y = Sub(a, b) }")
     fault = fusion.verify(saved(graph), **planted).fault
     assert fault.rewrite.rule == "planted"
     assert "stock IREE differs from ONNX Runtime too" in fault.explanation
 
 
-def test_no_rule_is_blamed_without_a_right_result_to_start_from(saved, monkeypatch, faulty_importer):
+def test_no_rule_is_blamed_without_a_right_result_to_start_from(saved, monkeypatch, faulty_front_end):
     monkeypatch.setattr(verify, "stock_function", fails)
     outcome = fusion.verify(saved(POOL))
     assert (outcome.ok, outcome.fault.owner) == (False, "unknown")

@@ -1,0 +1,1 @@
+"""The ways into linalg for models that are not MLIR yet."""

@@ -1,0 +1,77 @@
+"""Reads an ONNX file into `onnx_ir`. Weights in other files are mapped, and never enter a protobuf."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.filenames import readable
+
+_FIRST_OPSET = 9
+
+
+def files_of(path: Path) -> list[Path]:
+    """The model's own, and those of its weights."""
+    model = _inlined(path)
+    attributes = (attribute for node in model.graph.all_nodes() for attribute in node.attributes.values())
+    tensors = [weight.const_value for graph in model.graphs() for weight in graph.initializers.values()]
+    tensors += [attribute.value for attribute in attributes if attribute.type == ir.AttributeType.TENSOR]
+    locations = dict.fromkeys(tensor.location for tensor in tensors if isinstance(tensor, ir.ExternalTensor))
+    return [path, *(_file_of(Path(location), path) for location in locations)]
+
+
+def _inlined(path: Path) -> ir.Model:
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise FusionError("it has no graph, or no operator set")
+    model = ir.from_proto(proto)
+    if model.functions:
+        passes.InlinePass()(model)
+    return model
+
+
+def load(path: Path) -> ir.Model:
+    """Its functions are inlined, and its nodes sorted and named."""
+    model = _inlined(path)
+    model.graph.sort()
+    if model.opset_imports.get("", _FIRST_OPSET) < _FIRST_OPSET:
+        # If ONNX cannot upgrade an operator, the attributes that we do not know have it refused by name.
+        with suppress(RuntimeError, onnx.version_converter.ConvertError):
+            model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), _FIRST_OPSET))
+    for number, node in enumerate(model.graph.all_nodes()):
+        node.name = node.name or f"{node.op_type}_{number}"
+        for name, attribute in list(node.attributes.items()):
+            if attribute.type == ir.AttributeType.TENSOR:
+                node.attributes[name] = ir.AttrTensor(name, _mapped(attribute.value, path))
+    # An input with a default is a weight.
+    for weight in [value for value in model.graph.inputs if value.is_initializer()]:
+        model.graph.inputs.remove(weight)
+    for weight in (weight for graph in model.graphs() for weight in graph.initializers.values()):
+        weight.const_value = _mapped(weight.const_value, path)
+    return model
+
+
+def _mapped(tensor: ir.TensorProtocol, model: Path) -> ir.TensorProtocol:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor
+    file = _file_of(Path(tensor.location), model)
+    if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise FusionError(f"{readable(file)} is too short for the weights '{tensor.name}'")
+    found = ir.ExternalTensor(file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=tensor.name)
+    return ir.Tensor(found.numpy(), tensor.dtype, name=tensor.name)
+
+
+def _file_of(location: Path, model: Path) -> Path:
+    """Beside a link to the model, or beside the model. A hub's cache links both files, into one other folder."""
+    folders = [model.parent.resolve(), model.resolve().parent]
+    file = next(((folder / location).resolve() for folder in folders if (folder / location).is_file()), None)
+    if file is None:
+        raise FusionError(f"its weights are in {readable(model.parent / location)}, which is missing")
+    if not any(map(file.is_relative_to, folders)):
+        raise FusionError(f"its weights are in {readable(file)}, which is outside its folder")
+    return file

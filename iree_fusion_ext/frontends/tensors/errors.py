@@ -1,0 +1,23 @@
+"""Why an operation cannot be built. A reason reads on from the operation's name, as in "its axes must be constant"."""
+
+
+class Unsupported(Exception):
+    """The operation may be valid, but we cannot compile it."""
+
+
+class Invalid(Unsupported):
+    """No input could make the operation succeed."""
+
+
+class RanksDiffer(Unsupported):
+    """The arms of a branch give results of different ranks."""
+
+
+def expect(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+def ensure(condition: object, reason: str) -> None:
+    if not condition:
+        raise Invalid(reason)

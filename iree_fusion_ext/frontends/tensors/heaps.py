@@ -1,0 +1,58 @@
+"""A binary heap inside a routine. It is built in linear time, and gives up each item in logarithmic time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from iree_fusion_ext.frontends.tensors.elements import Element
+from iree_fusion_ext.frontends.tensors.routines import Buffer, counting, iterate
+from iree_fusion_ext.frontends.tensors.tensor import Place
+
+
+@dataclass(frozen=True)
+class Heap:
+    items: Buffer
+    row: Place
+    """The place in `items` along whose last axis the heap lies."""
+    precedes: Callable[[Element, Element], Element]
+
+    def build(self, count: Any) -> None:
+        """Arranges the first `count` items."""
+        parents = Element.of(count) >> 1
+        with counting(0, parents) as number:
+            self._sink(self.items[*self.row, parents - 1 - number], parents - 1 - number, count)
+
+    def pop(self, count: Element) -> Element:
+        """The first item of a heap of `count`, which then has one fewer."""
+        first = self.items[*self.row, 0]
+        self._sink(self.items[*self.row, count - 1], Element.of(0), count - 1)
+        return first
+
+    def _sink(self, item: Element, start: Element, count: Any) -> None:
+        def descend(hole: Element) -> list[Element]:
+            left, right = ((hole * 2 + side).minimum(count - 1).maximum(0) for side in (1, 2))
+            first, second = self.items[*self.row, left], self.items[*self.row, right]
+            takes_second = self.precedes(second, first)
+            child = takes_second.where(second, first)
+            moves = (hole * 2 + 1 < count) & self.precedes(child, item)
+            self.items[*self.row, hole] = moves.where(child, item)
+            return [moves, takes_second.where(right, left)]
+
+        iterate(descend, start)
+
+
+def is_larger(a: Element, b: Element) -> Element:
+    """In the order in which NaN is the largest number."""
+    return (a > b) | (a.is_nan() & ~b.is_nan())
+
+
+def by_key(key: Callable[[Element], Element], descending: object) -> Callable[[Element, Element], Element]:
+    """Orders positions by their keys, and those with equal keys by themselves."""
+
+    def precedes(first: Element, second: Element) -> Element:
+        a, b = (key(first), key(second)) if descending else (key(second), key(first))
+        return is_larger(a, b) | (~is_larger(b, a) & (first < second))
+
+    return precedes

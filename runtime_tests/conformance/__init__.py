@@ -1,0 +1,1 @@
+"""The operator tests that the `onnx` package generates, on ordinary tensors."""
