@@ -25,4 +25,3 @@ def pytest_addoption(parser):
         help="fail, instead of skipping, if this device is absent",
     )
     parser.addoption("--sample-gpus", action="store_true", help="run each sample on Vulkan or on CUDA, not on both")
-    parser.addoption("--all-onnx-operators", action="store_true", help="in place of a sample of them")

@@ -10,5 +10,6 @@ SAMPLE = ["swin.torchscript", "wav2vec2.dynamo", "unet.torchscript", "hey_jarvis
 
 @pytest.mark.parametrize("name", SAMPLE)
 def test_a_model_gives_the_results_of_onnx_runtime_at_two_sizes(name):
+    pytest.importorskip("diffusers", reason="the extra `zoo` is not installed")
     report = trial(cache.filled(name))
     assert report.outcome is Outcome.PASSES, report.error

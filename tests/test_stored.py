@@ -1,4 +1,4 @@
-"""What release 297d085 wrote for `stored/layer.mlir` still opens. Never write these samples anew."""
+"""What earlier releases wrote still opens. Never write these samples anew."""
 
 import json
 import platform
@@ -44,3 +44,16 @@ def test_a_script_makes_the_kernel_that_it_made():
     x, w = np.arange(96, dtype=np.float32).reshape(3, 32) - 40, np.ones((32, 64), np.float32)
     [result] = fusion.load(fusion.compile_file(model, script=script, fallback=False))(x, w)
     np.testing.assert_array_equal(result, np.maximum(x @ w, 0))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the modules are for x86-64")
+@pytest.mark.parametrize("name", ["named.vmfb", "described.vmfb"])
+def test_a_module_keeps_its_names_its_sharing_and_its_explanation(name):
+    """Both are `stored/named.onnxtxt`. Release 44c8d38 wrote the first, which has no metadata."""
+    program = fusion.load(STORED / name)
+    function, x = program.function(), np.float32([[1, -2, 3], [-4, 5, -6]])
+    np.testing.assert_array_equal(program(pixels=x)["bright"], np.maximum(x, 0))
+    assert [named.axes for named in function.names.inputs] == [["rows", ""]]
+    assert (function._sharing.read_only, function._sharing.fresh) == ([0], [0])
+    assert len(fusion.explain(STORED / name).kernels) == 1
+    assert program.metadata.properties == ({"labels": "dark, light"} if name == "described.vmfb" else {})

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.onnx_models import assert_as_onnx_runtime, given, integers, normal, one_node
+import iree_fusion_ext as fusion
+from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node
+from tests.support import assert_results
 
 
 @pytest.mark.parametrize("order", [1, 3, 5, 8])
@@ -57,7 +59,6 @@ ORDERS = {
         do_rotary=1,
         outputs=3,
     ),
-    "a long transform": one_node("DFT", given(normal(2, 1500, 1)), onesided=1),
 }
 
 
@@ -65,3 +66,10 @@ ORDERS = {
 def test_elements_are_in_their_places(name, tmp_path):
     model, feed = ORDERS[name]
     assert_as_onnx_runtime(model, [feed], tmp_path)
+
+
+def test_a_long_fourier_transform(tmp_path):
+    """NumPy is the reference, since at this length ONNX Runtime is off by 1e-5 of the largest value."""
+    model, feed = one_node("DFT", given(normal(2, 48000, 1)), onesided=1)
+    spectrum = np.fft.rfft(feed["x0"][..., 0].astype(np.float64))
+    assert_results(fusion.load(compiled(model, tmp_path))(feed), [np.stack([spectrum.real, spectrum.imag], -1)], 1e-6)

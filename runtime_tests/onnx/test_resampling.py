@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-import iree_fusion_ext as fusion
-from tests.onnx_models import assert_as_onnx_runtime, compiled, given, normal, one_node, parsed
+from tests.onnx_models import assert_as_onnx_runtime, given, normal, one_node, parsed
 
 IMAGE, SOUND = normal(2, 3, 9, 11), normal(2, 3, 37)
 
@@ -47,9 +46,7 @@ def test_one_end_of_a_dynamic_axis_is_broadcast(tmp_path):
         from_head = Sub(x, head)
         y = Div(from_head, total)
     }""")
-    assert_as_onnx_runtime(model, [{"x": normal(3, 7)}, {"x": normal(2, 1)}], tmp_path)
-    with pytest.raises(fusion.FusionError, match="does not fit"):
-        fusion.load(compiled(model, tmp_path))(normal(2, 0))
+    assert_as_onnx_runtime(model, [{"x": normal(3, 7)}, {"x": normal(2, 1)}, {"x": normal(2, 0)}], tmp_path)
 
 
 def test_a_range_over_a_batch_of_one_is_broadcast(tmp_path):

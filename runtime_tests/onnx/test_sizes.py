@@ -59,7 +59,8 @@ MODELS = {
         [[(2, 10)], [(2, 8)], [(2, 1)]],
     ),
     "a size comes through floats": (
-        """(float[4, 2, 6] x) => (float[a, b, c, d] y) <float[1] half = {1.5}, int64[2] head = {1, 4}, int64[1] rest = {-1}> {
+        """(float[4, 2, 6] x) => (float[a, b, c, d] y)
+        <float[1] half = {1.5}, int64[2] head = {1, 4}, int64[1] rest = {-1}> {
             up = Ceil(half)
             n = Cast<to = 7>(up)
             shape = Concat<axis = 0>(head, n, rest)
@@ -69,7 +70,8 @@ MODELS = {
         [[(4, 2, 6)]],
     ),
     "an image is cut into windows": (
-        """(float[b, h, w, 4] x) => (float[n, 4, 4] y) <int64[1] two = {2}, int64[1] four = {4}, int64[3] flat = {-1, 4, 4}> {
+        """(float[b, h, w, 4] x) => (float[n, 4, 4] y)
+        <int64[1] two = {2}, int64[1] four = {4}, int64[3] flat = {-1, 4, 4}> {
             batch = Shape<end = 1>(x)
             height = Shape<start = 1, end = 2>(x)
             width = Shape<start = 2, end = 3>(x)
@@ -146,3 +148,10 @@ def test_a_branch_that_cannot_run_fails_only_the_calls_that_take_it(tmp_path):
     np.testing.assert_array_equal(program(np.True_, x)[0], -x)
     with pytest.raises(fusion.FusionError, match="the branch that is taken fails, since two sizes differ: 4 and 3"):
         program(np.False_, x)
+
+
+def test_a_squeeze_without_axes_drops_a_dynamic_axis_of_size_one(tmp_path):
+    model = parsed("(float[n, 1, m] x) => (float[k] y) { s = Squeeze(x) y = Softmax<axis = 0>(s) }")
+    module = assert_as_onnx_runtime(model, feeds_for(model, [[(1, 1, 5)], [(3, 1, 1)]]), tmp_path)
+    with pytest.raises(fusion.FusionError, match="'y' would not have its declared rank"):
+        fusion.load(module)(normal(3, 1, 5))

@@ -16,8 +16,9 @@ from iree_fusion_ext.frontends.onnx import operators  # noqa: F401  (importing t
 from iree_fusion_ext.frontends.onnx.operands import NO_STRINGS
 from iree_fusion_ext.frontends.onnx.operators.control import tensors_of
 from iree_fusion_ext.frontends.onnx.registry import OPERATORS, Call, Operand, Results, widened
-from iree_fusion_ext.frontends.tensors import control
-from iree_fusion_ext.frontends.tensors.errors import RanksDiffer, Unsupported, ensure, expect
+from iree_fusion_ext.frontends.tensors import control, sizes
+from iree_fusion_ext.frontends.tensors.control import RanksDiffer
+from iree_fusion_ext.frontends.tensors.errors import Unsupported, ensure, expect
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor
 from iree_fusion_ext.ir.bindings import mlir
 
@@ -81,10 +82,8 @@ class Reader:
             with mlir.Location.name((self.caller or node).name):
                 try:
                     self.values.update(zip(node.outputs, self._results(node), strict=True))
-                except RanksDiffer:
-                    if node.op_type != "If":
-                        raise
-                    return self._both_ways(node, nodes, number + 1, outputs)
+                except RanksDiffer as fork:
+                    return tuple(self._both_ways(fork, nodes, number, outputs))
         except Unsupported as error:
             vars(error).setdefault("node", self.caller or node)
             raise
@@ -94,19 +93,29 @@ class Reader:
             raise refusal from error
         return None
 
-    def _both_ways(self, node: ir.Node, nodes: Sequence[ir.Node], start: int, outputs: Sequence[ir.Value]) -> Results:
-        """No tensor can have either of two ranks, so each branch gets its own copy of the rest of the graph."""
+    def _both_ways(
+        self, fork: RanksDiffer, nodes: Sequence[ir.Node], number: int, outputs: Sequence[ir.Value]
+    ) -> Sequence[Tensor]:
+        """No tensor can have either of two ranks, so each arm gets its own copy of the rest of the graph."""
 
-        def continued(name: str) -> Sequence[Tensor]:
-            taken = dict(zip(node.outputs, self.read(node.attributes[name].value), strict=True))
-            results = tensors_of(self._with(taken)._rest(nodes, start, outputs))
+        def continued(arm: control.Arm) -> Sequence[Tensor]:
+            try:
+                taken: dict[ir.Value, Operand] = dict(zip(nodes[number].outputs, arm(), strict=True))
+            except RanksDiffer as further:
+                return self._both_ways(further, nodes, number, outputs)
+            results = tensors_of(self._with(taken)._rest(nodes, number + 1, outputs))
             for declared, result in zip(outputs, results, strict=True):
-                ensure(declared.shape is None or len(declared.shape) == result.rank, "a result has the wrong rank")
+                is_as_declared = declared.shape is None or len(declared.shape) == result.rank
+                ensure(is_as_declared, f"the result {declared.name!r} would not have its declared rank")
             return results
 
-        [condition] = tensors_of([self._value(node.inputs[0])])
-        arms = (partial(continued, name) for name in ("then_branch", "else_branch"))
-        return tuple(control.branch(condition.item("condition"), *arms))
+        try:
+            return control.branch(fork.condition, *(partial(continued, arm) for arm in fork.arms))
+        except RanksDiffer as last:
+            # A result whose rank is not declared has the one that it has where no dynamic size is 1.
+            expect(nodes[number].op_type == "Squeeze", str(last))
+            sizes.require((~fork.condition).node, "a result would lose a dynamic axis of size 1")
+            return continued(fork.arms[1])
 
     def _value(self, value: ir.Value | None) -> Operand:
         if value is not None and value not in self.values:

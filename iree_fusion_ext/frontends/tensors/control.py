@@ -11,7 +11,7 @@ import numpy as np
 from iree_fusion_ext.frontends.tensors import proofs, sizes, views
 from iree_fusion_ext.frontends.tensors.dtypes import BOOL, type_of
 from iree_fusion_ext.frontends.tensors.elements import Element
-from iree_fusion_ext.frontends.tensors.errors import Invalid, RanksDiffer, ensure, expect
+from iree_fusion_ext.frontends.tensors.errors import Invalid, Unsupported, ensure, expect
 from iree_fusion_ext.frontends.tensors.scope import Scope, current
 from iree_fusion_ext.frontends.tensors.tensor import Stored, Tensor, full
 from iree_fusion_ext.ir import build
@@ -21,6 +21,14 @@ from iree_fusion_ext.ir.tensors import DYNAMIC
 
 Arm: TypeAlias = Callable[[], Sequence[Tensor]]
 _FIRST_CAPACITY = 16
+
+
+class RanksDiffer(Unsupported):
+    """The rank of a result depends on a condition. The caller may go on in each arm, until the ranks agree again."""
+
+    def __init__(self, condition: Element, then: Arm, otherwise: Arm) -> None:
+        super().__init__("the rank of a result depends on a condition that is not known")
+        self.condition, self.arms = condition, (then, otherwise)
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ def branch(condition: Element, then: Arm, otherwise: Arm) -> Sequence[Tensor]:
     (first, results, shapes), (second, others, other_shapes) = arms
     ensure([x.dtype for x in results] == [x.dtype for x in others], "its branches give different types")
     if list(map(len, shapes)) != list(map(len, other_shapes)):
-        raise RanksDiffer("its branches give different ranks")
+        raise RanksDiffer(condition, then, otherwise)
 
     def common(a: Expr, b: Expr) -> Expr | None:
         return a if not (first.defines(a) or second.defines(b)) and proofs.is_equal(a, b) else None

@@ -9,10 +9,6 @@ class Invalid(Unsupported):
     """No input could make the operation succeed."""
 
 
-class RanksDiffer(Unsupported):
-    """The arms of a branch give results of different ranks."""
-
-
 def expect(condition: object, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)

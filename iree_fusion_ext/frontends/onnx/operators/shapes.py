@@ -8,6 +8,7 @@ from iree_fusion_ext.frontends.onnx import caches
 from iree_fusion_ext.frontends.onnx.operands import given, integers, one_of, shape_in, sizes_in
 from iree_fusion_ext.frontends.onnx.registry import Operand, Results, keeps_types, this_node
 from iree_fusion_ext.frontends.tensors import broadcasting, proofs, sizes, views
+from iree_fusion_ext.frontends.tensors.control import RanksDiffer
 from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.errors import ensure, expect
 from iree_fusion_ext.frontends.tensors.tensor import Tensor
@@ -39,12 +40,18 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @keeps_types("Squeeze")
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    if given(axes):
-        return views.squeeze(x, integers(axes, "axes"))
-    for size in x.shape:
-        if not isinstance(size, int) and not sizes.is_at_most(2, size):
-            sizes.require(sizes.test("ne", size, 1), "without axes, it cannot drop a dynamic axis of size 1")
-    return views.reshape(x, [size for size in x.shape if size != 1])
+    return views.squeeze(x, integers(axes, "axes")) if given(axes) else _without_ones(x, 0)
+
+
+def _without_ones(x: Tensor, axis: int) -> Tensor:
+    """`x` without its axes of size 1, from `axis` on."""
+    if axis == x.rank:
+        return x
+    is_one = Element.of(x.shape[axis]).equals(1)
+    arms = (lambda: [_without_ones(views.squeeze(x, [axis]), axis)], lambda: [_without_ones(x, axis + 1)])
+    if is_one.constant is None:
+        raise RanksDiffer(is_one, *arms)
+    return arms[not is_one.constant]()[0]
 
 
 @keeps_types("Unsqueeze")
