@@ -73,3 +73,19 @@ def test_a_long_fourier_transform(tmp_path):
     model, feed = one_node("DFT", given(normal(2, 48000, 1)), onesided=1)
     spectrum = np.fft.rfft(feed["x0"][..., 0].astype(np.float64))
     assert_results(fusion.load(compiled(model, tmp_path))(feed), [np.stack([spectrum.real, spectrum.imag], -1)], 1e-6)
+
+
+@pytest.mark.parametrize("axes", [(), (None, None, "height", "width")], ids=["static", "dynamic"])
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
+def test_a_window_far_larger_than_the_image_visits_only_the_image(op_type, axes, tmp_path):
+    """Every tap of the window would take hours."""
+    x, window = normal(2, 300, 7, 9), [400_000, 500_000]
+    model, feed = one_node(op_type, given(x, *axes), kernel_shape=window, strides=window, ceil_mode=1)
+    wanted = (np.mean if op_type == "AveragePool" else np.max)(x, (2, 3), keepdims=True)
+    assert_results(fusion.load(compiled(model, tmp_path))(feed), [wanted], 1e-6)
+
+
+def test_a_quantized_product_of_two_constants(tmp_path):
+    a, b = integers(0, 256, 3, 1, 5, 7, dtype=np.uint8), integers(-128, 128, 3, 4, 7, 6, dtype=np.int8)
+    model, feed = one_node("MatMulInteger", a, b, np.uint8(132), np.int8(-17))
+    assert_as_onnx_runtime(model, [feed], tmp_path)

@@ -36,14 +36,14 @@ def _print_in_full(verdict):
                 print(f"{title} {name}:\n{array!r}")
 
 
-def _outcomes(chosen, jobs, target, report):
+def _outcomes(chosen, jobs, settings, report):
     """Gives the outcome and the operator of each case. A job is a thread that waits for its own process."""
     is_over = Event()
 
     def job(share):
         found = []
         with closing(Worker()) as worker:
-            for verdict in verdicts(worker, share, target):
+            for verdict in verdicts(worker, share, settings):
                 if is_over.is_set():
                     break
                 report(verdict)
@@ -76,16 +76,18 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--target", default="cpu", help="its device must be present")
+    parser.add_argument("--no-verifier", action="store_true", help="save the time of IREE's checks after each pass")
     parser.add_argument("--replay", type=_key, nargs="+", metavar="OP:SEED", help="print these cases and their results")
     arguments = parser.parse_args()
     if not (names := operators(arguments.pattern)):
         parser.error(f"no operator matches '{arguments.pattern}'")
     emulator.stand_in()
+    settings = {"target": arguments.target, "extra_args": ["--verify=false"] * arguments.no_verifier}
     if arguments.replay:
-        outcomes = _outcomes(list(dict.fromkeys(arguments.replay)), 1, arguments.target, _print_in_full)
+        outcomes = _outcomes(list(dict.fromkeys(arguments.replay)), 1, settings, _print_in_full)
     else:
         chosen = keys(names, arguments.count, arguments.seed)
-        outcomes = _outcomes(chosen, arguments.jobs, arguments.target, _print_failure)
+        outcomes = _outcomes(chosen, arguments.jobs, settings, _print_failure)
     _print_summary(outcomes)
     sys.exit(any(outcome != RIGHT for outcome, _ in outcomes))
 

@@ -32,7 +32,7 @@ class Verdict:
         return "\n    ".join([title, *lines[:4]])
 
 
-def verdicts(worker, keys, target=None):
+def verdicts(worker, keys, settings=None):
     """Yields a verdict for each pair of an operator and a seed, as soon as it is known."""
     undrawn = []
 
@@ -43,25 +43,25 @@ def verdicts(worker, keys, target=None):
             except (Crash, Hang, RuntimeError) as error:
                 undrawn.append(Verdict(*key, UNDRAWN, str(error)))
 
-    yield from in_batches(worker, drawn(), target)
+    yield from in_batches(worker, drawn(), settings)
     yield from undrawn
 
 
-def in_batches(worker, cases, target=None):
-    """Yields a verdict for each case."""
+def in_batches(worker, cases, settings=None):
+    """Yields a verdict for each case. `settings` are keywords for the compiler."""
     waiting = defaultdict(list)
     for case in cases:
         waiting[case.opset].append(case)
         if len(waiting[case.opset]) == _BATCH:
-            yield from _narrowed(worker, waiting.pop(case.opset), target)
+            yield from _narrowed(worker, waiting.pop(case.opset), settings)
     for cases in waiting.values():
-        yield from _narrowed(worker, cases, target)
+        yield from _narrowed(worker, cases, settings)
 
 
-def _run(model, feed, target):
+def _run(model, feed, settings):
     """Gives an outcome and a message, or None and the results."""
     try:
-        module = fusion.compile_str(model, fallback=False, cache=False, target=target)
+        module = fusion.compile_str(model, fallback=False, cache=False, **(settings or {}))
     except fusion.FusionError as error:
         return CRASHED if "iree-compile crashed" in str(error) else REFUSED, str(error)
     try:
@@ -71,12 +71,12 @@ def _run(model, feed, target):
     return None, {name: np.array(result) for name, result in dict(results).items()}
 
 
-def _tried(worker, cases, target):
+def _tried(worker, cases, settings):
     """Gives a verdict for each case. A failure of the whole model is held against all of them."""
     model = cases[0].model_of([case.graph for case in cases])
     feed = {name: array for case in cases for name, array in case.feed.items()}
     try:
-        failure, answer = worker.call(_run, model, feed, target, seconds=_SECONDS)
+        failure, answer = worker.call(_run, model, feed, settings, seconds=_SECONDS)
     except (Crash, Hang, RuntimeError, AssertionError) as error:
         failure, answer = CRASHED, str(error)
     if failure:
@@ -93,9 +93,9 @@ def _compared(case, results):
     return Verdict(case.operator, case.seed, WRONG if message else RIGHT, message, case, own)
 
 
-def _narrowed(worker, cases, target):
+def _narrowed(worker, cases, settings):
     suspects = []
-    for verdict in _tried(worker, cases, target):
+    for verdict in _tried(worker, cases, settings):
         reasons = [line for line in verdict.message.splitlines() if "in node" in line and _names(line, verdict.case)]
         if verdict.outcome == RIGHT or len(cases) == 1:
             yield verdict
@@ -106,11 +106,11 @@ def _narrowed(worker, cases, target):
     if not suspects:
         return
     if suspects[0].outcome == REFUSED and len(suspects) < len(cases):
-        yield from _narrowed(worker, [verdict.case for verdict in suspects], target)
+        yield from _narrowed(worker, [verdict.case for verdict in suspects], settings)
         return
     cleared = []
     for part in filter(None, _parts(suspects)):
-        for verdict in _narrowed(worker, part, target):
+        for verdict in _narrowed(worker, part, settings):
             if verdict.outcome == RIGHT:
                 cleared.append(verdict)
             else:

@@ -18,6 +18,7 @@ from iree_fusion_ext.frontends.onnx.operators.control import tensors_of
 from iree_fusion_ext.frontends.onnx.registry import OPERATORS, Call, Operand, Results, widened
 from iree_fusion_ext.frontends.tensors import control, sizes
 from iree_fusion_ext.frontends.tensors.control import RanksDiffer
+from iree_fusion_ext.frontends.tensors.dtypes import FLOAT32, HALVES
 from iree_fusion_ext.frontends.tensors.errors import Unsupported, ensure, expect
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor
 from iree_fusion_ext.ir.bindings import mlir
@@ -169,12 +170,15 @@ class Reader:
         opsets = {**self.opsets, **function.opset_imports}
         results = Reader(opsets, self.values, self.caller or node, references).read(function, *inputs)
 
-        # A result has the type of the inputs that the schema gives the same type as it.
+        # A result has the type of the inputs that the schema gives the same type as it, or else of the first.
         dtypes = {
             formal.type_str: x.dtype for formal, x in zip(schema.inputs, given, strict=False) if isinstance(x, Tensor)
         }
+        first = next(iter(dtypes.values()), FLOAT32)
         return tuple(
-            x.cast(dtypes.get(formal.type_str, x.dtype)).settled() if isinstance(x, Tensor) else x
+            x.cast(dtypes.get(formal.type_str, first if x.dtype == FLOAT32 and first in HALVES else x.dtype)).settled()
+            if isinstance(x, Tensor)
+            else x
             for formal, x in zip(schema.outputs, results, strict=False)
         )
 

@@ -129,7 +129,11 @@ class Element(Arithmetic):
             node = Apply("arith.fptosi" if is_signed(dtype) else "arith.fptoui", (node,), to)
         else:
             node = scalars.resized(node, to, is_signed(self.dtype))
-        return Element(dtype, node, self.is_on_host, self.cannot_be_negative and to.width >= 32)
+        result = Element(dtype, node, self.is_on_host, self.cannot_be_negative and to.width >= 32)
+        if self.is_on_host and is_float(self.dtype) and dtype == INT64:  # A size that went through floats is one again.
+            known = SIZE if result.is_natural else (-SIZE[1], SIZE[1])
+            return Element.of(sizes.unknown(current().scalar(result.position), known))
+        return result
 
     def bitcast(self, dtype: np.dtype) -> Element:
         ensure(dtype.itemsize == self.dtype.itemsize, f"{self.dtype} and {dtype} differ in width")
@@ -193,10 +197,8 @@ def _on_sizes(primitive: str, elements: Sequence[Element]) -> Element | None:
             result = (sizes.minimum if primitive == "min" else sizes.maximum)(a, b)
         case "floordiv" if is_on_host:
             result = sizes.floordiv(a, b)
-        case "div" if is_on_host and sizes.is_at_most(0, b) and sizes.is_at_most(0, a):
-            result = sizes.floordiv(a, b)
-        case "div" if is_on_host and sizes.is_at_most(0, b) and sizes.is_at_most(a, 0):
-            result = sizes.floordiv(a * -1, b) * -1
+        case "div" if is_on_host and sizes.is_at_most(0, b) and proofs.is_bounded(a):
+            result = sizes.truncdiv(a, b)
         case "mod" | "rem" if is_on_host:
             return elements[0] - elements[0].apply("floordiv" if primitive == "mod" else "div", *elements) * elements[1]
         case _:

@@ -113,17 +113,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = broadcasting.common_shape([a.shape[:-2], b.shape[:-2]])
     left, right = (stretched(x, [*batch, *x.shape[-2:]]).stored() for x in (a, b))
 
-    def operand(x: Tensor, place: Place) -> Element:
-        # Where both operands have an axis of size 1, it is a loop like any other.
-        is_whole = x.shape[:-2] == tuple(map(proofs.normal, batch))
-        return x[place] if is_whole else at_end_of(place, x)
+    def term(place: Place, step: Place) -> Element:
+        return at_end_of((*place[:-1], *step), left) * at_end_of((*place[:-2], *step, place[-1]), right)
 
-    return accumulate(
-        "add",
-        [*batch, a.shape[-2], b.shape[-1]],
-        [depth],
-        lambda place, step: operand(left, (*place[:-1], *step)) * operand(right, (*place[:-2], *step, place[-1])),
-    )
+    return accumulate("add", [*batch, a.shape[-2], b.shape[-1]], [depth], term)
 
 
 def require_all(holds: Tensor, message: str) -> None:

@@ -12,7 +12,7 @@ from iree_fusion_ext.frontends.tensors.proofs import age_of, is_bounded, is_equa
 from iree_fusion_ext.frontends.tensors.scope import current
 from iree_fusion_ext.ir import build, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, divided, product, stride, terms, total, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Variable, divided, offset, product, stride, terms, total, variables
 from iree_fusion_ext.ir.facts import ANY, SIZE, Range
 from iree_fusion_ext.ir.scalars import Position, Scalar
 
@@ -102,6 +102,14 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     return whole + _binary("floordiv", "arith.floordivsi", rest, b)
 
 
+def truncdiv(a: Expr, b: Expr) -> Expr:
+    """The quotient by a positive divisor, rounded toward zero."""
+    if is_at_most(0, a):
+        return floordiv(a, b)
+    upward = floordiv(a * -1, b) * -1
+    return upward if is_at_most(a, 0) else select(test("slt", a, 0), upward, floordiv(a, b))
+
+
 def ceildiv(a: Expr, b: Expr) -> Expr:
     """For a positive divisor."""
     return floordiv(a + b - 1, b)
@@ -120,11 +128,21 @@ def require_natural(size: Expr, message: str = "a size is negative") -> Expr:
     if not is_natural(size := normal(size)):
         ensure(not is_at_most(size, -1), message)
         require(test("sge", size, 0), message)
-        current().facts.learn_natural(size)
+        _learn_natural(size)
     if not is_bounded(size):
         require(test("sle", size, int(SIZE[1])), "a size is too large")
         current().facts.learn_natural(int(SIZE[1]) - size)
     return size
+
+
+def _learn_natural(size: Expr) -> None:
+    """A quotient's least value also bounds its dividend."""
+    scope = current()
+    scope.facts.learn_natural(size)
+    if isinstance(quotient := size - offset(size), Variable) and quotient in scope.derivations:
+        operation, (dividend, divisor) = scope.derivations[quotient]
+        if operation == "floordiv" and isinstance(divisor, int):
+            _learn_natural(dividend + offset(size) * divisor)
 
 
 def require_equal(a: Expr, b: Expr, message: str = MISMATCH) -> Expr:

@@ -148,6 +148,11 @@ def is_small(shape: Sequence[Expr], limit: int = MAX_LISTED) -> bool:
     return (count := count_of(shape)) is not None and count <= limit
 
 
+def is_worth_folding(shape: Sequence[Expr], dtype: np.dtype) -> bool:
+    """Of a broadcast constant. Positions and masks go on to be computed with, but other numbers are best left small."""
+    return dtype in (BOOL, INT64) and is_small(shape, MAX_FOLDED)
+
+
 class Stored(Tensor):
     def __init__(self, value: Value, shape: Sequence[Expr], dtype: np.dtype) -> None:
         super().__init__(shape, dtype)
@@ -276,7 +281,9 @@ def tabulate(shape: Sequence[Expr], formula: Callable[..., Element], **options: 
 
 
 def full(shape: Sequence[Expr], number: Any, dtype: np.dtype) -> Tensor:
-    element = Element.of(number, dtype)
+    element, shape = Element.of(number, dtype), tuple(map(proofs.normal, shape))
+    if element.constant is not None and is_worth_folding(shape, dtype):
+        return Constant(np.broadcast_to(element.constant, numbers(shape)))
     return tabulate(shape, lambda *place: element, is_free_to_read=element.is_on_host)
 
 
@@ -299,8 +306,9 @@ def stretched(x: Tensor, shape: Sequence[Expr]) -> Tensor:
 
 def at_end_of(place: Place, x: Tensor) -> Element:
     """The element of a stretched tensor that is broadcast to `place`."""
-    own = place[len(place) - x.rank :]
-    return x[[0 if size == 1 else coordinate for coordinate, size in zip(own, x.shape, strict=True)]]
+    pairs = zip(place[len(place) - x.rank :], x.shape, strict=True)
+    # A loop of one iteration stays, so that the rules see an operand that is read whole.
+    return x[[0 if size == 1 != getattr(at.expr, "size", None) else at for at, size in pairs]]
 
 
 def elementwise(formula: Callable[..., Element], *operands: Any) -> Tensor:

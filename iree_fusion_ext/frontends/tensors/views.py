@@ -25,6 +25,7 @@ from iree_fusion_ext.frontends.tensors.tensor import (
     count_of,
     full,
     is_small,
+    is_worth_folding,
     listed,
     numbers,
     stretched,
@@ -162,6 +163,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Expr]) -> Tensor:
         broadcasting.fitted_to(size, wanted)
     if x.shape == (shape := tuple(map(proofs.normal, shape))):
         return x
+    if isinstance(x, Constant) and is_worth_folding(shape, x.dtype):
+        return Constant(np.broadcast_to(x.array, numbers(shape)))
     source = stretched(x.settled(), shape)
     return tabulate(shape, lambda *place: at_end_of(place, source), is_free_to_read=True)
 

@@ -186,7 +186,7 @@ class HostSizes:
         """So that costs are weighed at the sizes that follow from the inputs' usual ones."""
         if op.name in _USUAL and all(map(is_size, op.operands[-2:])):
             a, b = (estimate(self.of(each)) for each in op.operands[-2:])
-            op.attributes[USUAL] = build.integer(max(1, _USUAL[op.name](a, b or 1)))
+            op.attributes[USUAL] = build.integer(min(max(1, _USUAL[op.name](a, b or 1)), int(SIZE[1])))
 
     def _learn_range(self, op: Operation) -> None:
         result, operands = Dynamic(op.result), [self.of(each) for each in op.operands if is_size(each)]

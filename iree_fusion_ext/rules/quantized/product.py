@@ -37,8 +37,10 @@ def product_of(nest: Nest) -> Product | None:
     data, weights = (quantized(each, nest.reduction_loops) for each in operands)
     if data is None or weights is None:
         return None
+    # Of two constants the second stays the weights. Were they swapped each time, the rule would never be done.
+    are_constant = [constants.is_constant(operand.read.source) for operand in (data, weights)]
     if not arrange.reads_whole_axes(weights.read) or (
-        constants.is_constant(data.read.source) and arrange.reads_whole_axes(data.read)
+        are_constant == [True, False] and arrange.reads_whole_axes(data.read)
     ):
         data, weights = weights, data
     own, shared = (set(loops_in(*each.read.index)) for each in (weights, data))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
-from iree_fusion_ext.frontends.onnx.operands import chosen, one_of, shape_in, static
+from iree_fusion_ext.frontends.onnx.operands import one_of, shape_in, static
 from iree_fusion_ext.frontends.onnx.operators.gathers import all_wrapped
 from iree_fusion_ext.frontends.onnx.registry import computes, keeps_types
 from iree_fusion_ext.frontends.tensors import routines, sizes, views
@@ -14,24 +14,19 @@ from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.errors import ensure
 from iree_fusion_ext.frontends.tensors.reductions import require_all
 from iree_fusion_ext.frontends.tensors.routines import Buffer, counting, when
-from iree_fusion_ext.frontends.tensors.tensor import Listed, Place, Tensor, arange, full, is_small, tabulate
+from iree_fusion_ext.frontends.tensors.tensor import Constant, Listed, Place, Tensor, arange, full, is_small, tabulate
 from iree_fusion_ext.ir.expr import product
 
-_COMBINERS: dict[str, Callable[[Element, Element], Element]] = {
-    "none": lambda old, new: new,
-    "add": Element.__add__,
-    "mul": Element.__mul__,
-    "max": Element.maximum,
-    "min": Element.minimum,
-}
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
+_MAX_ON_HOST = 16
 
 
 def scattered(x: Tensor, coordinates: Sequence[Tensor], updates: Tensor, reduction: str = "none") -> Tensor:
     """`x[coordinates] = updates`, as in NumPy. The coordinates are for the first axes of `x`, and are not negative."""
     if reduction == "mean":
         return _mean(x, coordinates, updates)
-    combine = chosen(_COMBINERS, _ON_BOOLEANS.get(reduction, reduction) if x.dtype == BOOL else reduction, "reduction")
+    one_of(reduction, "reduction", "none", "add", "mul", "max", "min")
+    reduction = _ON_BOOLEANS.get(reduction, reduction) if x.dtype == BOOL else reduction
     outer, inner = x.shape[: len(coordinates)], x.shape[len(coordinates) :]
     places = updates.shape[: updates.rank - len(inner)]
     ensure(updates.dtype == x.dtype and updates.rank >= len(inner), "its updates differ from its data in type")
@@ -43,6 +38,12 @@ def scattered(x: Tensor, coordinates: Sequence[Tensor], updates: Tensor, reducti
     require_all(views.broadcast_to(is_inside, places), "a position is outside a tensor")
     targets = views.reshape(views.broadcast_to(rows, places), [product(places)])
     table, values = (views.reshape(y, [product(lead), product(inner)]) for y, lead in ((x, outer), (updates, places)))
+    return x if 0 in (*x.shape, *places) else views.reshape(_into_rows(table, targets, values, reduction), x.shape)
+
+
+def _into_rows(table: Tensor, targets: Tensor, values: Tensor, reduction: str) -> Tensor:
+    def combine(old: Element, new: Element) -> Element:
+        return new if reduction == "none" else old.apply(reduction, old, new)
 
     def scatter(_: Place, targets: Buffer, values: Buffer, table: Buffer) -> None:
         with counting(0, targets.shape[0]) as number:
@@ -56,11 +57,18 @@ def scattered(x: Tensor, coordinates: Sequence[Tensor], updates: Tensor, reducti
 
         return reduce(step, range(static(targets.shape[0], "length")), table[row, column])
 
-    if all(isinstance(y, Listed) and is_small(y.shape, 16) for y in (table, targets, values)):
-        return views.reshape(tabulate(table.shape, on_host), x.shape)
-    if 0 in (*x.shape, *places):
-        return x
-    return views.reshape(routines.run(scatter, [], [targets, values], [table])[0], x.shape)
+    if (
+        isinstance(table, Constant)
+        and isinstance(targets, Constant)
+        and isinstance(values, Constant)
+        and reduction == "none"
+    ):
+        array = table.array.copy()
+        array[targets.array] = values.array
+        return Constant(array)
+    if all(isinstance(y, Listed) and is_small(y.shape, _MAX_ON_HOST) for y in (table, targets, values)):
+        return tabulate(table.shape, on_host)
+    return routines.run(scatter, [], [targets, values], [table])[0]
 
 
 def _positions_along(axis: int, like: Tensor) -> Tensor:

@@ -13,6 +13,8 @@ from iree_fusion_ext.frontends.tensors.tensor import Place, Tensor
 from iree_fusion_ext.ir.expr import Expr
 
 PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_MAX_FIXED_TAPS = 8
+_TOO_SMALL = "the input is smaller than the window"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Window(list[Slide]):
         for size, taps, stride, dilation, *ends in zip(
             space, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True
         ):
-            reach, overhang = (taps - 1) * dilation + 1, 0
+            reach = (taps - 1) * dilation + 1
+            overhang: Expr = 0
             before, after = ends
             if auto_pad.startswith("SAME"):
                 count = sizes.ceildiv(size, stride)
@@ -63,11 +66,17 @@ class Window(list[Slide]):
             elif ceil_mode:  # No window may start in the padding after the end.
                 count = sizes.ceildiv(size + before + after - reach, stride) + 1
                 count = sizes.minimum(count, sizes.ceildiv(size + before, stride))
-                needed = (count - 1) * stride + reach - size - before - after
-                overhang = max(needed, 0) if isinstance(needed, int) else stride - 1
+                # Some models pool a whole image with a window that is far larger than any.
+                if isinstance(size, int) or not sizes.is_at_most(taps, _MAX_FIXED_TAPS):
+                    taps = sizes.minimum(taps, sizes.ceildiv(size + before + after, dilation))
+                needed = (count - 1) * stride + (taps - 1) * dilation + 1 - size - before - after
+                is_fixed = isinstance(taps, int) and not isinstance(needed, int)
+                overhang = stride - 1 if is_fixed else sizes.maximum(needed, 0)
             else:
                 count = sizes.floordiv(size + before + after - reach, stride) + 1
-            count = sizes.require_natural(count, "the input is smaller than the window")
+            if not isinstance(count, int):  # Exporters' formulas for later sizes take this for granted.
+                sizes.require_natural(count - 1, _TOO_SMALL)
+            sizes.require_natural(count, _TOO_SMALL)
             self.append(Slide(size, taps, stride, dilation, before, after, count, overhang))
 
     @property
