@@ -1,10 +1,13 @@
-"""Norms as the ONNX importer writes them are one dispatch."""
+"""Norms are one dispatch, as our front end writes them and as IREE's importer does."""
+
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from iree_fusion_ext.frontends.onnx.model import convert
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import import_onnx
 
@@ -51,7 +54,8 @@ NORMS = {
 
 
 @pytest.mark.parametrize("name", NORMS)
-def test_one_dispatch(backend, name, tmp_path):
+@pytest.mark.parametrize("front_end", [partial(convert, name="the model"), import_onnx], ids=["ours", "iree"])
+def test_one_dispatch(backend, name, front_end, tmp_path):
     signature, body = NORMS[name]
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> main ({signature}) {{ {body} }}')
     random = np.random.default_rng(0)
@@ -60,7 +64,7 @@ def test_one_dispatch(backend, name, tmp_path):
         for each in model.graph.input
     }
     onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "model.onnx")
-    import_onnx(tmp_path / "model.onnx", tmp_path / "model.mlirbc")
+    front_end(tmp_path / "model.onnx", tmp_path / "model.mlirbc")
     text = str(modules.parse_file(tmp_path / "model.mlirbc", modules.new_context()))
     compiled = backend.check(text, list(feed.values()), ReferenceEvaluator(model).run(None, feed), tolerance=1e-5)
     # Only our CPU kernels fuse through the reshape before GroupNorm's scale.

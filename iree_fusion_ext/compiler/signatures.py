@@ -9,7 +9,7 @@ from itertools import islice
 from iree_fusion_ext.compiler.inspection import top_level
 from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Attribute, Module, Operation, Type, Value, mlir
-from iree_fusion_ext.ir.names import names_in
+from iree_fusion_ext.ir.names import INPUT_TYPES, names_in
 from iree_fusion_ext.ir.tensors import is_tensor
 from iree_fusion_ext.runtime.names import NAMES, Named, Names
 
@@ -30,7 +30,8 @@ def declare_signatures(module: Module) -> None:
         ]
         returned = next(op for op in graph.nested(body) if op.name == "util.return").operands
         if "iree.abi.declaration" not in _entries(function):
-            add_entry(function, "iree.abi.declaration", _declaration(strings.name_of(function), inputs, returned))
+            types = _input_types(body, inputs), map(_type_outside, returned)
+            add_entry(function, "iree.abi.declaration", _declaration(strings.name_of(function), *types))
         if limits := {number: limit for number, value in enumerate(inputs) if (limit := _index_limit(value))}:
             add_entry(function, "iree_fusion.input_limits", json.dumps(limits))
         names = names_in(module.operation)
@@ -67,9 +68,17 @@ def declare(module: Module, key: str, text: str) -> None:
         add_entry(function, key, text)
 
 
-def _declaration(name: str, inputs: list[Value], returned: Iterable[Value]) -> str:
-    def listed(prefix: str, values: Iterable[Value]) -> str:
-        return ", ".join(f"%{prefix}{number}: {_type_outside(value)}" for number, value in enumerate(values))
+def _input_types(body: Operation, inputs: list[Value]) -> list[Type]:
+    declared = body.attributes[INPUT_TYPES] if INPUT_TYPES in body.attributes else None
+    return [
+        _type_outside(value) if is_tensor(value) or declared is None else declared[number].value
+        for number, value in enumerate(inputs)
+    ]
+
+
+def _declaration(name: str, inputs: Iterable[Type], returned: Iterable[Type]) -> str:
+    def listed(prefix: str, types: Iterable[Type]) -> str:
+        return ", ".join(f"%{prefix}{number}: {kind}" for number, kind in enumerate(types))
 
     return f"sync func @{name}({listed('input', inputs)}) -> ({listed('output', returned)})"
 

@@ -17,6 +17,7 @@ from iree_fusion_ext.frontends.tensors.tensor import Stored, Tensor
 from iree_fusion_ext.ir import build, scalars
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.names import INPUT_TYPES
 from iree_fusion_ext.runtime.signature import element_name
 
 
@@ -51,8 +52,9 @@ class EntryPoint:
             "iree.abi.model": mlir.StringAttr.get("coarse-fences"),
             "inlining_policy": mlir.Attribute.parse("#util.inline.never"),
         }
-        body = _function(f"{name}$async", [*inputs, _hal("fence"), _hal("fence")], results, **attributes)
-        self.scope = Scope(body.regions[0].blocks[0])
+        self._body = _function(f"{name}$async", [*inputs, _hal("fence"), _hal("fence")], results, **attributes)
+        self.scope = Scope(self._body.regions[0].blocks[0])
+        self._input_types: list[Attribute] = []
         *self._arguments, self._ready, self._done = self.scope.block.arguments
 
         entries = mlir.DictAttr.get({key: mlir.StringAttr.get(text) for key, text in reflection.items()})
@@ -67,8 +69,8 @@ class EntryPoint:
             build.create("hal.fence.await", [build.scalar(scalars.number(-1, word)), done], [word], flags=flags)
             build.create("util.return", list(call.results), [])
 
-    def input(self, number: int, declared: Sequence[int | None], dtype: np.dtype) -> Tensor:
-        view, index = self._arguments[number], mlir.IndexType.get()
+    def next_input(self, declared: Sequence[int | None], dtype: np.dtype) -> Tensor:
+        view, index = self._arguments[len(self._input_types)], mlir.IndexType.get()
 
         def size_of(axis: int) -> Expr:
             position = mlir.IntegerAttr.get(index, axis)
@@ -76,7 +78,8 @@ class EntryPoint:
 
         shape = [size_of(axis) if size is None else size for axis, size in enumerate(declared)]
         groups = [[view], _dynamic(shape), [self._ready], []]
-        attributes = {"target_encoding": _declared(shape, dtype), "operandSegmentSizes": build.segments(*groups)}
+        self._input_types.append(_declared(shape, dtype))
+        attributes = {"target_encoding": self._input_types[-1], "operandSegmentSizes": build.segments(*groups)}
         operands, kind = [value for group in groups for value in group], build.tensor_type(shape, type_of(dtype))
         return Stored(build.create("hal.tensor.import", operands, [kind], 0, **attributes).result, shape, dtype)
 
@@ -90,6 +93,7 @@ class EntryPoint:
                 "hal.tensor.alias", operands, [operands[0].type], operandSegmentSizes=segments
             ).results
         self.scope.finish()
+        self._body.attributes[INPUT_TYPES] = mlir.ArrayAttr.get(self._input_types)
         barrier = build.create("hal.tensor.barrier", [*values, self._done], [value.type for value in values])
         views = [
             build.create("hal.tensor.export", [value, *_dynamic(x.shape)], [_hal("buffer_view")], source_encoding=kind)

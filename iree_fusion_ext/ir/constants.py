@@ -99,7 +99,9 @@ def is_constant(value: Value) -> bool:
 
 
 def is_constant_loop(op: Operation) -> bool:
-    return op.name in LOOPS and all(map(is_constant, op.operands)) and all(map(is_constant, needs(op)))
+    """Whether IREE can run it ahead of any call, which it cannot if a result has a dynamic size."""
+    is_static = op.name in LOOPS and all(getattr(result.type, "has_static_shape", True) for result in op.results)
+    return is_static and all(map(is_constant, op.operands)) and all(map(is_constant, needs(op)))
 
 
 def in_constant_loop(op: Operation) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from iree_fusion_ext.filenames import for_bindings
 from iree_fusion_ext.runtime.signature import ValueType
 
 _FATAL = 4
-_NUMPY_NAMES = {"float": "float32"}
 
 
 def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueType]) -> list[np.ndarray]:
@@ -40,18 +38,11 @@ def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueTy
             if len(session.get_inputs()) != len(inputs):
                 raise FusionError("with its cache in place, it takes other inputs")
             given = zip(session.get_inputs(), inputs, kinds, strict=True)
-            results = session.run(None, {each.name: _as_declared(array, kind, each) for each, array, kind in given})
+            # Our module takes an integer of either sign for one that is declared.
+            feed = {declared.name: np.asarray(array, kind.dtype, order="C") for declared, array, kind in given}
+            results = session.run(None, feed)
     except Exception as error:  # Its errors share no base class.
         raise FusionError(f"ONNX Runtime cannot {step} the model: {' '.join(str(error).split())}") from None
     if not all(isinstance(each, np.ndarray) for each in results):
         raise FusionError("ONNX Runtime gives a result that is not a tensor")
     return results
-
-
-def _as_declared(array: np.ndarray, kind: ValueType, declared: Any) -> np.ndarray:
-    element = declared.type.removeprefix("tensor(").removesuffix(")")
-    dtype = np.dtype(_NUMPY_NAMES.get(element, element))
-    if kind.is_any_array:
-        # The model never reads it, so IREE takes any array, but ONNX Runtime checks it all the same.
-        return np.zeros([size if isinstance(size, int) else 1 for size in declared.shape], dtype)
-    return np.asarray(array, dtype, order="C")  # IREE's integers have lost their sign.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import iree_fusion_ext as fusion
-from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node
+from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node, parsed
 
 
 def boxes(count):
@@ -70,3 +70,8 @@ def test_a_scatter_outside_its_tensor_fails_the_call(tmp_path):
     model, feed = NODES["scatter"](4)
     with pytest.raises(fusion.FusionError, match=r"input 1 \(x1\).*a position is outside a tensor"):
         fusion.load(compiled(model, tmp_path))(feed | {"x1": np.int64([[0], [5], [1], [2**40]])})
+
+
+def test_a_scatter_of_a_tensor_into_itself_reads_the_old_elements(tmp_path):
+    model = parsed("(float[4] x, int64[4] at) => (float[4] y) { y = ScatterElements(x, at, x) }")
+    assert_as_onnx_runtime(model, [{"x": normal(4), "at": np.int64([1, 2, 3, 0])}], tmp_path)

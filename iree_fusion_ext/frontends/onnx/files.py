@@ -12,7 +12,8 @@ from onnx_ir.passes import common as passes
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import readable
 
-_FIRST_OPSET = 9
+_FIRST_OPSET = 7
+"""Before this one, an operator had attributes that said how to broadcast."""
 
 
 def files_of(path: Path) -> list[Path]:

@@ -65,7 +65,7 @@ def _build(model: ir.Model, kept: Sequence[caches.Cache]) -> Names:
     names = Names([_named(value, axes.get(value)) for value in declared], list(map(_named, returned)))
     entry = EntryPoint(graph.name or "main", len(declared), len(returned), {METADATA: _metadata(model).to_json()})
     with entry.scope.as_function():
-        inputs = [_input(entry, number, value) for number, value in enumerate(declared)]
+        inputs = [_input(entry, value) for value in declared]
         _tie_named_axes(names, inputs)
         if kept:
             length = sizes.require_natural(inputs.pop().item().size, caches.NO_ROOM)
@@ -81,12 +81,12 @@ def _build(model: ir.Model, kept: Sequence[caches.Cache]) -> Names:
     return names
 
 
-def _input(entry: EntryPoint, number: int, value: ir.Value) -> Tensor:
+def _input(entry: EntryPoint, value: ir.Value) -> Tensor:
     try:
         expect(isinstance(value.type, ir.TensorType), "it is not a tensor")
         expect(value.shape is not None, "its rank is not declared")
         shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
-        return entry.input(number, shape, dtype_of(value.dtype))
+        return entry.next_input(shape, dtype_of(value.dtype))
     except Unsupported as reason:
         raise Unsupported(f"the input {value.name!r}: {reason}") from None
 
@@ -99,6 +99,7 @@ def _named(value: ir.Value, cache_axis: int | None = None) -> Named:
 
 
 def _tie_named_axes(names: Names, inputs: Sequence[Tensor]) -> None:
+    """Exporters take a size from whichever input has its name, so those of one name must be one size."""
     first: dict[str, tuple[Expr, str]] = {}
     for named, x in zip(names.inputs, inputs, strict=True):
         for axis, name in named.named_axes():

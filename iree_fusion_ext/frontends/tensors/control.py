@@ -218,16 +218,20 @@ def _conditional(count: Expr | None, inits: Sequence[Tensor], body: _Body) -> tu
         scope, filled = current(), [with_row(_held(form), x) for form, x in zip(stacks, body.step.rows, strict=True)]
         tensors = list(map(_Carried.sent, forms, [*body.step.states, *filled]))
         goes_on = body.step.goes_on & is_allowed(body.number + 1)
-        return [scope.scalar(goes_on.node), scope.index(body.number + 1), *tensors]
+        return [*tensors, scope.index(body.number + 1), scope.scalar(goes_on.node)]
 
     _end(body.scope, yielded)
-    scope, types = current(), [mlir.IndexType.get(), *(form.type for form in forms)]
+    # IREE takes a tensor to have one position among the operands and the results, so the scalars come last.
+    block = body.scope.block
+    block.arguments[0].replace_all_uses_with(block.add_argument(mlir.IndexType.get(), mlir.Location.current))
+    block.erase_argument(0)
+    scope, types = current(), [*(form.type for form in forms), mlir.IndexType.get()]
     starts = [*inits, *(full([_FIRST_CAPACITY, *form.shape[1:]], 0, form.dtype) for form in stacks)]  # type: ignore[list-item]
     # IREE drops the condition of a loop that it knows to start.
-    operands = [build.barrier(scope.scalar(is_allowed(0).node)), scope.index(0), *map(_Carried.sent, forms, starts)]
+    operands = [*map(_Carried.sent, forms, starts), scope.index(0), build.barrier(scope.scalar(is_allowed(0).node))]
     op = build.create("scf.while", operands, types, 2)
-    with mlir.InsertionPoint(test := op.regions[0].blocks.append(truth, *types)):
-        build.create("scf.condition", list(test.arguments), [])
-    body.scope.block.append_to(op.regions[1])
-    steps, results = sizes.unknown(op.results[0]), list(map(_Carried.received, forms, list(op.results)[1:]))
+    with mlir.InsertionPoint(test := op.regions[0].blocks.append(*types, truth)):
+        build.create("scf.condition", [test.arguments[len(types)], *list(test.arguments)[:-1]], [])
+    block.append_to(op.regions[1])
+    steps, results = sizes.unknown(op.results[len(forms)]), list(map(_Carried.received, forms, op.results))
     return results[: len(inits)], [views.narrow(stack, 0, 0, steps) for stack in results[len(inits) :]]

@@ -47,7 +47,7 @@ stream.executable private @{name} {{
 
 @dataclass(frozen=True)
 class Blank:
-    """A result that starts with no contents."""
+    """A result of a routine. It starts with no contents."""
 
     shape: Sequence[Expr]
     dtype: np.dtype
@@ -85,33 +85,31 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
 
 
 def run(
-    routine: Callable[..., None], rows: Sequence[Expr], inputs: Sequence[Tensor], results: Sequence[Tensor | Blank]
+    routine: Callable[..., None], rows: Sequence[Expr], inputs: Sequence[Tensor], results: Sequence[Blank]
 ) -> list[Tensor]:
     """Calls `routine(place, *inputs, *results)` with buffers, for each place in `rows`.
 
-    A result that is given as a tensor starts as a copy of it. Booleans come as bytes, and halves as f32.
+    Booleans come as bytes, and halves as f32. No input is updated in place, since IREE would not copy one that the
+    caller, or the same dispatch, still reads.
     """
     if 0 in rows:
-        return [full(x.shape, 0, x.dtype) if isinstance(x, Blank) else x for x in results]
-    tensors = [Blank(x.shape, _in_memory(x.dtype)) for x in (*inputs, *results)]
+        return [full(x.shape, 0, x.dtype) for x in results]
+    given: list[Tensor | Blank] = [*inputs, *results]
+    tensors = [Blank(x.shape, _in_memory(x.dtype)) for x in given]
     shapes = [size for shape in (rows, *(x.shape for x in tensors)) for size in shape]
     passed = list(dict.fromkeys(size for size in shapes if not isinstance(size, int)))
-    entry_point = _define(routine, rows, passed, tensors)
+    scope, stored = current(), tensors[len(inputs) :]
 
-    def memory(x: Tensor | Blank) -> Value:
-        if isinstance(x, Tensor):
-            return x.cast(_in_memory(x.dtype)).value
-        dynamic = [current().index(size) for size in x.shape if not isinstance(size, int)]
-        return build.create(
-            "flow.tensor.alloca", dynamic, [build.tensor_type(x.shape, type_of(_in_memory(x.dtype)))]
-        ).result
+    def allocated(x: Blank) -> Value:
+        dynamic = [scope.index(size) for size in x.shape if not isinstance(size, int)]
+        return build.create("flow.tensor.alloca", dynamic, [build.tensor_type(x.shape, type_of(x.dtype))]).result
 
     values = build_flow.dispatch(
-        entry_point,
-        [current().index(sizes.clamp(product(rows), 1, _MAX_WORKGROUPS))],
-        [*map(current().index, passed), *map(memory, inputs)],
-        [(tuple(x.shape), type_of(x.dtype)) for x in tensors[len(inputs) :]],
-        list(map(memory, results)),
+        _define(routine, rows, passed, tensors),
+        [scope.index(sizes.clamp(product(rows), 1, _MAX_WORKGROUPS))],
+        [*map(scope.index, passed), *(x.cast(_in_memory(x.dtype)).value for x in inputs)],
+        [(tuple(x.shape), type_of(x.dtype)) for x in stored],
+        list(map(allocated, stored)),
     )
     return [Stored(value, x.shape, _in_memory(x.dtype)).cast(x.dtype) for value, x in zip(values, results, strict=True)]
 

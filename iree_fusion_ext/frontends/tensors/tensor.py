@@ -90,12 +90,14 @@ class Tensor(Arithmetic):
     def elements(self, what: str = "operand") -> list[Element]:
         """All of them, in row-major order."""
         expect(all(isinstance(size, int) for size in self.shape), f"the length of its {what} must be known")
-        return [self[place] for place in places_in(self.shape)]
+        # The host lacks halves and most functions, so the device computes what is not listed.
+        source = self if isinstance(self, Listed) else Stored(self.value, self.shape, self.dtype)
+        return [source[place] for place in places_in(self.shape)]
 
     def item(self, what: str = "operand") -> Element:
         for size in self.shape:
             sizes.require_equal(size, 1, f"its {what} must have one element")
-        return self[(0,) * self.rank]
+        return self.elements()[0]
 
     def apply(self, primitive: str, *operands: Any) -> Tensor:
         chooser = next(number for number, operand in enumerate(operands) if operand is self)

@@ -22,7 +22,6 @@ from iree_fusion_ext.frontends.tensors.tensor import (
     Widened,
     arranged,
     at_end_of,
-    count_of,
     full,
     is_small,
     is_worth_folding,
@@ -255,7 +254,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     is_shape = first.dtype in (INT32, INT64) and first.rank == 1 and is_small(shape, _MAX_RANK)
     are_listed = [isinstance(part, Listed) for part in parts]
     if is_small(shape) and (all(are_listed) or (is_shape and any(are_listed))):
-        arrays = [arranged(part.settled().elements(), part.shape) for part in parts]
+        arrays = [arranged(part.elements(), part.shape) for part in parts]
         return listed(np.concatenate(arrays, axis), first.dtype)
     return Stored(build.concat([part.value for part in parts], axis), shape, first.dtype)
 
@@ -274,7 +273,7 @@ def take(x: Tensor, positions: Tensor, axis: int) -> Tensor:
         sizes.require_natural(x.shape[axis] - 1 - int(positions.array.max()), problem)
         if isinstance(x, Constant) and is_small(shape, max(MAX_FOLDED, x.array.size)):
             return Constant(np.asarray(x.array.take(positions.array, axis)))
-    if count_of(positions.shape) == 1 and (only := positions.item()).is_on_host:
+    if isinstance(positions, Listed) and positions.array.size == 1 and (only := positions.item()).is_on_host:
         return reshape(narrow(x, axis, sizes.require_natural(only.size), 1), shape)
     table, end = x.stored(), axis + positions.rank
     return tabulate(shape, lambda *place: table[(*place[:axis], positions[place[axis:end]], *place[end:])])

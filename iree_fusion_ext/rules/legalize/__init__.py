@@ -9,7 +9,6 @@ from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.rules.legalize import back_ends, control_flow, cropping, front_ends, in_place, look_ups, sizes
 from iree_fusion_ext.rules.legalize.constant_nibbles import widen_constant_nibbles
-from iree_fusion_ext.rules.legalize.hints import tie_named_axes
 from iree_fusion_ext.rules.legalize.host_casts import truncate_before_casts
 from iree_fusion_ext.rules.legalize.host_elements import compute_sizes_on_the_host
 from iree_fusion_ext.rules.legalize.transposed_results import store_results_transposed
@@ -17,7 +16,6 @@ from iree_fusion_ext.rules.legalize.uniform_terms import hide_uniform_terms
 
 BEFORE_DECLARING = [front_ends.convert_doubles_at_the_boundary]
 BEFORE_RULES = [
-    tie_named_axes,
     front_ends.drop_assertions_in_bodies,
     compute_sizes_on_the_host,
     look_ups.guard_look_ups,

@@ -1,4 +1,4 @@
-"""Puts into the IR what is known of dynamic sizes: their names, the user's hints, and a guess where there is none."""
+"""Puts into the IR what is known of dynamic sizes: the user's hints, and a guess where there is none."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from iree_fusion_ext.ir.expr import USUAL
 from iree_fusion_ext.ir.module import functions_of
 from iree_fusion_ext.ir.names import names_in
 from iree_fusion_ext.ir.tensors import DYNAMIC, shape_of
-from iree_fusion_ext.rules.legalize.origins import fail_unless
 from iree_fusion_ext.target.hints import SizeHint, usual_without_a_hint
 
 
@@ -54,21 +53,6 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
             with_static_shape(tensor, build.tensor_type(shape_of(tensor.result), tensor.result.type.element_type))
 
     return legalization(pin_sizes)
-
-
-@legalization
-def tie_named_axes(module: Module) -> Changes:
-    """Exporters take a size from whichever input has its name, so no rule could tell that two of them are equal."""
-    inputs, firsts = names_in(module.operation).inputs, dict[str, _Axis]()
-    axes = [each for each in _dynamic_axes(module) if each.name]
-    order = graph.in_order(each.tensor for each in axes)
-    for axis in sorted(axes, key=lambda each: order.index(each.tensor)):
-        if (first := firsts.setdefault(axis.name, axis)) is not axis:
-            yield axis.tensor, f"its axis '{axis.name}' is that of an earlier input"
-            owners = " and ".join(f"'{inputs[each.place[0]].name}'" for each in (first, axis))
-            axis.size.replace_all_uses_with(first.size)
-            with axis.tensor.location, mlir.InsertionPoint(axis.tensor):
-                fail_unless(build.compare("eq", first.size, axis.size), f"the axis '{axis.name}' differs in {owners}")
 
 
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:

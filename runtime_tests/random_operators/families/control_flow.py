@@ -10,6 +10,12 @@ def _dtype(draw):
     return np.dtype(draw.pick("f4", "f4", "f8", "f2", "i4", "i8"))
 
 
+def _numbers(draw, shape, dtype):
+    """Halves are whole numbers, since ONNX Runtime does not round between the operators of a body, and we do."""
+    array = draw.small(shape, dtype)
+    return np.asarray(np.rint(array)) if dtype == np.float16 else array
+
+
 def _typed(dtype, rank):
     name = onnx.TensorProto.DataType.Name(code_of(dtype)).lower()
     return f"{name}[{','.join('?' * rank)}]" if rank else name
@@ -26,7 +32,7 @@ def _body(draw, text):
 @drawing("If")
 def branch(draw):
     dtype, shape = _dtype(draw), draw.shape(0, 3)
-    left, right = (draw.data(draw.small(sizes, dtype)) for sizes in (shape, draw.broadcastable(shape)))
+    left, right = (draw.data(_numbers(draw, sizes, dtype)) for sizes in (shape, draw.broadcastable(shape)))
     choices = [f"{op}({left}, {right})" for op in ("Add", "Sub", "Mul")] + [f"Identity({left})", f"Neg({left})"]
     if shape and draw.opset >= 11:
         choices += [f"Concat<axis=0>({left}, {left})", f"Transpose({left})"]
@@ -36,14 +42,14 @@ def branch(draw):
         outputs = ", ".join(f"{_typed(dtype, len(shape))} {name}" for name in results)
         nodes = " ".join(f"{name} = {expression}" for name, expression in results.items())
         draw.set(**{f"{side}_branch": _body(draw, f"${side} () => ({outputs}) {{ {nodes} }}")})
-    return [draw.data(draw.small(draw.pick([], [1]), np.bool_))]
+    return [draw.data(_numbers(draw, draw.pick([], [1]), np.bool_))]
 
 
 @drawing("Loop")
 def loop(draw):
     dtype, shape = _dtype(draw), draw.shape(0, 3)
-    state = draw.data(draw.small(shape, dtype))
-    outer, tensor = draw.data(draw.small(draw.broadcastable(shape), dtype)), _typed(dtype, len(shape))
+    state = draw.data(_numbers(draw, shape, dtype))
+    outer, tensor = draw.data(_numbers(draw, draw.broadcastable(shape), dtype)), _typed(dtype, len(shape))
     has_count, has_condition = draw.pick((True, True), (True, False), (False, True))
     stops_itself = has_condition and (not has_count or draw.chance())
     proceed = f"Less($step, {draw.weight(int64(draw.integer(0, 4)))})" if stops_itself else "Identity($running)"
@@ -69,10 +75,10 @@ def loop(draw):
 def scan(draw):
     dtype, (steps, *shape) = _dtype(draw), draw.shape(1, 3)
     inputs, outputs, rank, tensor = draw.integer(1, 2), draw.integer(0, 2), len(shape) + 1, _typed(dtype, len(shape))
-    operands = [draw.data(draw.small(shape, dtype))]
-    outer = draw.data(draw.small(draw.broadcastable(shape), dtype))
+    operands = [draw.data(_numbers(draw, shape, dtype))]
+    outer = draw.data(_numbers(draw, draw.broadcastable(shape), dtype))
     for axis in draw.option("scan_input_axes", [draw.axis(rank) for _ in range(inputs)], [0] * inputs):
-        operands.append(draw.data(np.moveaxis(draw.small([steps, *shape], dtype), 0, axis).copy()))
+        operands.append(draw.data(np.moveaxis(_numbers(draw, [steps, *shape], dtype), 0, axis).copy()))
     draw.maybe(scan_input_directions=[draw.pick(0, 1) for _ in range(inputs)])
     if outputs:
         draw.maybe(scan_output_axes=[draw.axis(rank) for _ in range(outputs)])

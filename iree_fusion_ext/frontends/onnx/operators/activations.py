@@ -107,7 +107,8 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     if one_of(approximate, "approximation", "none", "tanh") == "none":
         return x * ((x * sqrt(0.5)).math("erf") + 1) * 0.5
-    return x * ((x * (x * x * (0.044715 * sqrt(2 / pi)) + sqrt(2 / pi))).math("tanh") + 1) * 0.5
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels.
+    return x * sigmoid(x * (x * x * (0.044715 * sqrt(8 / pi)) + sqrt(8 / pi)))
 
 
 @computes("Gelu", "BiasGelu", domain=MICROSOFT)

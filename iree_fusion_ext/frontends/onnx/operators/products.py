@@ -127,12 +127,14 @@ def _contracted(
 @computes("Det")
 def determinant(x: Tensor) -> Tensor:
     sizes.require_equal(x.shape[-1], x.shape[-2], "its matrix is not square")
-    return routines.run(_eliminate, x.shape[:-2], [], [x, Blank(x.shape[:-2], x.dtype)])[1]
+    return routines.run(_eliminate, x.shape[:-2], [x], [Blank(x.shape, x.dtype), Blank(x.shape[:-2], x.dtype)])[1]
 
 
-def _eliminate(batch: Place, matrix: Buffer, result: Buffer) -> None:
+def _eliminate(batch: Place, given: Buffer, matrix: Buffer, result: Buffer) -> None:
     """Gaussian elimination, with the largest element of each column as its pivot."""
     order = matrix.shape[-1]
+    with counting(0, order) as row, counting(0, order) as column:
+        matrix[*batch, row, column] = given[*batch, row, column]
 
     def clear(column: Element, product: Element) -> list[Element]:
         def larger(number: Element, best: Element) -> list[Element]:

@@ -13,7 +13,7 @@ from iree_fusion_ext.frontends.tensors.dtypes import BOOL, INT64, is_float
 from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.errors import ensure
 from iree_fusion_ext.frontends.tensors.reductions import require_all
-from iree_fusion_ext.frontends.tensors.routines import Buffer, counting, when
+from iree_fusion_ext.frontends.tensors.routines import Blank, Buffer, counting, when
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Listed, Place, Tensor, arange, full, is_small, tabulate
 from iree_fusion_ext.ir.expr import product
 
@@ -45,7 +45,9 @@ def _into_rows(table: Tensor, targets: Tensor, values: Tensor, reduction: str) -
     def combine(old: Element, new: Element) -> Element:
         return new if reduction == "none" else old.apply(reduction, old, new)
 
-    def scatter(_: Place, targets: Buffer, values: Buffer, table: Buffer) -> None:
+    def scatter(_: Place, old: Buffer, targets: Buffer, values: Buffer, table: Buffer) -> None:
+        with counting(0, table.shape[0]) as row, counting(0, table.shape[1]) as column:
+            table[row, column] = old[row, column]
         with counting(0, targets.shape[0]) as number:
             row = targets[number]
             with when((row >= 0) & (row < table.shape[0])), counting(0, table.shape[1]) as column:
@@ -68,7 +70,7 @@ def _into_rows(table: Tensor, targets: Tensor, values: Tensor, reduction: str) -
         return Constant(array)
     if all(isinstance(y, Listed) and is_small(y.shape, _MAX_ON_HOST) for y in (table, targets, values)):
         return tabulate(table.shape, on_host)
-    return routines.run(scatter, [], [targets, values], [table])[0]
+    return routines.run(scatter, [], [table, targets, values], [Blank(table.shape, table.dtype)])[0]
 
 
 def _positions_along(axis: int, like: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from iree_fusion_ext.frontends.tensors import routines, sizes, views
 from iree_fusion_ext.frontends.tensors.dtypes import BOOL, INT64
 from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.heaps import Heap, by_key, is_larger
-from iree_fusion_ext.frontends.tensors.routines import Blank, Buffer, counting, fold, iterate, unraveled, when
+from iree_fusion_ext.frontends.tensors.routines import Blank, Buffer, counting, fold, unraveled, when
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Place, Tensor, full, tabulate
 from iree_fusion_ext.ir.expr import Expr, product
 
@@ -102,9 +102,11 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> Results:
         if not sorted:
             _renumber_by_first_use(rows.shape[0], scratch, firsts, groups)
         with counting(0, rows.shape[0]) as position:
+            counts[position] = 0
+        with counting(0, rows.shape[0]) as position:
             counts[groups[position]] += 1
 
-    blanks: list[Tensor | Blank] = [*[Blank([length], INT64)] * 3, full([length], 0, INT64), Blank([], INT64)]
+    blanks = [*[Blank([length], INT64)] * 4, Blank([], INT64)]
     _, firsts, groups, counts, total = routines.run(group, [], [rows], blanks)
     firsts, counts = (views.narrow(table, 0, 0, _count_in(total)) for table in (firsts, counts))
     return views.take(x, firsts, axis), firsts, groups, counts
@@ -117,13 +119,12 @@ def _number_in_sorted_order(rows: Buffer, scratch: Buffer, firsts: Buffer, group
     def compared(first: Element, second: Element) -> tuple[Element, Element]:
         """Whether the first row is smaller, and whether the rows are equal."""
 
-        def step(column: Element, *_: Element) -> list[Element]:
+        def step(column: Element, sign: Element) -> list[Element]:
             a, b = rows[first, column], rows[second, column]
-            is_same = ~is_larger(a, b) & ~is_larger(b, a)
-            return [is_same & (column + 1 < width), column + 1, is_larger(b, a), is_same]
+            return [sign.equals(0).where(is_larger(a, b).cast(INT64) - is_larger(b, a).cast(INT64), sign)]
 
-        _, is_smaller, is_same = iterate(step, Element.of(0), *[Element.of(False, BOOL)] * 2)
-        return is_smaller, is_same
+        [sign] = fold(width, step, Element.of(0))
+        return sign < 0, sign.equals(0)
 
     def precedes(first: Element, second: Element) -> Element:
         is_smaller, is_same = compared(first, second)
