@@ -69,7 +69,7 @@ def declare(module: Module, key: str, text: str) -> None:
 
 
 def _input_types(body: Operation, inputs: list[Value]) -> list[Type]:
-    declared = body.attributes[INPUT_TYPES] if INPUT_TYPES in body.attributes else None
+    declared = body.attributes.get(INPUT_TYPES)
     return [
         _type_outside(value) if is_tensor(value) or declared is None else declared[number].value
         for number, value in enumerate(inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from typing import Any
 
 from iree_fusion_ext.frontends.onnx.operators.windows import Slide, Window
@@ -55,6 +56,16 @@ def average_pool(x: Tensor, *, kernel_shape: Sequence[int], count_include_pad: i
         views.along(n.cast(x.dtype), axis, x.rank) if isinstance(n, Tensor) else n for axis, n in enumerate(counts, 2)
     )
     return _pooled("add", slides.padded(x), slides) / reduce(lambda a, b: a * b, spread)
+
+
+def average_of_whole_windows(
+    x: Tensor, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Any
+) -> Tensor:
+    """As `AveragePool`, but where pads count, so does what hangs over them."""
+    if not count_include_pad:
+        return average_pool(x, kernel_shape=kernel_shape, **window)
+    slides = Window(x.shape[2:], kernel_shape, **window)
+    return _pooled("add", slides.padded(x), slides) / prod(kernel_shape)
 
 
 def _taps_inside(slide: Slide, counts_pads: int) -> Any:

@@ -24,7 +24,7 @@ from iree_fusion_ext.frontends.tensors.tensor import Tensor, full
 _UNARY: dict[str, Callable[..., Tensor]] = {
     "QLinearSigmoid": activations.sigmoid,
     "QLinearLeakyRelu": activations.leaky_relu,
-    "QLinearAveragePool": pooling.average_pool,
+    "QLinearAveragePool": pooling.average_of_whole_windows,
     "QLinearGlobalAveragePool": pooling.global_average_pool,
 }
 
