@@ -13,7 +13,7 @@ import numpy as np
 
 from iree_fusion_ext.compiler import fallback, pipeline, plugins
 from iree_fusion_ext.compiler.options import Options
-from iree_fusion_ext.compiler.source import Source, prepared
+from iree_fusion_ext.compiler.source import Source, prepared, weight_files
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import rule_named
 from iree_fusion_ext.errors import UsageError
@@ -68,7 +68,8 @@ def _workspace(model: Model, keywords: dict[str, Any]) -> Iterator[tuple[Source,
 def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = None, **keywords: Any) -> bytes | None:
     """As `iree.compiler.compile_str`: gives the module, or None if it goes to `output_file`. Takes a module too."""
     if output_file is not None and Path(output_file).is_file():
-        read = [input_str if isinstance(input_str, PathLike) else None, keywords.get("script")]
+        model = [Path(input_str), *weight_files(Path(input_str))] if isinstance(input_str, PathLike) else []
+        read = [*model, keywords.get("script")]
         for each in filter(None, [*read, *keywords.get("plugins", ())]):
             if Path(output_file).samefile(each):
                 raise UsageError(f"{readable(str(output_file))} is read by this compilation; write to another file")

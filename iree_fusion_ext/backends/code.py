@@ -127,6 +127,13 @@ class Code:
         self.do(f"else {{ scf.yield {', '.join(zeros)} : {types} }}")
         return [f"{result}#{number}" for number in range(len(kinds))]
 
+    def either(self, condition: str, kind: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        result = self.fresh()
+        for header, arm in ((f"{result} = scf.if {condition} -> ({kind})", then), ("else", otherwise)):
+            with self.region(header):
+                self.do(f"scf.yield {arm()} : {kind}")
+        return result
+
     def zero(self, element: str) -> str:
         return self.let(f"arith.constant {'0' if element.startswith('i') else '0.0'} : {element}")
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from iree_fusion_ext.compiler.source import weight_files
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.outputs import Output, is_stream, write_all
 from iree_fusion_ext.runtime.parameters import scope_and_file
@@ -55,6 +56,8 @@ def check_writable(name: str | Path | None, model: str) -> None:
 def check_outputs(arguments: Namespace, *names: str | Path | None, updates: Collection[str] = ()) -> None:
     """No output, nor the report, may be another or a file that is read. `names` may be of the kinds in `updates`."""
     taken = [(path, kind) for kind, paths in _files_read(arguments).items() for path in paths if path is not None]
+    if any(name and Path(name).is_file() for name in (*names, arguments.report)):  # Only then is it worth reading.
+        taken += [(path, "a file of the model's weights") for path in weight_files(Path(arguments.model))]
     for name, allowed in [*((name, updates) for name in names), (arguments.report, ())]:
         if name is None or str(name) in ("", "-"):
             continue

@@ -1,4 +1,4 @@
-"""Whatever stock IREE compiles, we compile: a failure is retried without the rewrite at fault, and then as stock."""
+"""A compilation that fails is retried without the rewrite at fault, and at last without any."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from iree_fusion_ext import workarounds
 from iree_fusion_ext.compiler import pipeline
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError
@@ -42,8 +41,8 @@ def _compile(source: Source, output: Path, options: Options) -> Report:
     if options.timeout is None and options.fallback:
         options = replace(options, timeout=300 + 100 * (time.monotonic() - start))
     notes: list[str] = []
-    stock: Report | None = None
-    stock_output = output.with_name("stock.vmfb")
+    plain: Report | None = None
+    plain_output = output.with_name("plain.vmfb")
 
     for _ in range(_MAX_ATTEMPTS):
         report = Report(options.resolved_target.name, fallbacks=notes)
@@ -51,15 +50,14 @@ def _compile(source: Source, output: Path, options: Options) -> Report:
             pipeline.compile_imported(imported, output, options, report)
             return _warned(report)
         except (RuleError, IreeError) as error:
-            if not options.fallback:
+            # A check or a workaround cannot be left out.
+            if not options.fallback or (isinstance(error, RuleError) and error.rule not in REGISTRY):
                 raise
             cause, culprit = str(error), (error.rule, error.location) if isinstance(error, RuleError) else None
-        if culprit is not None and culprit[0] not in REGISTRY:
-            break  # It is one that cannot be left out.
         if culprit is None:
-            if stock is None:
+            if plain is None:
                 start = time.monotonic()
-                stock = _without_rules(source, stock_output, options, report)  # Its failure is the model's.
+                plain = _without_rules(source, imported, plain_output, options)  # Its failure is the model's.
                 options = replace(options, timeout=min(options.timeout or 0, 30 + 10 * (time.monotonic() - start)))
             if (rewrite := _first_to_break_iree(imported, output, options, report.applied)) is None:
                 break
@@ -71,16 +69,20 @@ def _compile(source: Source, output: Path, options: Options) -> Report:
             notes.append(f"left out {culprit[0]} everywhere, because: {cause}")
             options = replace(options, disable=[*options.disable, culprit[0]])
 
-    stock = stock or _without_rules(source, stock_output, options, report)
-    stock_output.replace(output)
-    return _warned(replace(stock, fallbacks=[*notes, f"compiled as stock IREE does, because: {cause}"]))
+    plain = plain or _without_rules(source, imported, plain_output, options)
+    plain_output.replace(output)
+    return _warned(replace(plain, fallbacks=[*notes, f"compiled without any rule, because: {cause}"]))
 
 
-def _without_rules(source: Source, output: Path, options: Options, failed: Report) -> Report:
-    """A model that needed a workaround keeps it, since stock IREE would fail on that model or get it wrong."""
-    codes = {workaround.code for workaround in workarounds.ALL}
-    needs_one = any(decision.code in codes for decision in failed.decisions)
-    return (pipeline.compile_declared if needs_one else pipeline.compile_stock)(source, output, options)
+def _without_rules(source: Source, imported: Source, output: Path, options: Options) -> Report:
+    """The module keeps its checks, its names and the workarounds, without which it could be wrong."""
+    report = Report(options.resolved_target.name)
+    try:
+        pipeline.compile_imported(imported, output, replace(options, max_rewrites=0, timeout=None), report)
+    except IreeError:
+        pipeline.compile_stock(source, output, options)  # If this fails too, its message is in the model's terms.
+        raise
+    return report
 
 
 def _first_to_break_iree(imported: Source, output: Path, options: Options, rewrites: list[Decision]) -> Decision | None:

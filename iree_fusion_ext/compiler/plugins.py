@@ -19,6 +19,8 @@ ENTRY_POINT_GROUP = "iree_fusion_ext.rules"
 
 _loaded: dict[str, bytes | None] = {}
 """A digest of each module that came in with a plugin, as it was then."""
+_files: dict[str, list[Path]] = {}
+"""The plugin files of each name. Each is a module of its own, so that each has its digest."""
 
 
 def sources() -> list[tuple[str, bytes | None]] | None:
@@ -50,7 +52,10 @@ def _import(files: Iterable[Path]) -> None:
 
 
 def _load_file(path: Path) -> None:
-    loader = SourceFileLoader(f"iree_fusion_plugin_{path.stem}", str(path))
+    namesakes = _files.setdefault(path.stem, [])
+    if path.resolve() not in namesakes:
+        namesakes.append(path.resolve())
+    loader = SourceFileLoader(f"iree_fusion_plugin{namesakes.index(path.resolve())}_{path.stem}", str(path))
     specification = importlib.util.spec_from_loader(loader.name, loader)
     assert specification is not None
     module = sys.modules[loader.name] = importlib.util.module_from_spec(specification)

@@ -6,6 +6,7 @@ import codecs
 import importlib
 import mmap
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -75,15 +76,24 @@ def _onnx_front_end(name: str) -> ModuleType:
         raise FusionError(f"reading {name} needs {error.name}, which the extra `onnx` installs") from None
 
 
-def _starts_as_onnx(path: Path) -> bool:
+def weight_files(model: Path) -> list[Path]:
+    """The other files that an ONNX model reads. There are none if it cannot be read, since it is then not compiled."""
+    with suppress(FusionError):
+        return (
+            _onnx_front_end(model.name).files_of(model, model.name)[1:] if model.is_file() and _is_onnx(model) else []
+        )
+    return []
+
+
+def _is_onnx(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(1) == _IR_VERSION_TAG
+        return path.suffix.lower() == ".onnx" or file.read(1) == _IR_VERSION_TAG
 
 
 def prepared(source: Source, folder: Path, *, cache_in_place: bool = False) -> Source:
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
-    if source.path.suffix.lower() == ".onnx" or _starts_as_onnx(source.path):
+    if _is_onnx(source.path):
         return Source(folder / "onnx.mlirbc", True, source.name, source.path, cache_in_place)
     if cache_in_place:
         raise UsageError("--cache-in-place is for ONNX files")

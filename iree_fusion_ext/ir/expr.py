@@ -208,6 +208,11 @@ def estimate(expr: Expr) -> int:
     return max(1, sum(c * prod(each.usual for each in factors) for factors, c in terms(expr)))
 
 
+def is_usually_one(expr: Expr) -> bool:
+    """Of a run-time value, such as the stride of an axis that may broadcast. It is for choosing a fast path."""
+    return isinstance(expr, Dynamic) and expr.usual == 1
+
+
 def static(expr: Expr) -> int:
     """A size that the caller knows to be a number."""
     assert isinstance(expr, int)

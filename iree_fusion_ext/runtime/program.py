@@ -13,6 +13,7 @@ import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
+from iree_fusion_ext.runtime.caches import check_caches_are_apart
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
 from iree_fusion_ext.runtime.elements import scalar_argument
 from iree_fusion_ext.runtime.lazy import rt
@@ -158,6 +159,7 @@ class Function:
             arguments, by_name = (), {**feed, **by_name}
         given = in_order(self.input_names, arguments, by_name)
         placed = self._placed(given, lends=True)
+        check_caches_are_apart(self.names.inputs, given)
         results = self._invoke(_variants(placed))
         for named, argument, resident in zip(self.names.inputs, given, placed, strict=False):
             if named.is_cache and resident is not argument and resident.owner is None and not is_on_a_gpu(argument):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations, loops_in, stride
+from iree_fusion_ext.ir.expr import Loop, estimate, is_usually_one, iterations, loops_in, stride
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, loops_behind, positions_in
@@ -23,8 +23,9 @@ _Counts = Counter[tuple[bool, bool]]
 
 
 def is_contiguous(load: Load, loop: Loop) -> bool:
-    """Whether a vector along `loop` is one load, or one element broadcast."""
-    return stride(load.address, loop) in (0, 1) and not (load.operands and loop in loops_behind(load.operands))
+    """Whether a vector along `loop` is one load or one element broadcast, at least in most calls."""
+    step = stride(load.address, loop)
+    return (step in (0, 1) or is_usually_one(step)) and not (load.operands and loop in loops_behind(load.operands))
 
 
 def scattered_loads(reduction: Reduce, vector: Loop) -> list[Load]:

@@ -110,3 +110,16 @@ def test_a_callers_own_arrays_are_appended_to_and_never_overrun(tmp_path):
 def test_a_model_without_a_cache_is_refused(tmp_path):
     with pytest.raises(fusion.FusionError, match="the model has none"):
         compiled(parsed("(float[n] x) => (float[n] y) { y = Neg(x) }"), tmp_path, cache_in_place=True)
+
+
+def test_caches_that_share_memory_are_refused(tmp_path):
+    model = model_with(AS_OPTIMUM)
+    program = fusion.load(compiled(model, tmp_path, cache_in_place=True))
+    feed, (_, keys, values) = next(steps_of(model))
+    feed |= {"past_sequence_length": np.int64(0)}
+    memory = np.zeros((1, 2, 14, 16), np.float32)
+    for key, value in [[program.to_device(memory)] * 2, [memory] * 2, [memory[:, :, :7], memory[:, :, 6:13]]]:
+        with pytest.raises(fusion.FusionError, match="'key' and 'value' share memory"):
+            program(feed, key=key, value=value)
+    program(feed, key=memory[:, :, :7], value=memory[:, :, 7:])
+    assert_results([memory[:, :, :5], memory[:, :, 7:12]], [keys, values])

@@ -131,3 +131,15 @@ def test_a_folder_that_cannot_be_made_is_only_a_warning(folder, caplog):
     folder.touch()
     assert fusion.compile_file(LAYER)
     assert "nothing is kept in the cache" in caplog.text
+
+
+def test_each_of_two_plugins_with_one_file_name_is_in_the_key(is_stored):
+    text = (ROOT / "examples" / "plugin" / "multiply_by_reciprocal.py").read_text()
+    plugins = [Path(name, "rules.py") for name in ("first", "second")]
+    for path in plugins:
+        path.parent.mkdir()
+        path.write_text(text)
+    fusion.compile_file(LAYER, plugins=plugins)
+    assert is_stored(fusion.compile_file, LAYER, plugins=plugins)
+    plugins[0].write_text(f"{text}\n# Edited.\n")
+    assert not is_stored(fusion.compile_file, LAYER, plugins=plugins)

@@ -37,7 +37,7 @@ def test_the_fallback_has_the_workarounds(monkeypatch):
 
     monkeypatch.setattr(pipeline, "compile_imported", fail_afterwards)
     compiled = Compiled(SINE, fallback=True).check([X], [np.sin(X)], tolerance=1e-15)
-    assert "compiled as stock IREE does" in compiled.report.fallbacks[-1]
+    assert "compiled without any rule" in compiled.report.fallbacks[-1]
 
 
 @pytest.mark.parametrize(("flags", "keeps"), [([], True), ([precision.DEMOTE], False)])

@@ -1,11 +1,15 @@
+import numpy as np
+import onnx
 import pytest
 
+import iree_fusion_ext as fusion
 from iree_fusion_ext.authoring import Apply, Elementwise, Plan, rule
 from iree_fusion_ext.compiler.iree import IreeError
 from iree_fusion_ext.errors import RuleError
 from iree_fusion_ext.ir import build, scalars
+from tests.onnx_models import given, normal, one_node
 from tests.programs import Program
-from tests.support import Compiled
+from tests.support import Compiled, cli
 
 
 @pytest.fixture
@@ -55,6 +59,16 @@ def test_the_rewrite_that_iree_rejects_is_found_and_left_out(program):
         Compiled(program.text, "unlowerable")
 
 
-def test_a_hang_ends_as_stock(program):
+def test_a_hang_ends_without_any_rule(program):
     compiled = Compiled(program.text, fallback=True, timeout=0.001).check(program.inputs, program.expected)
-    assert compiled.report.fallbacks == ["compiled as stock IREE does, because: iree-compile did not finish in 0 s"]
+    assert compiled.report.fallbacks == ["compiled without any rule, because: iree-compile did not finish in 0 s"]
+
+
+def test_the_last_resort_keeps_its_names_and_its_checks(tmp_path):
+    table = normal(10, 16)
+    onnx.save(one_node("Gather", table, given([0, 9]))[0], tmp_path / "model.onnx")
+    assert "compiled without any rule" in cli("compile", tmp_path / "model.onnx", "--timeout=0.001").stderr
+    program = fusion.load(tmp_path / "model.vmfb")
+    np.testing.assert_array_equal(program(x1=np.int64([3, -1]))["y0"], table[[3, -1]])
+    with pytest.raises(fusion.FusionError, match="outside a table of 10 entries"):
+        program(x1=np.int64([0, 10**8]))

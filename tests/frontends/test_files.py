@@ -110,3 +110,21 @@ def test_a_model_in_memory_keeps_its_metadata(as_bytes):
     assert_results(program(x=np.float32([1, 2, 3])), [[-1, -2, -3]])
     metadata = program.metadata
     assert (metadata.producer_name, metadata.model_version, metadata.properties) == ("maker", 7, properties)
+
+
+def test_no_output_replaces_the_weights(tmp_path):
+    model, weights = save_apart(tmp_path / "folder" / "model.onnx")
+    before = weights.read_bytes()
+    for command in (["compile", "-o"], ["opt", "-o"], ["compile", "--report"]):
+        assert "is also a file of the model's weights" in cli(command[0], model, command[1], weights).stderr
+    with pytest.raises(fusion.FusionError, match="is read by this compilation"):
+        fusion.compile_file(model, output_file=weights)
+    assert weights.read_bytes() == before
+
+
+def test_the_standard_domain_may_be_spelled_out():
+    """In operator set 11 a softmax spans every axis from the second on."""
+    model = parsed("(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }", opset=11)
+    model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
+    [result] = fusion.load(fusion.compile_str(model))(np.zeros((2, 3, 4), np.float32))
+    np.testing.assert_allclose(result, 1 / 12, rtol=1e-6)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from iree_fusion_ext.backends.arguments import Arguments, memref_type, stored_type
 from iree_fusion_ext.backends.cpu import nibbles
 from iree_fusion_ext.backends.cpu.code import Code
-from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.expr import Expr, is_usually_one
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.kernel.nibbles import is_nibble
 from iree_fusion_ext.kernel.nodes import Buffer
@@ -86,15 +86,24 @@ class Memory(Arguments):
             value = self._contiguous(buffer, access.address, lanes, access.mask)
         elif access.step == 0 and not access.offsets and not any(by != 0 for _, by, _ in access.guard):
             value = code.broadcast(self._element(access, 0), element, lanes)
-        else:
-            value = code.let(
-                f"vector.from_elements {', '.join(self._element(access, n) for n in range(lanes))} : {kind}"
+        elif is_usually_one(access.step) and not access.offsets:
+            value = code.either(
+                code.compare("eq", access.step, 1),
+                kind,
+                lambda: self._contiguous(buffer, access.address, lanes, access.mask),
+                lambda: self._lane_by_lane(access),
             )
+        else:
+            value = self._lane_by_lane(access)
         return (
             value
             if element == spelled(buffer.element)
             else code.let(f"arith.trunci {value} : {kind} to vector<{lanes}xi1>")
         )
+
+    def _lane_by_lane(self, access: Access) -> str:
+        elements = ", ".join(self._element(access, lane) for lane in range(access.lanes))
+        return self.code.let(f"vector.from_elements {elements} : vector<{access.lanes}x{stored_type(access.buffer)}>")
 
     def _contiguous(self, buffer: Buffer, address: Expr, lanes: int, mask: LaneGuard) -> str:
         element = stored_type(buffer)

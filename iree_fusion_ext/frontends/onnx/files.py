@@ -30,6 +30,8 @@ def _inlined(path: Path) -> ir.Model:
     proto = onnx.load(path, format="protobuf", load_external_data=False)
     if not proto.HasField("graph") or not proto.opset_import:
         raise FusionError("it has no graph, or no operator set")
+    for entry in proto.opset_import:
+        entry.domain = "" if entry.domain == "ai.onnx" else entry.domain
     model = ir.from_proto(proto)
     if model.functions:
         passes.InlinePass()(model)

@@ -34,7 +34,7 @@ def is_natural(size: Expr, depth: int = _MAX_DEPTH) -> bool:
     derived = [variable for variable in variables(size) if variable in scope.derivations]
     if not derived or not depth or not is_bounded(size):
         return False
-    latest = max(derived, key=age_of)
+    latest = next(variable for variable in reversed(scope.derivations) if variable in derived)
     (operation, operands), factor = scope.derivations[latest], stride(size, latest)
     if not isinstance(factor, int):
         return False

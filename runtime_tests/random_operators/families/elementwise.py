@@ -45,8 +45,8 @@ def rounding(draw):
 def activation(draw):
     draw.maybe(alpha=draw.real(0.1, 2), beta=draw.real(0.1, 0.9), gamma=draw.real(0.5, 2))
     draw.maybe(approximate=draw.pick("none", "tanh"), lambd=draw.real(1, 3), bias=draw.real(0, 1))
-    if draw.attributes.get("approximate") == "tanh":
-        draw.tolerance = 1e-7  # ONNX Runtime has the formula's constants in f32, even for f64.
+    if draw.attributes.get("approximate") == "tanh" or draw.op == "Shrink":
+        draw.tolerance = 1e-7  # ONNX Runtime computes part of these in f32, even for f64.
     return [draw.data(draw.small(draw.shape(), draw.dtype(), draw.pick(1, 2, 30)))]
 
 

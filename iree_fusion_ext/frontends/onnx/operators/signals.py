@@ -14,13 +14,14 @@ from iree_fusion_ext.frontends.tensors import sizes, views
 from iree_fusion_ext.frontends.tensors.dtypes import FLOAT32, FLOAT64
 from iree_fusion_ext.frontends.tensors.errors import expect
 from iree_fusion_ext.frontends.tensors.reductions import matmul
-from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor, arange, tabulate
+from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor, arange, is_small, numbers, tabulate
 from iree_fusion_ext.ir.expr import Expr
 
 Complex = Sequence[Tensor]
 """The real part, and the imaginary part if there is one."""
 _MAX_DIRECT = 512
 """A longer transform is split into two shorter ones, if its length is known and has a factor."""
+_MAX_CONSTANT = 1 << 24
 
 
 def _size_in(x: Tensor, what: str) -> Expr:
@@ -29,8 +30,8 @@ def _size_in(x: Tensor, what: str) -> Expr:
 
 def _roots(rows: Expr, columns: Expr, length: Expr, dtype: np.dtype, sign: int) -> Complex:
     """`exp(sign * 2 pi i * row * column / length)`."""
-    if isinstance(rows, int) and isinstance(columns, int) and isinstance(length, int):
-        angles = np.outer(np.arange(rows), np.arange(columns)) % length * (sign * 2 * pi / length)
+    if is_small([rows, columns], _MAX_CONSTANT) and isinstance(length, int):
+        angles = np.outer(*map(np.arange, numbers([rows, columns]))) % length * (sign * 2 * pi / length)
         return [Constant(function(angles).astype(dtype)) for function in (np.cos, np.sin)]
     turns = tabulate([rows, columns], lambda row, column: (row * column % length).cast(dtype) / length)
     return [((turns - turns.math("roundeven")) * (sign * 2 * pi)).math(name).stored() for name in ("cos", "sin")]
