@@ -25,10 +25,13 @@ class Backend:
 BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": ("hip",), "cuda": ("cuda",)}
 
 
+_SAMPLED = ("test_samples", "test_cases", "test_sizes", "test_selection", "test_onnx_norms")
+
+
 def _is_left_to_the_other_gpu(request):
     """Of the tests that go through every sample, Vulkan and CUDA each take half."""
     name = request.node.callspec.params.get("name")
-    if name is None or request.module.__name__.rpartition(".")[2] not in ("test_samples", "test_cases"):
+    if name is None or request.module.__name__.rpartition(".")[2] not in _SAMPLED:
         return False
     return request.param == ("vulkan", "cuda")[(zlib.crc32(name.encode()) + ("forced" in request.node.name)) % 2]
 

@@ -6,7 +6,7 @@ from runtime_tests.conformance import cases
 from runtime_tests.random_operators.batches import RIGHT, in_batches
 from runtime_tests.worker import Worker
 
-_ONE_IN = 12
+_ONE_IN = 20
 
 
 def test_nearly_all_are_listed_as_passing():

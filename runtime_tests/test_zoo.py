@@ -5,7 +5,8 @@ import pytest
 from runtime_tests.zoo import cache
 from runtime_tests.zoo.trial import Outcome, trial
 
-SAMPLE = ["swin.torchscript", "wav2vec2.dynamo", "unet.torchscript", "hey_jarvis"]
+# BiT has group norms at dynamic sizes, as the U-Nets do, and compiles ten times as fast.
+SAMPLE = ["swin.torchscript", "wav2vec2.dynamo", "bit.torchscript", "hey_jarvis"]
 
 
 @pytest.mark.parametrize("name", SAMPLE)

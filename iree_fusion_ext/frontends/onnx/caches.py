@@ -13,6 +13,7 @@ import onnx_ir as ir
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.frontends.onnx.registry import MICROSOFT
 from iree_fusion_ext.frontends.tensors import sizes, views
+from iree_fusion_ext.frontends.tensors.errors import Unsupported
 from iree_fusion_ext.frontends.tensors.tensor import Stored, Tensor, Widened
 from iree_fusion_ext.ir.expr import Expr
 
@@ -73,6 +74,12 @@ class Rows(Stored):
 def rows_in(x: Tensor | None) -> Rows | None:
     x = x.narrow if isinstance(x, Widened) else x
     return x if isinstance(x, Rows) else None
+
+
+def buffer_of(x: Tensor) -> Tensor:
+    if (rows := rows_in(x)) is None:
+        raise Unsupported("with the cache in place, the keys and the values must both be caches")
+    return rows.buffer
 
 
 def joined(past: Tensor | None, new: Tensor, axis: int) -> Tensor:

@@ -76,7 +76,7 @@ def _build(model: ir.Model, kept: Sequence[caches.Cache]) -> Names:
             if not isinstance(result, Tensor):
                 raise Unsupported(f"its output {output.name!r} is a sequence or an optional, and not a tensor")
             results[output] = result
-        buffers = {graph.inputs.index(cache.past): results[cache.present].buffer for cache in kept}  # type: ignore[attr-defined]
+        buffers = {graph.inputs.index(cache.past): caches.buffer_of(results[cache.present]) for cache in kept}
         entry.finish([results[output] for output in returned], buffers)
     return names
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from iree_fusion_ext.frontends.onnx import operators  # noqa: F401  (importing them registers them)
+from iree_fusion_ext.frontends.onnx import operators, schemas  # noqa: F401  (importing the operators registers them)
 from iree_fusion_ext.frontends.onnx.operands import NO_STRINGS
 from iree_fusion_ext.frontends.onnx.operators.control import tensors_of
 from iree_fusion_ext.frontends.onnx.registry import OPERATORS, Call, Operand, Results, widened
 from iree_fusion_ext.frontends.tensors import control, sizes
 from iree_fusion_ext.frontends.tensors.control import RanksDiffer
-from iree_fusion_ext.frontends.tensors.dtypes import FLOAT32, HALVES
 from iree_fusion_ext.frontends.tensors.errors import Unsupported, ensure, expect
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor
 from iree_fusion_ext.ir.bindings import mlir
@@ -53,7 +52,7 @@ class Reader:
                 elif (results := self._step(nodes, number, graph.outputs)) is not None:
                     break
             except Unsupported as error:
-                reasons[getattr(error, "node", node)] = str(error)
+                reasons[error.place or node] = str(error)
                 missing.update(node.outputs)
         else:
             results = () if reasons else tuple(map(self._value, graph.outputs))
@@ -86,11 +85,11 @@ class Reader:
                 except RanksDiffer as fork:
                     return tuple(self._both_ways(fork, nodes, number, outputs))
         except Unsupported as error:
-            vars(error).setdefault("node", self.caller or node)
+            error.place = error.place or self.caller or node
             raise
         except _MALFORMED as error:
             refusal = Unsupported(f"its operands are not as ONNX defines them ({type(error).__name__}: {error})")
-            vars(refusal)["node"] = self.caller or node
+            refusal.place = self.caller or node
             raise refusal from error
         return None
 
@@ -126,15 +125,15 @@ class Reader:
 
     def _results(self, node: ir.Node) -> Results:
         used = [bool(output.uses()) or output.is_graph_output() for output in node.outputs]
+        schemas.check_attributes(node, self.opsets)
         if (operator := OPERATORS.get((node.domain, node.op_type))) is None:
-            return self._through_function(node, _schema_of(node, self.opsets))
-        _check_attributes(node, self.opsets)
+            return self._through_function(node, schemas.schema_of(node, self.opsets))
         call = Call(node.op_type, self.opsets.get("", onnx.defs.onnx_opset_version()), used)
         return operator(call, list(map(self._value, node.inputs)), self._attributes(node))
 
     def _check_form(self, node: ir.Node) -> None:
         if (operator := OPERATORS.get((node.domain, node.op_type))) is None:
-            _schema_of(node, self.opsets)
+            schemas.schema_of(node, self.opsets)
         else:
             operator.bind(node.inputs, self._attributes(node))
 
@@ -158,29 +157,12 @@ class Reader:
 
     def _through_function(self, node: ir.Node, schema: onnx.defs.OpSchema) -> Results:
         """An operator that we have no function for, as ONNX defines it in terms of others."""
-        _check_attributes(node, self.opsets)
-        given = list(map(self._value, node.inputs))
+        given, attributes = list(map(self._value, node.inputs)), self._resolved(node)
         inputs = list(map(widened, given))
-        attributes, proto = self._resolved(node), ir.to_proto(node)
-        proto.ClearField("attribute")
-        proto.attribute.extend(map(ir.serde.serialize_attribute, attributes.values()))
-        function = _function_of(proto, schema, inputs, self.opsets[node.domain])
-        defaults = (formal.default_value for formal in schema.attributes.values() if formal.default_value.name)
-        references = {default.name: ir.from_proto(default) for default in defaults} | attributes
-        opsets = {**self.opsets, **function.opset_imports}
+        function = schemas.function_of(node, attributes.values(), schema, inputs, self.opsets[node.domain])
+        opsets, references = {**self.opsets, **function.opset_imports}, schemas.defaults_in(schema) | attributes
         results = Reader(opsets, self.values, self.caller or node, references).read(function, *inputs)
-
-        # A result has the type of the inputs that the schema gives the same type as it, or else of the first.
-        dtypes = {
-            formal.type_str: x.dtype for formal, x in zip(schema.inputs, given, strict=False) if isinstance(x, Tensor)
-        }
-        first = next(iter(dtypes.values()), FLOAT32)
-        return tuple(
-            x.cast(dtypes.get(formal.type_str, first if x.dtype == FLOAT32 and first in HALVES else x.dtype)).settled()
-            if isinstance(x, Tensor)
-            else x
-            for formal, x in zip(schema.outputs, results, strict=False)
-        )
+        return schemas.rounded(results, schema, given)
 
 
 def _constant(tensor: ir.TensorProtocol) -> Constant:
@@ -202,51 +184,3 @@ def _needed(graph: ir.Graph | ir.Function) -> list[ir.Node]:
             nodes.append(node)
             live.update(_captured(node))
     return nodes[::-1]
-
-
-def _check_attributes(node: ir.Node, opsets: Mapping[str, int]) -> None:
-    """One function may serve several operators and operator sets, and so take more than this node may have."""
-    if node.attributes and onnx.defs.has(node.op_type, opsets.get(node.domain, 0), node.domain):
-        known = _attributes_in(node.op_type, opsets[node.domain], node.domain)
-        for name in node.attributes.keys() - known:
-            raise Unsupported(f"it has the attribute {name}")
-
-
-@cache
-def _attributes_in(op_type: str, opset: int, domain: str) -> set[str]:
-    return set(onnx.defs.get_schema(op_type, opset, domain).attributes)
-
-
-def _schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema:
-    """Refuses an operator that ONNX does not define in terms of others."""
-    expect(node.domain != "ai.onnx.ml", "ai.onnx.ml is out of scope")
-    is_known = node.domain in opsets and onnx.defs.has(node.op_type, opsets[node.domain], node.domain)
-    expect(is_known, "we do not know this operator")
-    schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
-    formals = [*schema.inputs, *schema.outputs]
-    expect(not any(formal.types == {"tensor(string)"} for formal in formals), NO_STRINGS)
-    expect(schema.has_function or schema.has_context_dependent_function, "it is not implemented")
-    return schema
-
-
-def _function_of(
-    node: onnx.NodeProto, schema: onnx.defs.OpSchema, inputs: Sequence[Operand], opset: int
-) -> ir.Function:
-    def latest(versions: Sequence[int]) -> int:
-        return max((version for version in versions if version <= opset), default=min(versions))
-
-    def type_of(x: Operand) -> bytes:
-        if not isinstance(x, Tensor):
-            return b""
-        shape = [size if isinstance(size, int) else None for size in x.shape]
-        return onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(x.dtype), shape).SerializeToString()
-
-    if schema.has_context_dependent_function:
-        version, proto = latest(schema.context_dependent_function_opset_versions), node.SerializeToString()
-        body = schema.get_context_dependent_function_with_opset_version(version, proto, list(map(type_of, inputs)))
-    else:
-        body = schema.get_function_with_opset_version(latest(schema.function_opset_versions))
-    expect(body, "ONNX does not define it for these operands")
-    function = onnx.FunctionProto.FromString(body)
-    del function.output[len(node.output) :]  # The body leaves out what the node does not ask for.
-    return ir.from_proto(function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -44,6 +45,11 @@ class _Carried:
             [size if isinstance(size, int) else DYNAMIC for size in self.shape], type_of(self.dtype)
         )
 
+    def admitting(self, x: Tensor) -> _Carried:
+        """This form without the sizes that `x` may not have."""
+        pairs = zip(self.shape, x.shape, strict=True)
+        return _Carried(tuple(a if a is not None and proofs.is_equal(a, b) else None for a, b in pairs), self.dtype)
+
     def sent(self, x: Tensor) -> Value:
         return build.cast(x.value, self.type)
 
@@ -79,11 +85,15 @@ def branch(condition: Element, then: Arm, otherwise: Arm) -> Sequence[Tensor]:
 
     forms = [_Carried(list(map(common, a, b)), x.dtype) for x, a, b in zip(results, shapes, other_shapes, strict=True)]
     for scope, tensors, _ in arms:
-        _end(scope, lambda tensors=tensors: list(map(_Carried.sent, forms, tensors)))  # type: ignore[misc]
+        _end(scope, partial(_sent, forms, tensors))
     op = build.create("scf.if", [current().scalar(condition.node)], [form.type for form in forms], 2)
     for region, (scope, _, _) in zip(op.regions, arms, strict=True):
         scope.block.append_to(region)
     return list(map(_Carried.received, forms, op.results))
+
+
+def _sent(forms: Sequence[_Carried], tensors: Sequence[Tensor]) -> list[Value]:
+    return list(map(_Carried.sent, forms, tensors))
 
 
 def _end(scope: Scope, yielded: Callable[[], Sequence[Value]]) -> None:
@@ -142,12 +152,7 @@ def _with_stable_shapes(count: Expr | None, inits: Sequence[Tensor], body: Body)
             step = body(number, list(map(_Carried.received, forms, held)))
             pairs = list(zip(forms, step.states, strict=True))
             expect(all((len(a.shape), a.dtype) == (b.rank, b.dtype) for a, b in pairs), "a state changes its rank")
-            kept = [
-                _Carried([a if a is not None and proofs.is_equal(a, b) else None for a, b in both], x.dtype)
-                for form, x in pairs
-                for both in [zip(form.shape, x.shape, strict=True)]
-            ]
-            if kept == [_Carried(list(form.shape), form.dtype) for form in forms]:
+            if (kept := [form.admitting(x) for form, x in pairs]) == forms:
                 return _Body(scope, number, forms, step, _row_shapes(step.rows, lambda: body(0, inits).rows))
         forms = kept
 
@@ -171,6 +176,10 @@ def _stacks(body: _Body, length: Expr | None) -> list[_Carried]:
     return [_Carried([length, *shape], x.dtype) for x, shape in zip(body.step.rows, body.row_shapes, strict=True)]
 
 
+def _empty_stacks(body: _Body, length: Expr) -> list[Tensor]:
+    return [full([length, *shape], 0, x.dtype) for x, shape in zip(body.step.rows, body.row_shapes, strict=True)]
+
+
 def _held(form: _Carried) -> Tensor:
     """A further argument of the current block."""
     return form.received(current().block.add_argument(form.type, mlir.Location.current))
@@ -183,16 +192,15 @@ def _counted(
     forms = [*body.forms, *stacks]
 
     def yielded() -> list[Value]:
-        filled = [
-            views.updated(_held(form), 0, count - 1 - body.number if number in backward else body.number, row)
-            for number, (form, x) in enumerate(zip(stacks, body.step.rows, strict=True))
-            for row in [views.unsqueeze(x, [0])]
-        ]
-        return list(map(_Carried.sent, forms, [*body.step.states, *filled]))
+        filled = []
+        for number, (form, row) in enumerate(zip(stacks, body.step.rows, strict=True)):
+            position = count - 1 - body.number if number in backward else body.number
+            filled.append(views.updated(_held(form), 0, position, views.unsqueeze(row, [0])))
+        return _sent(forms, [*body.step.states, *filled])
 
     _end(body.scope, yielded)
-    starts = [*inits, *(full(form.shape, 0, form.dtype) for form in stacks)]  # type: ignore[arg-type]
-    operands = [*map(current().index, (0, count, 1)), *map(_Carried.sent, forms, starts)]
+    starts = [*inits, *_empty_stacks(body, count)]
+    operands = [*map(current().index, (0, count, 1)), *_sent(forms, starts)]
     op = build.create("scf.for", operands, [form.type for form in forms], 1)
     body.scope.block.append_to(op.regions[0])
     results = list(map(_Carried.received, forms, op.results))
@@ -216,7 +224,7 @@ def _conditional(count: Expr | None, inits: Sequence[Tensor], body: _Body) -> tu
 
     def yielded() -> list[Value]:
         scope, filled = current(), [with_row(_held(form), x) for form, x in zip(stacks, body.step.rows, strict=True)]
-        tensors = list(map(_Carried.sent, forms, [*body.step.states, *filled]))
+        tensors = _sent(forms, [*body.step.states, *filled])
         goes_on = body.step.goes_on & is_allowed(body.number + 1)
         return [*tensors, scope.index(body.number + 1), scope.scalar(goes_on.node)]
 
@@ -226,9 +234,9 @@ def _conditional(count: Expr | None, inits: Sequence[Tensor], body: _Body) -> tu
     block.arguments[0].replace_all_uses_with(block.add_argument(mlir.IndexType.get(), mlir.Location.current))
     block.erase_argument(0)
     scope, types = current(), [*(form.type for form in forms), mlir.IndexType.get()]
-    starts = [*inits, *(full([_FIRST_CAPACITY, *form.shape[1:]], 0, form.dtype) for form in stacks)]  # type: ignore[list-item]
+    starts = [*inits, *_empty_stacks(body, _FIRST_CAPACITY)]
     # IREE drops the condition of a loop that it knows to start.
-    operands = [*map(_Carried.sent, forms, starts), scope.index(0), build.barrier(scope.scalar(is_allowed(0).node))]
+    operands = [*_sent(forms, starts), scope.index(0), build.barrier(scope.scalar(is_allowed(0).node))]
     op = build.create("scf.while", operands, types, 2)
     with mlir.InsertionPoint(test := op.regions[0].blocks.append(*types, truth)):
         build.create("scf.condition", [test.arguments[len(types)], *list(test.arguments)[:-1]], [])
