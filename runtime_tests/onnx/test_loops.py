@@ -120,3 +120,36 @@ def test_a_scan_along_other_axes_and_backwards(tmp_path):
         }>
     }""")
     assert_as_onnx_runtime(model, [{"s": normal(3), "x": normal(3, 7)}], tmp_path)
+
+
+def test_a_stack_grows_for_as_long_as_the_data_says(backend, tmp_path):
+    model = parsed("""(float[n] x, float limit) => (float[n] y, float[k, n] all) <bool yes = {1}> {
+        y, all = Loop(, yes, x)
+        <body = step (int64 i, bool on, float[n] held) => (bool more, float[n] next, float[n] row) {
+            next = Add(held, x)
+            row = Neg(next)
+            most = ReduceMax<keepdims = 0>(next)
+            more = Less(most, limit)
+        }>
+    }""")
+    feeds = [
+        {"x": np.float32([1, -2, 0.5])[:size], "limit": np.array(limit, np.float32)}
+        for size, limit in [(3, 100), (1, 0)]
+    ]
+    assert_as_onnx_runtime(model, feeds, tmp_path, backend)
+
+
+def test_a_sequence_that_a_loop_fills_is_joined(tmp_path):
+    model = parsed("""(float[n, 6] x) => (float[3, n, 2] y) <int64 three = {3}, int64 two = {2}, bool yes = {1}> {
+        parts = SplitToSequence<axis = 1>(x, two)
+        none = SequenceEmpty()
+        all = Loop(three, yes, none)
+        <body = step (int64 i, bool on, seq(float[n, 2]) held) => (bool more, seq(float[n, 2]) next) {
+            part = SequenceAt(parts, i)
+            less = Neg(part)
+            next = SequenceInsert(held, less)
+            more = Identity(on)
+        }>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(all)
+    }""")
+    assert_as_onnx_runtime(model, [{"x": normal(5, 6)}], tmp_path)

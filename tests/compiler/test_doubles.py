@@ -5,7 +5,6 @@ import pytest
 
 import iree_fusion_ext as fusion
 from iree_fusion_ext.compiler import pipeline, precision
-from iree_fusion_ext.compiler.iree import IreeError
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir import module as modules
@@ -28,15 +27,8 @@ def test_the_reference_of_verify_has_the_workarounds():
     Reference(SINE).check([X], [np.sin(X)], tolerance=1e-15)
 
 
-def test_the_fallback_has_the_workarounds(monkeypatch):
-    compile_imported = pipeline.compile_imported
-
-    def fail_afterwards(*arguments):
-        compile_imported(*arguments)
-        raise IreeError("a fault")
-
-    monkeypatch.setattr(pipeline, "compile_imported", fail_afterwards)
-    compiled = Compiled(SINE, fallback=True).check([X], [np.sin(X)], tolerance=1e-15)
+def test_the_fallback_has_the_workarounds():
+    compiled = Compiled(SINE, fallback=True, timeout=0.001).check([X], [np.sin(X)], tolerance=1e-15)
     assert "compiled without any rule" in compiled.report.fallbacks[-1]
 
 

@@ -45,7 +45,10 @@ def compute_constants_on_the_device(module: Module) -> Changes:
     varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
     for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
         is_state = op.name == "util.global.load" and not graph.is_pure(op)
-        if is_state or not varying.isdisjoint(graph.needs(op)):
+        if op.name in graph.LOOPS and not constants.is_constant_loop(op):
+            # IREE would not wait for a carried tensor that is behind a barrier.
+            varying.update(op.results, *(block.arguments for region in op.regions for block in region.blocks))
+        elif is_state or not varying.isdisjoint(graph.needs(op)):
             varying.update(op.results)
         elif op.name == "flow.dispatch" and (argument := _unwritten_argument(op)) is not None:
             yield op, "an input is hidden, so that the kernel runs on each call"
