@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from iree_fusion_ext.rules import legalize
 from tests.programs import Program, Tensor
 from tests.support import Compiled
 
@@ -47,8 +46,7 @@ def test_an_update_does_not_overtake_a_read_that_nothing_waits_for(backend):
     updated = p.insert(p.map("arith.addf", p.slice(peaks, (11, 30, 1), None), p.splat(1.0)), peaks, [11, 0])
     p.returning(p.map("arith.subf", x, p.input(70, 30, dynamic=(0,))), negated, read, updated, peaks)
     # Whether it would overtake depends on IREE's order of equals and on a race, so the cure is checked too.
-    decisions = backend.check(p.text, p.inputs, p.expected).report.decisions
-    assert legalize.in_place.IN_ORDER in legalize.flags_for(decisions)
+    assert "--iree-stream-partitioning-favor=debug" in backend.check(p.text, p.inputs, p.expected).report.iree_flags
 
 
 def test_an_update_reads_other_positions_than_it_writes():

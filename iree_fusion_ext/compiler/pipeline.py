@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from iree_fusion_ext import workarounds
+from iree_fusion_ext import checks, workarounds
+from iree_fusion_ext.analysis.hints import apply_hints
+from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
 from iree_fusion_ext.compiler import aside, flags, inspection, precision
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
@@ -26,8 +28,6 @@ from iree_fusion_ext.explanation.boundaries import reasons_for
 from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
-from iree_fusion_ext.rules import legalize
-from iree_fusion_ext.rules.legalize.hints import apply_hints
 from iree_fusion_ext.runtime.exports import EXPLANATION
 from iree_fusion_ext.target.machine import Machine
 
@@ -105,7 +105,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
     driver = options.driver(options.resolved_target.costs)
     _declare(module, options, driver)
-    driver.legalize(module, workarounds.ALL)
+    driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS])
     precision.require_support(module)
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
@@ -115,7 +115,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
 
 
 def _declare(module: Module, options: Options, driver: Driver) -> None:
-    driver.legalize(module, [*legalize.BEFORE_DECLARING, apply_hints(options.sizes)])
+    driver.legalize(module, [*workarounds.BEFORE_DECLARING, apply_hints(options.sizes)])
     declare_signatures(module)
 
 
@@ -145,7 +145,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             list(options.skipped),
             list(options.disable),
         )
-    generate_code(Source(rewritten), output, options, report, [*chosen, *legalize.flags_for(report.decisions)], linking)
+    generate_code(Source(rewritten), output, options, report, [*chosen, *driver.flags], linking)
 
 
 def _rewrite_graph(
@@ -168,11 +168,13 @@ def _rewrite_graph(
         prefers_size=options.prefer_size,
     )
     _declare(module, options, driver)
-    driver.legalize(module, [*legalize.BEFORE_RULES, *workarounds.BEFORE_RULES])
+    driver.legalize(
+        module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL, *workarounds.BEFORE_RULES]
+    )
     precision.require_support(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
-    driver.legalize(module, [*workarounds.AFTER_RULES, *legalize.after_rules(options.resolved_target.family)])
+    driver.legalize(module, workarounds.after_rules(options.resolved_target.family))
     declare_sharing(module)
     if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
@@ -220,7 +222,7 @@ def _rewrite_dispatches(path: Path, options: Options, driver: Driver, linking: S
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
     options.load_script(context, staged=True).apply("dispatch", module, driver)
-    driver.legalize(module, legalize.AFTER_DISPATCH_RULES)
+    driver.legalize(module, workarounds.AFTER_DISPATCH_RULES)
     modules.write(module, path, bytecode=True)
 
 
@@ -265,5 +267,5 @@ def optimize_module(module: Module, options: Options, after_step: Callable[[Step
     driver = options.driver(options.resolved_target.costs)
     with script.watched(after_step, driver) if after_step else nullcontext():
         script.apply("graph", module, driver)
-    driver.legalize(module, legalize.AFTER_OPT)
+    driver.legalize(module, workarounds.AFTER_OPT)
     return Report(options.resolved_target.name, driver.log.decisions)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from iree_fusion_ext.analysis.origins import Origins
 from iree_fusion_ext.compiler.signatures import add_entry, entry_points
 from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.bindings import Module, Operation, Value
 from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice
-from iree_fusion_ext.rules.legalize.origins import Origins
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 
 _RENAMES = (*Reshape.ROOTS, *Recast.ROOTS, "flow.tensor.tie_shape")

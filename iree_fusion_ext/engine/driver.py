@@ -103,6 +103,8 @@ class Driver:
     on_plan: Callable[[int, Plan], None] = lambda number, plan: None
     """Sees the IR just before each rewrite."""
     log: Log = field(default_factory=Log)
+    flags: list[str] = field(default_factory=list)
+    """Those that IREE needs for the legalizations so far to hold."""
     rewrites: int = 0
     give_up_after: int = 1_000_000
     _failure: BaseException | None = None
@@ -139,6 +141,7 @@ class Driver:
                     )
                 if len(self.log.decisions) > before:
                     module.operation.verify()
+                    self.flags += [each.flag] if each.flag else []
 
     @contextmanager
     def holding_failures(self) -> Iterator[None]:

@@ -16,6 +16,8 @@ Changes: TypeAlias = Iterator[tuple[Operation, str]]
 class Legalization:
     name: str
     function: Callable[[Module], Changes]
+    flag: str | None = None
+    """What IREE must be told if the function reports anything."""
 
     @property
     def code(self) -> str:
@@ -24,3 +26,7 @@ class Legalization:
 
 def legalization(function: Callable[[Module], Changes]) -> Legalization:
     return Legalization("legalize", function)
+
+
+def needs_flag(flag: str) -> Callable[[Callable[[Module], Changes]], Legalization]:
+    return lambda function: Legalization("legalize", function, flag)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
+from functools import cmp_to_key
+from typing import Literal
 
 import numpy as np
 
@@ -16,8 +17,6 @@ from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
 from iree_fusion_ext.runtime.signature import DTYPES
 
 _ELEMENTS = ("bf16", "f16", "f32", "f64", "i8", "i16", "i32", "i64")
-# Looking further back than this would make every query on a long model walk all of it.
-_CONSTANT_SEARCH_LIMIT = 24
 
 
 def _dense(value: Value) -> Attribute | None:
@@ -88,14 +87,44 @@ def splat_of(value: Value) -> Scalar | None:
     return None
 
 
-@memo.of_unchanged_ir
 def is_constant(value: Value) -> bool:
     """Whether `value` depends on constants and parameters alone, so that IREE computes it ahead of any call."""
-    # Most values are not, which their operands alone show at a fraction of the cost.
-    if _ops_behind(value, lambda op: op.operands) is None:
-        return False
-    ops = _ops_behind(value, needs)
-    return ops is not None and all(op.name == "flow.tensor.constant" or is_pure(op) for op in ops)
+    known = _known_constants()
+    path = [(value, _conditions(value))]
+    while path and value not in known:
+        condition = next(path[-1][1], None)
+        if condition is None:
+            known[path.pop()[0]] = True
+        elif condition is False or known.get(condition) is False:
+            known.update((each, False) for each, _ in path)
+        elif condition not in known:
+            path.append((condition, _conditions(condition)))
+    return known[value]
+
+
+@memo.of_unchanged_ir
+def _known_constants() -> dict[Value, bool]:
+    return {}
+
+
+def _conditions(value: Value) -> Iterator[Value | Literal[False]]:
+    """What must be constant for `value` to be, or False if nothing would make it so. The cheapest tests come first."""
+    op = producer(value)
+    if op is None or op.name in ("flow.dispatch", "hal.tensor.import"):
+        yield False
+    elif op.name not in ("arith.constant", "flow.tensor.constant"):
+        # The earliest operand is the shortest way back to an input, as along a chain of residual sums.
+        yield from sorted(op.operands, key=cmp_to_key(_compare_definitions))
+        yield from needs(op)
+        if not is_pure(op):
+            yield False
+
+
+def _compare_definitions(a: Value, b: Value) -> int:
+    first, second = producer(a), producer(b)
+    if first is None or second is None or first.block != second.block:
+        return (first is not None) - (second is not None)
+    return -1 if first.is_before_in_block(second) else 1
 
 
 def is_constant_loop(op: Operation) -> bool:
@@ -106,19 +135,3 @@ def is_constant_loop(op: Operation) -> bool:
 
 def in_constant_loop(op: Operation) -> bool:
     return any(map(is_constant_loop, ancestors(op)))
-
-
-def _ops_behind(value: Value, inputs_of: Callable[[Operation], Iterable[Value]]) -> list[Operation] | None:
-    """None if they reach an argument, or are too many."""
-    ops: list[Operation] = []
-    pending, seen = deque([value]), {value}
-    while pending:
-        op = producer(pending.popleft())
-        if op is None or len(ops) > _CONSTANT_SEARCH_LIMIT or op.name in ("flow.dispatch", "hal.tensor.import"):
-            return None
-        if op.name != "arith.constant":
-            ops.append(op)
-            fresh = [each for each in inputs_of(op) if each not in seen]
-            seen.update(fresh)
-            pending += fresh
-    return ops

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from iree_fusion_ext.analysis import look_ups
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, product, stride, substitute
 from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_indexing
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, is_tensor, shape_of, size_from
-from iree_fusion_ext.rules.legalize import look_ups
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Equal:
 
 
 @dataclass(frozen=True)
-class Natural:
+class NonNegative:
     """`expr >= 0`, unless the op does nothing because one of the sizes in `work` is 0."""
 
     expr: Expr
@@ -27,10 +27,10 @@ class Natural:
     work: Index = ()
 
 
-Demands = Iterator[Equal | Natural]
+Constraints = Iterator[Equal | NonNegative]
 
 
-def demands_of(op: Operation) -> Demands:
+def constraints_of(op: Operation) -> Constraints:
     if op.name in ("tensor.extract", "tensor.insert"):
         tensor, *index = op.operands[op.name == "tensor.insert" :]
         for position, size in zip(map(size_from, index), shape_of(tensor), strict=True):
@@ -45,63 +45,63 @@ def demands_of(op: Operation) -> Demands:
     elif op.name in ("tensor.cast", "linalg.softmax", "iree_linalg_ext.scan") and is_tensor(op.operands[0]):
         yield from _alike(shape_of(op.operands[0]), shape_of(op.results[0])) if is_tensor(op.results[0]) else ()
     elif op.name in ("tensor.empty", "tensor.splat", "tensor.generate"):
-        yield from _natural(shape_of(op.result))
+        yield from _non_negative(shape_of(op.result))
     elif op.name == "tensor.expand_shape":
         wide = shape_of(op.result)
-        yield from _natural(wide)
+        yield from _non_negative(wide)
         yield from _alike(shape_of(op.operands[0]), [product(wide[a] for a in group) for group in Reshape(op).groups])
     elif op.name == "tensor.reshape" and is_tensor(op.operands[0]) and is_tensor(op.result):
-        yield from _natural(shape_of(op.result))
+        yield from _non_negative(shape_of(op.result))
         yield Equal(product(shape_of(op.operands[0])), product(shape_of(op.result)))
     elif op.name == "tensor.concat":
         yield from _of_concat(Concat(op))
     elif op.name == "tensor.pad":
         pad = Pad(op)
-        yield from _natural(shape_of(op.result))
+        yield from _non_negative(shape_of(op.result))
         ends = zip(shape_of(pad.source), pad.low, pad.high, strict=True)
         yield from _alike([size + low + high for size, low, high in ends], shape_of(op.result))
     elif (indexed := look_ups.Indexed.match(op)) is not None:
         yield from _alike(*indexed.batch_shapes)
         for size, window in zip(shape_of(indexed.table), indexed.window, strict=True):
-            yield Natural(size - window, "a table is too small", shape_of(indexed.rows))
+            yield NonNegative(size - window, "a table is too small", shape_of(indexed.rows))
 
 
-def _natural(sizes: Sequence[Expr]) -> Demands:
-    return (Natural(size, "a size is negative") for size in sizes)
+def _non_negative(sizes: Sequence[Expr]) -> Constraints:
+    return (NonNegative(size, "a size is negative") for size in sizes)
 
 
-def _alike(a: Sequence[Expr], b: Sequence[Expr]) -> Demands:
+def _alike(a: Sequence[Expr], b: Sequence[Expr]) -> Constraints:
     return (Equal(*pair) for pair in zip(a, b, strict=True))
 
 
-def _inside(positions: Sequence[Expr], size: Expr, work: Index = ()) -> Demands:
+def _inside(positions: Sequence[Expr], size: Expr, work: Index = ()) -> Constraints:
     for position in positions:
-        yield Natural(position, "a position is before the start of a tensor", work)
-        yield Natural(size - 1 - position, "a position is past the end of a tensor", work)
+        yield NonNegative(position, "a position is before the start of a tensor", work)
+        yield NonNegative(size - 1 - position, "a position is past the end of a tensor", work)
 
 
-def _of_window(op: Operation) -> Demands:
+def _of_window(op: Operation) -> Constraints:
     window = Slice(op) if op.name == "tensor.extract_slice" else Insert(op)
     sizes = window.sizes
-    yield from _natural(sizes)
+    yield from _non_negative(sizes)
     whole = window.destination if isinstance(window, Insert) else window.source
     if isinstance(window, Insert):
         yield from _alike([sizes[axis] for axis in window.axes_kept_in(window.source)], shape_of(window.source))
     for start, size, step, room in zip(window.offsets, sizes, window.strides, shape_of(whole), strict=True):
         if step == 1 and isinstance(start, int) and start >= 0:
-            yield Natural(room - start - size, "a position is past the end of a tensor", sizes)
+            yield NonNegative(room - start - size, "a position is past the end of a tensor", sizes)
         else:
             yield from _inside([start, start + (size - 1) * step], room, sizes)
 
 
-def _of_concat(concat: Concat) -> Demands:
+def _of_concat(concat: Concat) -> Constraints:
     shapes = [shape_of(part) for part in concat.op.operands]
     for axis, size in enumerate(shape_of(concat.result)):
         along = [shape[axis] for shape in shapes]
         yield from (Equal(size, each) for each in ([sum(along)] if axis == concat.axis else along))
 
 
-def _of_loops(op: Operation) -> Demands:
+def _of_loops(op: Operation) -> Constraints:
     try:
         loops, indices = read_indexing(op)
     except OpaqueError:
@@ -115,7 +115,7 @@ def _of_loops(op: Operation) -> Demands:
                 yield from _inside(_extremes(position), size, work)
 
 
-def _of_look_ups(op: Operation) -> Demands:
+def _of_look_ups(op: Operation) -> Constraints:
     for table, index, work in look_ups.tables_read_by(op):
         for position, size in zip(index, shape_of(table), strict=True):
             yield from _inside(_extremes(position), size, work)

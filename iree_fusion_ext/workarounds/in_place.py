@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from iree_fusion_ext.engine.legalization import Changes, legalization
+from iree_fusion_ext.engine.legalization import Changes, legalization, needs_flag
 from iree_fusion_ext.ir import build, build_flow, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic
 from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Reshape, behind_reshapes, is_tensor
-
-IN_ORDER = "--iree-stream-partitioning-favor=debug"
 
 
 @legalization
@@ -61,11 +59,11 @@ def keep_returned_inputs(module: Module) -> Changes:
                 user.operands[position] = export.result
 
 
-@legalization
+@needs_flag("--iree-stream-partitioning-favor=debug")
 def keep_reads_before_updates(module: Module) -> Changes:
     """IREE orders groups of concurrent dispatches by their operands alone, so an update can overtake an earlier read.
 
-    The cure is the flag `IN_ORDER`, since IREE cannot read back the attribute that would say the same of one function.
+    The cure is a flag, since IREE cannot read back the attribute that would say the same of one function.
     """
     for function in ops_named(module, "util.func"):
         updated = (each for op in graph.nested(function) for each in _updated_in_place(op))

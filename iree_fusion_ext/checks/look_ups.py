@@ -1,99 +1,44 @@
 """Keeps computed positions inside their tables, and fails the call if one was not.
 
 A dispatch cannot fail, so it clamps the position. A small reduction beside it finds the bad ones, and the host reads
-that once, at the end. Positions that are linear in the loops need neither: `demands` checks their ends.
+that once, at the end. Positions that are linear in the loops need neither: `check_sizes` checks their ends.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
+from iree_fusion_ext.analysis.look_ups import Indexed, has_look_up
+from iree_fusion_ext.analysis.origins import Origin, Origins
+from iree_fusion_ext.checks.assertions import fail_unless
 from iree_fusion_ext.engine.legalization import Changes, legalization
-from iree_fusion_ext.ir import build, build_linalg, graph, scalars, strings
+from iree_fusion_ext.ir import build, build_linalg, graph, scalars
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, variables
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Loop, loops_in, variables
 from iree_fusion_ext.ir.module import describe, functions_of
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer, Position, Read, Scalar, apply, compare
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import View, is_size, linear_position, shape_of
-from iree_fusion_ext.rules.legalize.origins import Origin, Origins, fail_unless
-
-
-class Indexed(View):
-    """IREE's own gather or scatter."""
-
-    ROOTS = ("iree_linalg_ext.gather", "iree_linalg_ext.scatter")
-
-    @property
-    def table(self) -> Value:
-        return self.op.operands[0 if self.op.name.endswith("gather") else -1]
-
-    @property
-    def rows(self) -> Value:
-        """What is gathered or scattered."""
-        return self.op.operands[-1 if self.op.name.endswith("gather") else 0]
-
-    @property
-    def axes(self) -> list[int]:
-        """The table's axis for each coordinate of an index."""
-        return list(self.op.attributes["dimension_map"])
-
-    @property
-    def window(self) -> Index:
-        """The part of the table that one index stands for."""
-        sizes = shape_of(self.rows)[len(self.batch_shapes[0]) :]
-        return (*[1] * (self.table.type.rank - len(sizes)), *sizes)
-
-    @property
-    def batch_shapes(self) -> tuple[Index, Index]:
-        """Of the indices and of the rows."""
-        rank = self.rows.type.rank - self.table.type.rank + len(self.axes)
-        indices = shape_of(self.op.operands[1])
-        rank = min(rank, len(indices))
-        return indices[:rank], shape_of(self.rows)[:rank]
-
-
-def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Index]]:
-    """Each table, the position in it, and the sizes of the op's loops. A clamped coordinate counts as 0."""
-    view = Structured.match(op) if _has_look_up(op) else None
-    for node in filter(scalars.is_look_up, scalars.walk(view.nest.values) if view else ()):
-        table, *index = node.operands
-        assert view is not None and isinstance(table, Outer)
-        yield (
-            table.value,
-            tuple(linear_position(each) or 0 for each in index),
-            tuple(loop.size for loop in view.nest.loops),
-        )
+from iree_fusion_ext.ir.tensors import is_size, linear_position, shape_of
 
 
 @legalization
 def guard_look_ups(module: Module) -> Changes:
-    functions = functions_of(module)
-    twins = {f"{strings.name_of(function)}$async" for function in functions}
-    for function in functions:
-        blocks = function.regions[0].blocks
-        # Reading the result waits for the device, which a function that is only asynchronous must not.
-        may_wait = strings.name_of(function) in twins or "!hal.fence" not in map(str, blocks[0].arguments.types)
+    for function in functions_of(module):
         origins, replaced = Origins(function), list[Operation]()
-        for block in blocks:
-            for op in _Guard(origins, may_wait, replaced).run(block):
+        for block in function.regions[0].blocks:
+            for op in _Guard(origins, replaced).run(block):
                 yield op, "its positions are kept inside the table"
         # Not before, since `origins` knows their results.
         for op in replaced:
             op.erase()
 
 
-def _has_look_up(op: Operation) -> bool:
-    return any(inner.name == "tensor.extract" for inner in graph.nested(op))
-
-
 @dataclass
 class _Guard:
     origins: Origins
-    reports: bool
     replaced: list[Operation]
     messages: list[str] = field(default_factory=list)
     worst: Value | None = None
@@ -108,10 +53,10 @@ class _Guard:
                     self._report()
                 elif op.name in graph.CONTROL_FLOW:
                     for inner in (inner for region in op.regions for inner in region.blocks):
-                        guarded += _Guard(self.origins, self.reports, self.replaced).run(inner)
+                        guarded += _Guard(self.origins, self.replaced).run(inner)
                 elif (indexed := Indexed.match(op)) is not None:
                     guarded += [op] * self._guard_indices(indexed)
-                elif _has_look_up(op):
+                elif has_look_up(op):
                     guarded += [op] * self._guard_body(op)
         return guarded
 
@@ -181,7 +126,7 @@ class _Guard:
         }
 
     def _watch(self, fault: Scalar, origins: frozenset[Origin], size: Expr | None, op: Operation) -> None:
-        if not self.reports or scalars.find(Accumulator, [fault]):
+        if scalars.find(Accumulator, [fault]):
             return
         what = "a value" if any(each.axis < 0 for each in origins) else "the shape"
         table = f"a table of {size} entries" if isinstance(size, int) else "a table"

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from iree_fusion_ext.ir import build, graph, strings
+from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.names import names_in
-
-OURS = "fusion.check"
-"""On an assertion whose message already names the input."""
 
 
 @dataclass(frozen=True, order=True)
@@ -72,7 +69,3 @@ class Origins:
         names += [strings.first_in(op.attributes["name"]) for op in imports if "name" in op.attributes]
         name = names[0] if names else f"input{number}"
         return f"input {number}" if name == f"input{number}" else f"input {number} ({name})"
-
-
-def fail_unless(condition: Value, message: str) -> None:
-    build.create("cf.assert", [condition], [], msg=mlir.StringAttr.get(message), **{OURS: mlir.UnitAttr.get()})

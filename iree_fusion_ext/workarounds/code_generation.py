@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
@@ -12,11 +12,11 @@ from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.contraction import Convolution, Reduction
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import Loop, bounds, loops_in, total
-from iree_fusion_ext.ir.module import all_ops, functions_of, ops_named
+from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Elementwise, Structured
-from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
 
 _EPILOGUE_DEPTH = 4
 
@@ -37,35 +37,6 @@ def _ends(kind: type[Structured], value: Value, depth: int = _EPILOGUE_DEPTH) ->
     if (epilogue := Elementwise.of(value)) is None:
         return kind.of(value) is not None
     return depth > 0 and any(_ends(kind, read.source, depth - 1) for read in epilogue.nest.reads)
-
-
-@legalization
-def compute_constants_on_the_device(module: Module) -> Changes:
-    """IREE evaluates constants on the host, which cannot run a GPU's kernel."""
-    varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
-    for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
-        is_state = op.name == "util.global.load" and not graph.is_pure(op)
-        if op.name in graph.LOOPS and not constants.is_constant_loop(op):
-            # IREE would not wait for a carried tensor that is behind a barrier.
-            varying.update(op.results, *(block.arguments for region in op.regions for block in region.blocks))
-        elif is_state or not varying.isdisjoint(graph.needs(op)):
-            varying.update(op.results)
-        elif op.name == "flow.dispatch" and (argument := _unwritten_argument(op)) is not None:
-            yield op, "an input is hidden, so that the kernel runs on each call"
-            with op.context, op.location, mlir.InsertionPoint(op):
-                op.operands[list(op.operands).index(argument)] = build.barrier(argument)
-            varying.update(op.results)
-
-
-def _unwritten_argument(dispatch: Operation) -> Value | None:
-    """IREE would not copy a constant behind a barrier before a kernel updates it in place."""
-    arguments = list(dispatch.opview.arguments)
-    tied = [arguments[each.value] for each in dispatch.opview.tied_operands or () if each.value >= 0]
-    return next((each for each in arguments if is_tensor(each) and each not in tied), None)
-
-
-def _host_ops(holder: Operation) -> Iterator[Operation]:
-    return graph.nested(holder) if holder.name in ("util.func", "util.initializer") else iter(())
 
 
 @legalization
@@ -169,14 +140,3 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> Changes:
 
 def _copy_of(op: Operation) -> Sequence[Value]:
     return graph.clone(op, {}).results
-
-
-@legalization
-def record_commands_on_each_call(module: Module) -> Changes:
-    """IREE's Vulkan driver replays a command buffer that only fills and copies with the buffers of its first call.
-
-    Which submissions those are is not known yet. It records the others again in any case. The change is a flag.
-    """
-    for function in functions_of(module):
-        if "iree.abi.stub" in function.attributes:
-            yield function, "no command buffer is kept from call to call"

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from iree_fusion_ext.analysis.hints import with_static_shape
+from iree_fusion_ext.analysis.host_sizes import HostSizes, is_host_arithmetic
+from iree_fusion_ext.analysis.origins import Origins
+from iree_fusion_ext.analysis.size_constraints import Equal, NonNegative, constraints_of
+from iree_fusion_ext.checks.assertions import OURS, fail_unless
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, graph, strings
 from iree_fusion_ext.ir.bindings import Block, Module, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, variables
 from iree_fusion_ext.ir.module import describe, functions_of, ops_named, run_passes
 from iree_fusion_ext.ir.tensors import is_tensor, shape_of
-from iree_fusion_ext.rules.legalize.demands import Equal, Natural, demands_of
-from iree_fusion_ext.rules.legalize.hints import with_static_shape
-from iree_fusion_ext.rules.legalize.host_sizes import HostSizes, is_host_arithmetic
-from iree_fusion_ext.rules.legalize.origins import OURS, Origins, fail_unless
 
 
 @legalization
@@ -71,8 +72,10 @@ class _Checker:
                     self._keep(op)
                 else:
                     others.append(op)
-                    for demand in demands_of(op):
-                        self._equal(demand, op) if isinstance(demand, Equal) else self._natural(demand, op)
+                    for constraint in constraints_of(op):
+                        self._equal(constraint, op) if isinstance(constraint, Equal) else self._non_negative(
+                            constraint, op
+                        )
         yield from ((op, "its sizes are checked before the call does any work") for op in self._checked)
         for op in others:
             on_host = op.name in graph.CONTROL_FLOW
@@ -95,22 +98,24 @@ class _Checker:
             self.sizes.learn(condition)
         assertion.erase()
 
-    def _equal(self, demand: Equal, op: Operation) -> None:
-        if demand.a == demand.b:
+    def _equal(self, constraint: Equal, op: Operation) -> None:
+        if constraint.a == constraint.b:
             return
-        a, b = self.sizes.normal(demand.a), self.sizes.normal(demand.b)
+        a, b = self.sizes.normal(constraint.a), self.sizes.normal(constraint.b)
         if self.facts.range_of(a - b) != (0, 0):
             with self.sizes.earliest([a - b]):
                 fail_unless(self._test("eq", a - b), self._message([a - b], "two sizes differ", op))
             self.sizes.learn_equal(a, b)
             self._checked[op] = None
 
-    def _natural(self, demand: Natural, op: Operation) -> None:
-        expr = self.sizes.normal(demand.expr)
+    def _non_negative(self, constraint: NonNegative, op: Operation) -> None:
+        expr = self.sizes.normal(constraint.expr)
         if self.facts.is_natural(expr):
             return
         work = [
-            size for size in dict.fromkeys(map(self.sizes.normal, demand.work)) if not self.facts.is_natural(size - 1)
+            size
+            for size in dict.fromkeys(map(self.sizes.normal, constraint.work))
+            if not self.facts.is_natural(size - 1)
         ]
         if 0 in work or expr + 1 in work or (expr, *work) in self._made:
             return
@@ -120,7 +125,7 @@ class _Checker:
             holds = self._test("sge", expr)
             for size in work:
                 holds = build.create("arith.ori", [holds, self._test("eq", size)], [holds.type]).result
-            fail_unless(holds, self._message([expr], demand.problem, op))
+            fail_unless(holds, self._message([expr], constraint.problem, op))
         if not work:
             self.facts.learn_natural(expr)
 
