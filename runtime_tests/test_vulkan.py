@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import devices, vulkan
 from tests.programs import Program
@@ -36,7 +35,6 @@ def test_sums_are_right_when_the_driver_runs_another_subgroup_size(backend, kind
     real = vulkan.capabilities(devices.find("vulkan").path)
     ranged = replace(real, subgroup_size=4 * real.subgroup_size, subgroup_size_varies=True)
     monkeypatch.setattr(vulkan, "capabilities", lambda path: ranged)
-    monkeypatch.setattr(targets, "_vulkan_device", targets._vulkan_device.__wrapped__)
     p = Program()
     p.returning(norm(p, kind, 16, 768))
     backend.check(p.text, p.inputs, p.expected, tolerance=1e-5)

@@ -62,7 +62,8 @@ class GuardedProgram(Program):
             allowed_usage=int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING),
         )
         self._imported.append((memory, buffer))
-        return Resident(rt.HalBufferView(buffer, copied.view.shape, int(copied.view.element_type)), self.device)
+        view = rt.HalBufferView(buffer, copied.view.shape, int(copied.view.element_type))
+        return Resident(view, self.device, self.device_name)
 
     def invoke(self, function, arguments):
         results = super().invoke(function, arguments)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, get_args, get_origin
+
+import cattrs
 
 from iree_fusion_ext.compiler import flags, plugins, targets
 from iree_fusion_ext.compiler.iree import iree_compile
@@ -34,6 +38,7 @@ def cached(
     source: Source,
     options: Options,
     make: Callable[[], T],
+    kind: type[T],
     output: Path | None = None,
     *,
     keeps: Callable[[T], bool] = lambda value: True,
@@ -43,12 +48,32 @@ def cached(
     if store is None or not all(map(_is_pure, options.flags)) or (key := _key(step, source, options)) is None:
         return make()
     if (found := store.get(key, output)) is not None:
-        return found[0]
+        return _converter().structure(json.loads(found), kind)
     value = make()
     # A file that was edited meanwhile may have been read in either state.
     if keeps(value) and _key(step, source, options) == key:
-        store.put(key, [value], output)
+        store.put(key, json.dumps(_converter().unstructure(value, kind)), output)
     return value
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    """Between our dataclasses and JSON's values. A dict is a list of pairs, since its keys may be of any type."""
+    converter = cattrs.Converter()
+
+    def is_dict(kind: Any) -> bool:
+        return get_origin(kind) in (dict, Counter)
+
+    def pairs_of(kind: Any) -> Any:
+        return list[tuple[*[*get_args(kind), int][:2]]]  # type: ignore[misc]
+
+    converter.register_unstructure_hook_factory(
+        is_dict, lambda kind: lambda table: converter.unstructure(list(table.items()), pairs_of(kind))
+    )
+    converter.register_structure_hook_func(
+        is_dict, lambda pairs, kind: get_origin(kind)(dict(converter.structure(pairs, pairs_of(kind))))
+    )
+    return converter
 
 
 def _is_pure(flag: str) -> bool:

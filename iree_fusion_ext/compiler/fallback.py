@@ -32,7 +32,7 @@ def compile_model(source: Source, output: Path, options: Options) -> Report:
         return pipeline.compile_stock(source, output, options)
     # What made it fall back may have been passing, such as a lack of memory.
     make = partial(_compile, source, output, options)
-    return cached("ours", source, options, make, output, keeps=lambda report: not report.fallbacks)
+    return cached("ours", source, options, make, Report, output, keeps=lambda report: not report.fallbacks)
 
 
 def _compile(source: Source, output: Path, options: Options) -> Report:

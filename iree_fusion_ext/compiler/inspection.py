@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from iree_fusion_ext.compiler import flags
 from iree_fusion_ext.ir import constants, graph
 from iree_fusion_ext.ir.bindings import Module, Operation
 from iree_fusion_ext.ir.contraction import Contraction
+from iree_fusion_ext.ir.module import device_globals
 from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.machine import Machine
 
@@ -26,43 +28,49 @@ def top_level(module: Module, name: str) -> list[Operation]:
     return [op.operation for op in module.body.operations if op.operation.name == name]
 
 
+@dataclass(frozen=True)
+class Description:
+    """The target of a module that has one, as IREE has resolved it. The attribute has no Python class."""
+
+    backend: str
+    fields: Mapping[str, str]
+
+    @staticmethod
+    def of(module: Module) -> Description:
+        text = " ".join(str(op.attributes["initial_value"]) for op in device_globals(module))
+        backends = re.findall(r'#hal\.executable\.target<"([^"]*)"', text)
+        fields = re.findall(r'(\w+) = +(\[[^]{]*]|"[^"]*"|[\w|]+)', text)
+        return Description(backends[0] if len(backends) == 1 else "", {name: each.strip('"') for name, each in fields})
+
+    def words(self, name: str) -> list[str]:
+        return re.findall(r"\w+", self.fields.get(name, ""))
+
+    def numbers(self, name: str) -> list[int]:
+        return list(map(int, self.words(name)))
+
+
 def machine_of(module: Module) -> Machine | Gpu | None:
-    """The device of a module that has one target, as IREE has resolved it. The attribute has no Python class."""
-    values = (
-        op.attributes["initial_value"]
-        for op in top_level(module, "util.global")
-        if str(op.attributes["type"]) == "!hal.device" and "initial_value" in op.attributes
-    )
-    devices = " ".join(map(str, values))
-    backends = re.findall(r'#hal\.executable\.target<"([^"]*)"', devices)
-    if backends in (["cuda"], ["rocm"], ["vulkan-spirv"]):
-        return _gpu(devices, backends[0])
-    if backends != ["llvm-cpu"]:
-        return None
-    fields = dict(re.findall(r'(\w+) = "?([^" ]*)', devices))
-    return Machine.of(
-        triple=fields["target_triple"],
-        features=fields.get("cpu_features", "").split(","),
-        vector_bytes=int(fields["native_vector_size"]),
-        stack_bytes=int(fields["max_stack_allocation_size"]),
-    )
-
-
-def _gpu(target: str, backend: str) -> Gpu | None:
-    fields = {name: re.findall(r"\w+", text) for name, text in re.findall(r"(\w+) = (\[[^]]*]|\"?[\w|]+)", target)}
-    if "subgroup_size_choices" not in fields:
+    target = Description.of(module)
+    if target.backend == "llvm-cpu":
+        return Machine.of(
+            triple=target.fields["target_triple"],
+            features=target.fields.get("cpu_features", "").split(","),
+            vector_bytes=int(target.fields["native_vector_size"]),
+            stack_bytes=int(target.fields["max_stack_allocation_size"]),
+        )
+    if target.backend not in ("cuda", "rocm", "vulkan-spirv") or "subgroup_size_choices" not in target.fields:
         return None
     return Gpu.of(
-        architecture=fields["arch"][0],
-        units=int(fields.get("wgp_count", ["0"])[0]),
-        arithmetic=fields["compute"],
-        storage=fields["storage"],
-        matrix_instructions=fields.get("mma", []),
-        subgroup=min(map(int, fields["subgroup_size_choices"])) if "shuffle" in fields["subgroup"] else 1,
-        max_threads=min(int(fields["max_thread_count_per_workgroup"][0]), int(fields["max_workgroup_sizes"][0])),
-        max_workgroups=int(fields["max_workgroup_counts"][0]),
-        shared_bytes=int(fields["max_workgroup_memory_bytes"][0]),
-        backend=backend,
+        architecture=target.words("arch")[0],
+        units=int(target.fields.get("wgp_count", 0)),
+        arithmetic=target.words("compute"),
+        storage=target.words("storage"),
+        matrix_instructions=target.words("mma"),
+        subgroup=min(target.numbers("subgroup_size_choices")) if "shuffle" in target.words("subgroup") else 1,
+        max_threads=min(int(target.fields["max_thread_count_per_workgroup"]), target.numbers("max_workgroup_sizes")[0]),
+        max_workgroups=target.numbers("max_workgroup_counts")[0],
+        shared_bytes=int(target.fields["max_workgroup_memory_bytes"]),
+        backend=target.backend,
     )
 
 

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import aside, flags, inspection, precision
+from iree_fusion_ext.compiler import aside, flags, inspection, pending, precision
 from iree_fusion_ext.compiler.cache import cached
+from iree_fusion_ext.compiler.code_generation import generate_code, needs_command_stage
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.phases import HANDOVER, Stretch, flags_until
 from iree_fusion_ext.compiler.report import Report
+from iree_fusion_ext.compiler.requirements import declare_requirements
 from iree_fusion_ext.compiler.sharing import declare_sharing
 from iree_fusion_ext.compiler.signatures import declare, declare_signatures
 from iree_fusion_ext.compiler.source import Source, blamed
 from iree_fusion_ext.engine.driver import Driver
+from iree_fusion_ext.engine.script import Script
 from iree_fusion_ext.engine.steps import Step
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.explanation import dataflow
@@ -32,43 +34,20 @@ from iree_fusion_ext.runtime.exports import EXPLANATION
 from iree_fusion_ext.target.machine import Machine
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
-_OUTPUT_FLAGS = ("compile-to", "output-format")
-# By this phase IREE has lowered the input to linalg, inlined its calls and resolved its target.
-HANDOVER = "preprocessing"
 _STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
-_EARLY_PHASES = ("start", "input", "abi")
-
-
-def _our_flags(options: Options) -> list[str]:
-    # An optimization level strips assertions, and with them the checks of inputs. Only the flag itself may do that.
-    has_level = any(flags.name_of(flag).endswith("opt-level") for flag in options.flags)
-    return [*options.resolved_target.flags, *(["--iree-opt-strip-assertions=false"] if has_level else [])]
-
-
-def _until(phase: str, options: Options) -> list[str]:
-    given = [
-        flag for flag in flags.without(options.flags, *_OUTPUT_FLAGS) if not flags.has([flag], "emit-mlir-bytecode")
-    ]
-    return [*flags.merged(_our_flags(options), given), f"--compile-to={phase}", "--emit-mlir-bytecode"]
-
-
-def _phase(flag: str, options: Options) -> str | None:
-    return next(iter(flags.values_of(flag, options.flags)), None)
 
 
 def passes_through_rules(options: Options) -> bool:
     """False when `--compile-from` or `--compile-to` leaves out the phase at which the rules run."""
-    return (
-        _phase("compile-from", options) in (None, *_EARLY_PHASES, HANDOVER)
-        and _phase("compile-to", options) not in _EARLY_PHASES
-    )
+    stretch = Stretch.of(options)
+    return not stretch.starts_after(HANDOVER) and not stretch.ends_before(HANDOVER)
 
 
 def _imported(source: Source, phase: str, options: Options, folder: Path) -> Source:
     options.progress("importing")
     imported = folder / f"{source.path.stem}.imported.mlirbc"
     with _blaming_the_model(source):
-        iree_compile(source, imported, flags.merged(precision.flags_for(source), _until(phase, options)))
+        iree_compile(source, imported, flags.merged(precision.flags_for(source), flags_until(phase, options)))
     return Source(imported)
 
 
@@ -82,23 +61,24 @@ def _blaming_the_model(source: Source) -> Iterator[None]:
 
 def import_model(source: Source, options: Options, folder: Path) -> Source:
     options.load_script(modules.new_context(), staged=True)  # A bad script is reported before the long steps.
-    return source if _phase("compile-from", options) == HANDOVER else _imported(source, HANDOVER, options, folder)
+    return source if Stretch.of(options).first == HANDOVER else _imported(source, HANDOVER, options, folder)
 
 
 def compile_stock(source: Source, output: Path, options: Options) -> Report:
-    return cached("stock", source, options, lambda: _compile_stock(source, output, options), output)
+    return cached("stock", source, options, lambda: _compile_stock(source, output, options), Report, output)
 
 
 def _compile_stock(source: Source, output: Path, options: Options) -> Report:
     report = Report(options.resolved_target.name)
+    steps = pending.recorded(source) if Stretch.of(options).starts_after("abi") else precision.flags_for(source)
     with _blaming_the_model(source):
-        generate_code(source, output, replace(options, timeout=None), report, precision.flags_for(source))
+        generate_code(source, output, replace(options, timeout=None), report, steps)
     return report
 
 
 def compile_declared(source: Source, output: Path, options: Options) -> Report:
     """As stock, but with the declarations that seeded inputs need, and with the workarounds."""
-    return cached("declared", source, options, lambda: _compile_declared(source, output, options), output)
+    return cached("declared", source, options, lambda: _compile_declared(source, output, options), Report, output)
 
 
 def _compile_declared(source: Source, output: Path, options: Options) -> Report:
@@ -107,6 +87,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     _declare(module, options, driver)
     driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS])
     precision.require_support(module)
+    pending.record(module, [pending.COMMAND_STAGE] * needs_command_stage(module, options.resolved_target))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
@@ -121,82 +102,84 @@ def _declare(module: Module, options: Options, driver: Driver) -> None:
 
 def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
     """Fills `report` as it goes, so that a failure leaves the decisions that led to it."""
+    stretch, source, phase = Stretch.of(options), imported, HANDOVER
+    steps = pending.recorded(imported) if stretch.first == HANDOVER else []
     options = replace(options, flags=flags.without(options.flags, "compile-from"))
-    rewritten = output.with_name("rewritten.mlirbc")
     driver = options.driver(options.resolved_target.costs)
     linking: list[str] = []
     try:
-        tiling = _rewrite_graph(imported, rewritten, options, driver, linking)
-        chosen = [f"--compile-from={HANDOVER}", *(["--iree-opt-data-tiling"] if tiling == "by IREE" else [])]
-        if _phase("compile-to", options) == HANDOVER:
-            modules.write(
-                modules.parse_file(rewritten, modules.new_context()),
-                output,
-                bytecode=flags.has(options.flags, "emit-mlir-bytecode"),
-            )
-            return
-        if tiling == "by script" and _phase("compile-to", options) != "global-optimization":
-            _rewrite_dispatches(rewritten, options, driver, linking)
-            chosen = ["--compile-from=global-optimization"]
-        report.data_tiling = tiling is not None
+        if pending.CODE_GENERATION not in steps:
+            source = Source(output.with_name("rewritten.mlirbc"))
+            steps, linking = _rewrite_graph(imported, source.path, options, driver)
+        if stretch.last == HANDOVER:
+            module = modules.parse_file(source.path, modules.new_context())
+            return modules.write(module, output, bytecode=flags.has(options.flags, "emit-mlir-bytecode"))
+        if pending.DISPATCH_STAGE in steps and stretch.last != "global-optimization":
+            source, phase = _rewrite_dispatches(source, output.parent, options, driver, linking), "global-optimization"
+        report.data_tiling = pending.DISPATCH_STAGE in steps or pending.DATA_TILING in steps
     finally:
         report.decisions, report.skipped, report.disabled = (
             driver.log.decisions,
             list(options.skipped),
             list(options.disable),
         )
-    generate_code(Source(rewritten), output, options, report, [*chosen, *driver.flags], linking)
+    generate_code(source, output, options, report, [f"--compile-from={phase}", *steps], linking)
 
 
-def _rewrite_graph(
-    imported: Source, output: Path, options: Options, driver: Driver, linking: list[str]
-) -> Literal["by script", "by IREE"] | None:
-    """Returns who is to set data-tiling encodings, and adds to `linking` the flags that complete the output.
+def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
+    """Returns what is pending for the output, and the flags that bring back the kernels that were set aside.
 
     The module is freed on return, before IREE needs the memory.
     """
-    context = modules.new_context()
+    context, target = modules.new_context(), options.resolved_target
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
+    _declare(module, options, driver)
     machine = inspection.machine_of(module)
     makes_kernels = machine is not None and "form-kernels" not in options.disable
     driver.pricing = replace(
-        options.resolved_target.costs,
+        target.costs,
         machine=machine if makes_kernels else None,
         has_kernels=makes_kernels and script.calls("form-kernels"),
         has_winograd="winograd" not in options.disable and script.calls("winograd") and not options.prefer_size,
         prefers_size=options.prefer_size,
     )
-    _declare(module, options, driver)
-    driver.legalize(
-        module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL, *workarounds.BEFORE_RULES]
-    )
+    driver.legalize(module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL])
+    driver.legalize(module, workarounds.BEFORE_RULES)
     precision.require_support(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
-    driver.legalize(module, workarounds.after_rules(options.resolved_target.family))
+    driver.legalize(module, workarounds.after_rules(target.family))
     declare_sharing(module)
-    if _phase("compile-to", options) is None and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
+    declare_requirements(module, target)
+    if Stretch.of(options).last == "end" and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
-    if isinstance(machine, Machine) and aside.can_set_aside(output.parent, options.flags):
-        linking += aside.set_aside(module, output.with_name("kernels"))
+    steps = [pending.CODE_GENERATION, *driver.flags, *[pending.COMMAND_STAGE] * needs_command_stage(module, target)]
+    steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
+    pending.record(module, steps)
+    sets_aside = isinstance(machine, Machine) and aside.can_set_aside(output.parent, options.flags)
+    linking = aside.set_aside(module, output.with_name("kernels")) if sets_aside else []
     modules.write(module, output, bytecode=True)
+    return steps, linking
 
+
+def _data_tiling(module: Module, script: Script, options: Options, driver: Driver, *, on_cpu: bool) -> list[str]:
+    """The step that is to set encodings, if any: the script's or IREE's."""
     if options.rules is not None and script.has("dispatch"):
-        return "by script"
-    with context:
+        return [pending.DISPATCH_STAGE]
+    with module.context:
         wanted = (
             inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
         )
-    if not isinstance(machine, Machine) or not wanted:
-        return None
+    if not on_cpu or not wanted:
+        return []
     # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
     steered = any(
         flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags
     )
     # Encodings that nothing hoists stay in their contraction's dispatch, which IREE may not compile.
     hoists = "hoist-encodings" not in options.disable and driver.rewrites != options.max_rewrites
-    return "by script" if script.has("dispatch") and hoists and not steered else "by IREE"
+    return [pending.DISPATCH_STAGE if script.has("dispatch") and hoists and not steered else pending.DATA_TILING]
 
 
 def _record_explanation(module: Module, options: Options, driver: Driver) -> None:
@@ -209,42 +192,24 @@ def _record_explanation(module: Module, options: Options, driver: Driver) -> Non
     declare(module, EXPLANATION, stored.to_json())
 
 
-def _rewrite_dispatches(path: Path, options: Options, driver: Driver, linking: Sequence[str]) -> None:
+def _rewrite_dispatches(
+    source: Source, folder: Path, options: Options, driver: Driver, linking: Sequence[str]
+) -> Source:
     """IREE already needs our kernels here, to run those whose inputs are constant."""
     options.progress("forming dispatches")
-    optimized = path.with_name("optimized.mlirbc")
+    optimized = folder / "optimized.mlirbc"
     iree_compile(
-        Source(path),
+        source,
         optimized,
-        [*_until("global-optimization", options), f"--compile-from={HANDOVER}", *linking],
+        [*flags_until("global-optimization", options), f"--compile-from={HANDOVER}", *linking],
         timeout=options.timeout,
     )
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
     options.load_script(context, staged=True).apply("dispatch", module, driver)
     driver.legalize(module, workarounds.AFTER_DISPATCH_RULES)
-    modules.write(module, path, bytecode=True)
-
-
-def generate_code(
-    source: Source, output: Path, options: Options, report: Report, chosen: list[str], linking: Sequence[str] = ()
-) -> None:
-    options.progress("generating code")
-    report.iree_flags = flags.merged([*_our_flags(options), *chosen], options.flags)
-    statistics = output.with_name("statistics.json")
-    statistics.unlink(missing_ok=True)
-    counting = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={statistics}"]
-    wanted = not flags.has(options.flags, *map(flags.name_of, counting))
-    iree_compile(source, output, [*report.iree_flags, *linking, *(counting if wanted else [])], timeout=options.timeout)
-    report.module_bytes = output.stat().st_size if output.is_file() else None
-    if statistics.exists():
-        totals = json.loads(statistics.read_text())["stream-aggregate"]
-        report.dispatch_count = totals["execution"]["dispatch-count"]
-        report.peak_bytes = (
-            totals["execution"]["transient-memory-size"]
-            + totals["global"]["constant-size"]
-            + totals["global"]["variable-size"]
-        )
+    modules.write(module, folder / "dispatches.mlirbc", bytecode=True)
+    return Source(folder / "dispatches.mlirbc")
 
 
 def load_linalg(source: Source, options: Options, folder: Path) -> Module:

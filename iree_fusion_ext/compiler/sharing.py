@@ -28,6 +28,8 @@ def _is_only_read(value: Value, but: Operation | None = None) -> bool:
     def reads(user: Operation, position: int) -> bool:
         if user.name in (*_RENAMES, *Slice.ROOTS, "hal.tensor.import"):
             return "consume" not in user.attributes and _is_only_read(user.result)
+        if user.name == "util.optimization_barrier":
+            return not graph.users(*user.results)
         if user.name == "flow.dispatch":
             return position - len(user.opview.workload) not in _tied_operands(user)
         return user.name in ("tensor.extract", "tensor.dim") or user.name.startswith("hal.buffer_view.") or _joins(user)

@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import logging
 import os
-import pickle
 import shutil
+import sqlite3
 import tempfile
-import time
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import diskcache
+from platformdirs import user_cache_path
 
 from iree_fusion_ext.errors import UsageError
 
 logger = logging.getLogger("iree_fusion_ext")
 
 _DEFAULT_MEGABYTES = 8000
-_ENTRY, _DRAFT = ".fusion-entry", ".fusion-draft"
-_SECONDS_UNTIL_ABANDONED = 3600
+
+
+class _NoPickles(diskcache.Disk):
+    """Loading a pickle would run the code of whoever can write to the folder."""
+
+    def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> Any:
+        return super().fetch(mode, filename, value, read) if mode == diskcache.core.MODE_BINARY else None
 
 
 @dataclass(frozen=True)
 class Store:
+    """An entry is a zip archive, for the sake of its checksums."""
+
     folder: Path
     max_bytes: int
 
@@ -34,49 +44,45 @@ class Store:
         megabytes = os.environ.get("IREE_FUSION_CACHE_MB") or str(_DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise UsageError(f"IREE_FUSION_CACHE_MB must be a whole number, not '{megabytes}'")
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111  (it never raises)
-        folder = Path(os.environ.get("IREE_FUSION_CACHE_DIR") or caches / "iree_fusion_ext" / "compiled")
-        return Store(folder, int(megabytes) * 10**6) if int(megabytes) else None
+        folder = os.environ.get("IREE_FUSION_CACHE_DIR") or user_cache_path("iree_fusion_ext") / "compiled"
+        return Store(Path(folder), int(megabytes) * 10**6) if int(megabytes) else None
 
-    def get(self, key: str, output: Path | None) -> Any:
-        """The value, with its file written to `output`. None if the entry is absent or damaged."""
-        path = self.folder / f"{key}{_ENTRY}"
-        try:
-            with zipfile.ZipFile(path) as entry:  # It checks each member's checksum.
-                value = pickle.loads(entry.read(key))
-                if output is not None:
-                    with entry.open("file") as stored, output.open("wb") as file:
-                        shutil.copyfileobj(stored, file, 1 << 20)
-        except Exception:  # Damage to an archive's headers shows as errors of many kinds.
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        return value
+    def get(self, key: str, output: Path | None) -> str | None:
+        """The text, with its file written to `output`. None if the entry is absent or damaged."""
+        # Damage to an archive's headers shows as errors of many kinds.
+        with suppress(Exception), self._opened() as cache, cache.read(key) as stream, zipfile.ZipFile(stream) as entry:
+            if output is not None:
+                with entry.open("file") as stored, output.open("wb") as file:
+                    shutil.copyfileobj(stored, file)
+            return entry.read(key).decode()
+        return None
 
-    def put(self, key: str, value: object, file: Path | None) -> None:
-        """The entry appears whole or not at all. Those that were used longest ago make room for it."""
-        if file is not None and file.stat().st_size > self.max_bytes:
-            return
+    def put(self, key: str, text: str, file: Path | None) -> None:
+        """Those that were used longest ago make room for it."""
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(_DRAFT, dir=self.folder) as drafts:
-                with zipfile.ZipFile(draft := Path(drafts) / "entry", "w", strict_timestamps=False) as entry:
-                    entry.writestr(key, pickle.dumps(value))
+            with tempfile.TemporaryFile() as stream:
+                with zipfile.ZipFile(stream, "w", strict_timestamps=False) as entry:
+                    entry.writestr(key, text)
                     if file is not None:
                         entry.write(file, "file")
-                draft.replace(self.folder / f"{key}{_ENTRY}")
-            self._trim()
-        except OSError as error:
-            logger.warning(f"nothing is kept in the cache {self.folder}: {error.strerror}")
+                if (room := self.max_bytes - stream.tell()) >= 0:
+                    stream.seek(0)
+                    with self._opened() as cache:
+                        cache.size_limit = room
+                        cache.cull()
+                        cache.set(key, stream, read=True)
+        except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+            logger.warning(f"nothing is kept in the cache {self.folder}: {getattr(error, 'strerror', error)}")
 
-    def _trim(self) -> None:
-        found = []
-        for path in self.folder.iterdir():
-            with suppress(FileNotFoundError):  # Another process has removed it.
-                found.append((path.stat(), path))
-        room = self.max_bytes
-        for status, path in sorted(found, key=lambda each: -each[0].st_mtime_ns):
-            if path.suffix == _DRAFT and time.time() - status.st_mtime > _SECONDS_UNTIL_ABANDONED:
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.suffix == _ENTRY and (room := room - status.st_size) < 0:
-                path.unlink(missing_ok=True)
+    @contextmanager
+    def _opened(self) -> Iterator[diskcache.Cache]:
+        (entries := self.folder / "iree-fusion-entries").mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with diskcache.Cache(
+                entries, disk=_NoPickles, eviction_policy="least-recently-used", cull_limit=0
+            ) as cache:
+                yield cache
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+                shutil.rmtree(entries, ignore_errors=True)
+            raise

@@ -6,7 +6,6 @@ import platform
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from iree_fusion_ext.compiler import flags
@@ -40,6 +39,8 @@ class Target:
     family: str
     flags: tuple[str, ...]
     is_aarch64: bool = False
+    buffer_bytes: int | None = None
+    """The longest buffer that a shader takes, if a Vulkan device was asked."""
 
     @property
     def script(self) -> Path:
@@ -89,15 +90,13 @@ def resolve(name: str | None, user_flags: Sequence[str] = (), device: str | None
     if flags.has(user_flags, f"iree-{family}-target"):
         return Target(family, family, (driver,))
     if family == "vulkan" and not architecture:
-        description = _vulkan_device(architectures.require_device(family, device).path)
-        return Target(family, family, (f"--iree-hal-target-device=gpu={description}",))
+        can = vulkan.capabilities(architectures.require_device(family, device).path)
+        return Target(family, family, (f"--iree-hal-target-device=gpu={_described(can)}",), False, can.buffer_bytes)
     architecture = architectures.nearest(family, architecture or architectures.of_device(family, device))
     return Target(f"{family}:{architecture}", family, (driver, f"--iree-{family}-target={architecture}"))
 
 
-@cache
-def _vulkan_device(path: str) -> str:
-    can = vulkan.capabilities(path)
+def _described(can: vulkan.Capabilities) -> str:
     # IREE's reductions shuffle across a subgroup of the declared size, but do not require that size of the driver.
     # Without subgroup operations, the size only guides tiling.
     subgroup = [] if can.subgroup_size_varies else can.subgroup

@@ -12,7 +12,7 @@ from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import Contraction, is_fusible
 from iree_fusion_ext.ir.expr import iterations
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Apply, Constant, Outer, Read, Scalar, apply
+from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice
 from iree_fusion_ext.kernel import online_softmax
@@ -22,6 +22,7 @@ from iree_fusion_ext.kernel.nodes import Load, Reduce, loops_behind
 # The exponential is at most this many ops before the product.
 _MAX_DISTANCE = 8
 _MAX_NODES = 400
+_MAX_LATE_SCALE = 32
 
 Obstacle = Callable[[Nest], str | None]
 
@@ -156,10 +157,10 @@ def with_scale_after_the_sum(kernel: Kernel, view: Structured) -> Kernel | None:
     if len(uses) != 1 or not isinstance(value, Apply) or value.name not in ("arith.mulf", "arith.divf"):
         return None
     [(compute, load)], (element, scale) = uses, value.arguments
-    if value.name == "arith.mulf" and _is_uniform(element):
+    if value.name == "arith.mulf" and _is_mild_scale(element):
         element, scale = scale, element
     product = compute.reduction_around(load)
-    if not (isinstance(element, Read) and _is_uniform(scale) and product and product.factors and product.term):
+    if not (isinstance(element, Read) and _is_mild_scale(scale) and product and product.factors and product.term):
         return None
     if load not in map(_before_widening, product.term.operands) or product.combiner != "arith.addf":
         return None
@@ -175,5 +176,7 @@ def _before_widening(node: Scalar) -> Scalar:
     return node.arguments[0] if isinstance(node, Apply) and node.name == "arith.extf" else node
 
 
-def _is_uniform(node: Scalar) -> bool:
-    return isinstance(node, Constant | Outer) or (isinstance(node, Read) and not any(node.index))
+def _is_mild_scale(node: Scalar) -> bool:
+    """A constant so near 1 that a sum overflows without it only where it nearly would with it."""
+    constant = constants.splat_of(node.source) if isinstance(node, Read) else node
+    return isinstance(constant, Constant) and 1 / _MAX_LATE_SCALE <= abs(constant.attribute.value) <= _MAX_LATE_SCALE

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, stride
 from iree_fusion_ext.ir.scalars import Scalar
@@ -21,9 +22,9 @@ def _loops_over(tensor: Value) -> Index:
     return tuple(Loop(size) if size != 1 else 0 for size in shape_of(tensor))
 
 
-def _storing(*stores: Store, overwrites: Value | None = None) -> Kernel:
+def _storing(*stores: Store, overwrites: Value | None = None, is_conditional: bool = False) -> Kernel:
     loops = tuple(stores[0].target.loops)
-    return Kernel((Compute(loops, stores),), loops, overwrites=overwrites)
+    return Kernel((Compute(loops, stores, is_conditional=is_conditional),), loops, overwrites=overwrites)
 
 
 def kernels_of(root: View) -> list[Kernel]:
@@ -33,7 +34,10 @@ def kernels_of(root: View) -> list[Kernel]:
         targets = [
             Load(result, each.index).at(units) for result, each in zip(root.op.results, root.nest.outputs, strict=True)
         ]
-        return [_storing(*(Store(each, access.computed(root.nest, each.source, each.index)) for each in targets))]
+        nest, undefined = root.nest, root.nest.undefined
+        nest = nest.with_reads({undefined: scalars.number(0, undefined.type)}) if undefined else nest
+        stores = (Store(each, access.computed(nest, each.source, each.index)) for each in targets)
+        return [_storing(*stores, is_conditional=undefined is not None)]
     if isinstance(root, Concat):
         loads = [(Load(part, _loops_over(part)), start) for part, start, _ in access.parts_of(root)]
         return [_storing(Store(access.in_part(root, load, root.result, start * -1), load)) for load, start in loads]

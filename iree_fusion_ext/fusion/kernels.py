@@ -132,6 +132,7 @@ class KernelGroup:
 
     def _computed(self, view: Structured, uses: Uses, producer: Producer) -> Fusion:
         nest, kernel = view.nest, self.kernel
+        prefer(nest.undefined is None, "rarely-needed", "a kernel of its own skips the parts that nothing needs")
         guarded = any(load.guard for _, load in uses)
         nodes = scalars.walk(nest.values)
         traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in nodes)

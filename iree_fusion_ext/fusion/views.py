@@ -89,7 +89,12 @@ def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
 def _check_guards(uses: Uses, hides_tests: bool = False) -> None:
     require(not any(load.gathered for _, load in uses), "copy-is-cheaper", "a look-up would have to test its positions")
     reused = any(load.guard or (compute.reduction_around(load) and compute.reuse(load) > 1) for compute, load in uses)
-    prefer(hides_tests or not reused, "copy-is-cheaper", "a test on every load would cost more than a padded copy")
+    is_rare = all(compute.is_conditional for compute, _ in uses)
+    prefer(
+        hides_tests or is_rare or not reused,
+        "copy-is-cheaper",
+        "a test on every load would cost more than a padded copy",
+    )
 
 
 def _trying_each_part(kernel: Kernel, concat: Concat, uses: Uses) -> Kernel:

@@ -34,6 +34,10 @@ def mapped(source: Value, change: Callable[[Read], Scalar]) -> Value:
     return generic(Nest.elementwise(shape_of(source), lambda index: change(Read(source, index))))[0]
 
 
+def stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
+    return Read(generic(Nest(index, (Output(value, index),)))[0], index)
+
+
 def reduced(combiner: str, start: Scalar, term: Scalar, index: Sequence[Expr], loops: Sequence[Loop]) -> Read:
     output = Output(scalars.apply(combiner, Accumulator(0, start.type), term), tuple(index))
     output = replace(output, init=build.fill(output.shape, start))

@@ -62,6 +62,9 @@ class Facts:
             self.ranges[negated] = self.range_of(negated)
 
     def learn_alias(self, variable: Variable, expr: Expr) -> None:
+        if variable in variables(self.normal(expr)):  # As in n = n * n, which is no definition.
+            self.learn_natural(variable - expr)
+            return self.learn_natural(expr - variable)
         low, high = self.range_of(variable)
         self.aliases[variable] = expr
         if low > -inf:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.ir import constants, scalars
+from iree_fusion_ext.ir import constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import Convolution, factors_of, is_fusible
 from iree_fusion_ext.ir.nest import Nest
@@ -63,5 +63,7 @@ def work_of(op: Operation) -> int:
     """In additions, of which a product and its sum are one."""
     if (view := Structured.match(op)) is None:
         return 0
-    nest = view.nest
+    nest, users = view.nest, map(Structured.match, graph.users(*op.results))
+    if nest.undefined or any(user and user.nest.undefined for user in users):
+        return 0  # It is skipped wherever it is not needed.
     return nest.iterations * (scalars.operation_count(nest.values) if is_fusible(nest) else len(nest.outputs))

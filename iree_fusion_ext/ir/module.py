@@ -109,3 +109,9 @@ def functions_of(module: Module) -> list[Operation]:
     """Those with a body, as IREE's input conversion leaves them."""
     ops = (op.operation for op in module.body.operations)
     return [op for op in ops if op.name == "util.func" and len(op.regions[0].blocks)]
+
+
+def device_globals(module: Module) -> list[Operation]:
+    """Those whose `initial_value` describes a target, as IREE has resolved it."""
+    ops = (op.operation for op in module.body.operations if op.operation.name == "util.global")
+    return [op for op in ops if str(op.attributes["type"]) == "!hal.device" and "initial_value" in op.attributes]

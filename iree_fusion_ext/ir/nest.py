@@ -9,7 +9,8 @@ from functools import cached_property
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, iterations, loops_in, substitute, variables
-from iree_fusion_ext.ir.scalars import Accumulator, Outer, Position, Read, Scalar
+from iree_fusion_ext.ir.graph import producer
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer, Position, Read, Scalar
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,14 @@ class Nest:
     def only_moves_data(self) -> bool:
         """A copy, transpose, broadcast or fill."""
         return self.is_elementwise and not any(value.operands for value in self.values)
+
+    @property
+    def undefined(self) -> Read | None:
+        """The `x` of `select(test, value, x)`, if it is in an empty tensor. The result matters only where `test` holds."""
+        match self.values:
+            case [Apply("arith.select", (_, _, Read() as otherwise))] if producer(otherwise.source, "tensor.empty"):
+                return otherwise
+        return None
 
     @property
     def iterations(self) -> int:

@@ -31,6 +31,14 @@ class Compute:
     """It runs once for each chunk of the kernel's stream, and sees only that part of the loop. Or once a step."""
     stores_results: bool = False
     """The last compute always does. The targets of the others are otherwise scratch space."""
+    is_conditional: bool = False
+    """It stores a `select`, and may skip the points at which the test of that fails."""
+
+    @property
+    def condition(self) -> Scalar | None:
+        """The test, if it can be made before any reduction."""
+        test = self.stores[0].value.operands[0] if self.is_conditional else None
+        return None if test is None or scalars.find(Reduce, [test]) else test
 
     @cached_property
     def nodes(self) -> list[Scalar]:

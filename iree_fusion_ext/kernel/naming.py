@@ -22,7 +22,11 @@ def name_of(kernel: Kernel) -> str:
 def _words(kernel: Kernel) -> list[str]:
     applied = [node for compute in kernel.computes for node in compute.nodes if isinstance(node, Apply)]
     names = {node.name for node in applied}
-    words = ["loop"] * bool(kernel.steps) + [word for compute in kernel.computes for word in _structure(compute)]
+    words = (
+        ["loop"] * bool(kernel.steps)
+        + ["rare"] * kernel.computes[-1].is_conditional
+        + [word for compute in kernel.computes for word in _structure(compute)]
+    )
     if "sum" in words and "max" in words and "math.exp" in names:
         words, names = ["softmax" if word in ("sum", "max") else word for word in words], names - {"math.exp"}
     elif "sum" in words and names & {"math.rsqrt", "math.sqrt"}:

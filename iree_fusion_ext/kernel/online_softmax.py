@@ -28,6 +28,7 @@ _MAXIMA = ("arith.maximumf", "arith.maxnumf")
 _IDENTITIES = {"arith.addf": 0, "arith.addi": 0, "arith.ori": 0, "arith.andi": -1, "arith.maximumf": -inf}
 _IDENTITIES |= {"arith.maxnumf": -inf, "arith.minimumf": inf, "arith.minnumf": inf}
 _LOWEST = float(np.finfo(np.float32).min)
+_MOST_KEYS = 1 << 24
 _SCALES = (1e-6, 1e6)
 _IS_NAN = (13, 14)  # `une` and `uno`, of a value with itself.
 
@@ -100,6 +101,9 @@ class _Stream:
         is_shifted = self._is_shifted(shifted)
         self.score = shifted.operands[0] if is_shifted else shifted
         self.chunk = self._temporary("scores", key)
+        # The sums are divided last, so the weights are scaled to add up to less than 1, and no sum of values overflows.
+        room = 1 << key.size.bit_length() if isinstance(key.size, int) else _MOST_KEYS
+        self.headroom, self._weight_of_the_peak = number(room, _f32()), number(1 / room, _f32())
         self.peak = self._carry("maximum", number(-inf, _f32()))
         self.shift, self.decay = self._temporary("shift"), self._temporary("decay")
         reference = widened(self._finished(shifted.operands[1])) if is_shifted else number(0, _f32())
@@ -209,18 +213,19 @@ class _Stream:
         self._after_exp.append(
             Store(total, apply("arith.addf", so_far, Reduce.of("arith.addf", [self.key], zero, term)))
         )
-        return weight.scaled(total)
+        return apply("arith.mulf", weight.scaled(total), self.headroom)
 
     def computes(self) -> list[Compute]:
         highest = Reduce.of("arith.maxnumf", [self.key], self.peak, self.chunk)
         # While every score is -inf, the weights are to be 0, and not exp(-inf + inf).
         shift = apply("arith.maxnumf", highest, number(_LOWEST, highest.type))
         decay = apply("math.exp", apply("arith.subf", self.peak, shift))
+        power = apply("math.exp", apply("arith.subf", self.chunk, self.shift))
         steps = [
             [Store(self.chunk, widened(scalars.rewrite([self.score], _without_division)[0]))],
             *([each] for each in self._before_exp),
             [Store(self.shift, shift), Store(self.decay, decay), Store(self.peak, highest)],
-            [Store(self.chunk, apply("math.exp", apply("arith.subf", self.chunk, self.shift)))],
+            [Store(self.chunk, apply("arith.mulf", power, self._weight_of_the_peak))],
             *([each] for each in self._after_exp),
         ]
         return [

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
-from iree_fusion_ext.runtime.lazy import ml_dtypes
 from iree_fusion_ext.runtime.signature import type_name
 
 

@@ -1,15 +1,24 @@
-"""The devices that the runtime can reach."""
+"""The devices that the runtime can reach.
+
+IREE's runtime is slow to import and compiling does not need it, so each function imports it when it is called.
+"""
 
 from __future__ import annotations
 
 import importlib
+import os
 import re
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from iree_fusion_ext.errors import FusionError, UsageError
-from iree_fusion_ext.runtime.lazy import rt
+from iree_fusion_ext.runtime import forks
+
+if TYPE_CHECKING:
+    import iree.runtime as rt
 
 DRIVERS = {
     "local-task": "it is part of iree-base-runtime",
@@ -42,6 +51,9 @@ def devices_of(driver: str) -> list[Device]:
     """Empty when the driver's library is missing."""
     if driver.startswith("local"):
         return [Device(driver, "CPU")]
+    import iree.runtime as rt
+
+    forks.claim_driver(driver)
     try:
         found = rt.get_driver(driver).query_available_devices()
     except (RuntimeError, ValueError):
@@ -96,6 +108,8 @@ def use_threads(count: int | None) -> None:
     if not _threads:
         _threads.append(count)
         if count is not None:
+            import iree.runtime as rt
+
             rt.flags.parse_flags(*thread_flags())
     elif count is not None and count != _threads[0]:
         raise UsageError("the number of threads cannot change once this process has used the CPU")
@@ -110,17 +124,30 @@ def canonical(uri: str) -> str:
 
 
 def open_device(uri: str) -> rt.HalDevice:
+    import iree.runtime as rt
+
     driver = driver_in(uri)
     if not uri.isascii() or (driver not in rt.query_available_drivers() and driver not in DRIVERS):
         raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
     if driver == "local-task":
         use_threads(None)
     try:
+        if driver.startswith("local"):
+            return _cpu(canonical(uri), os.getpid())
+        forks.claim_driver(driver)
         return rt.get_device(canonical(uri))
     except RUNTIME_ERRORS as error:
         raise FusionError(
             f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}"
         ) from None
+
+
+@cache
+def _cpu(uri: str, process: int) -> rt.HalDevice:
+    """A driver has the worker threads, so each process needs its own, and not the one that IREE keeps."""
+    from iree.runtime._binding import create_hal_driver
+
+    return forks.never_freed_in_a_child(create_hal_driver(uri).create_device_by_uri(uri))
 
 
 def describe(uri: str) -> str:

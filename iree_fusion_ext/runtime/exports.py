@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
-from iree_fusion_ext.runtime.lazy import rt
+
+if TYPE_CHECKING:
+    import iree.runtime as rt
 
 EXPLANATION = "iree_fusion.explanation"
 EXPLANATION_VERSION = 1
@@ -17,6 +19,8 @@ _ALIGNMENT = 4096
 
 
 def load(contents: bytes, name: str, instance: rt.VmInstance | None = None) -> rt.VmModule:
+    import iree.runtime as rt
+
     try:
         return rt.VmModule.wrap_buffer(instance or rt.VmInstance(), _in_large_pages(contents))
     except RUNTIME_ERRORS as error:
@@ -35,9 +39,14 @@ def _in_large_pages(contents: bytes) -> np.ndarray:
 
 def explanation(module: rt.VmModule) -> dict[str, Any] | None:
     """What `compile` recorded for `explain`. None if it is absent, or of a later version."""
-    texts = (reflection(module.lookup_function(name)).get(EXPLANATION) for name in function_names(module))
-    fields = json.loads(next(filter(None, texts), "{}"))
+    fields = json.loads(entry(module, EXPLANATION))
     return fields if fields.get("version") == EXPLANATION_VERSION else None
+
+
+def entry(module: rt.VmModule, key: str) -> str:
+    """The JSON that one of its functions holds about the whole module."""
+    texts = (reflection(module.lookup_function(name)).get(key) for name in function_names(module))
+    return next(filter(None, texts), "{}")
 
 
 def function_names(module: rt.VmModule) -> list[str]:

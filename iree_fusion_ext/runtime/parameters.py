@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import for_bindings, readable
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
-from iree_fusion_ext.runtime.lazy import rt
+
+if TYPE_CHECKING:
+    import iree.runtime as rt
 
 
 def scope_and_file(parameter: str) -> tuple[str, Path]:
@@ -18,6 +21,8 @@ def scope_and_file(parameter: str) -> tuple[str, Path]:
 
 
 def providers(parameters: Sequence[str]) -> list[rt.ParameterProvider]:
+    import iree.runtime as rt
+
     scopes: dict[str, rt.ParameterIndex] = {}
     for scope, path in map(scope_and_file, parameters):
         problem = f"cannot read the parameters in {readable(path)}"

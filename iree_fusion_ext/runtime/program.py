@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime import exports
+from iree_fusion_ext.runtime import exports, gpu_drivers
 from iree_fusion_ext.runtime.caches import check_caches_are_apart
-from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of
+from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of, target_for
 from iree_fusion_ext.runtime.elements import scalar_argument
-from iree_fusion_ext.runtime.lazy import rt
 from iree_fusion_ext.runtime.metadata import METADATA, Metadata
 from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
+from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
 from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
@@ -52,25 +54,54 @@ class Program:
             (driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 22])), None
         )
         self.device_name = canonical(device or made_for or "local-task")
-        self.device = open_device(self.device_name)
-        instance = rt.VmInstance()
-        self._module = exports.load(contents, name, instance)
+        self._name, self._made_for = name, made_for
+        self._device = open_device(self.device_name)
+        self._instance = rt.VmInstance()
+        self._module = exports.load(contents, name, self._instance)
+        self._requirements = Requirements.from_json(exports.entry(self._module, REQUIREMENTS))
+        if lacking := self._requirements.lacking_on(self.device_name):
+            raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
+        self._parameters = providers(parameters)
+        self._start()
+
+    def _start(self) -> None:
+        """Runs the module's initializers on the device."""
         modules = [
-            rt.create_io_parameters_module(instance, *providers(parameters)),
-            rt.create_hal_module(instance, self.device),
+            rt.create_io_parameters_module(self._instance, *self._parameters),
+            rt.create_hal_module(self._instance, self._device),
         ]
         try:
-            self._context = rt.VmContext(instance, [*modules, self._module])
+            with gpu_drivers.using(self.device_name):
+                self._context = rt.VmContext(self._instance, [*modules, self._module])
         except RUNTIME_ERRORS as error:
             cause = status_of(error)
-            hint = (
-                "; give its weights with --parameters"
-                if "parameter" in cause
-                else f"; it was compiled for {made_for}"
-                if made_for
-                else ""
+            hint = "; give its weights with --parameters" if "parameter" in cause else self._remedy
+            raise FusionError(f"{self._name} cannot be loaded on {self.device_name}: {cause}{hint}") from None
+        self._process, self._was_called = os.getpid(), False
+
+    @property
+    def _remedy(self) -> str:
+        origin = " ".join(filter(None, [self._made_for, self._requirements.architecture]))
+        target = target_for(self.device_name) or "cpu"
+        return f"; it was compiled for {origin}, so compile it with --target={target} on this machine" * bool(origin)
+
+    @property
+    def device(self) -> rt.HalDevice:
+        self._follow_a_fork()
+        return self._device
+
+    def _follow_a_fork(self) -> None:
+        """A child starts the module again, on a CPU device of its own."""
+        if self._process == os.getpid():
+            return
+        device = open_device(self.device_name)
+        if self._was_called and self._requirements.keeps_state:
+            raise FusionError(
+                f"{self._name} may hold state from its calls before this process was forked, which a child cannot "
+                "take over; load it again, or fork before the first call"
             )
-            raise FusionError(f"{name} cannot be loaded on {self.device_name}: {cause}{hint}") from None
+        self._device = device
+        self._start()
 
     @property
     def function_names(self) -> list[str]:
@@ -79,8 +110,7 @@ class Program:
     @property
     def metadata(self) -> Metadata:
         """What an ONNX file says about its model. It is empty for other models."""
-        entries = (exports.reflection(self._module.lookup_function(name)) for name in self.function_names)
-        return Metadata.from_json(next(filter(None, (entry.get(METADATA) for entry in entries)), "{}"))
+        return Metadata.from_json(exports.entry(self._module, METADATA))
 
     @property
     def kernel_locations(self) -> dict[str, str]:
@@ -109,9 +139,11 @@ class Program:
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
         """Returns once the device has finished, unless the function takes fences."""
-        results = rt.VmVariantList(1)
+        self._follow_a_fork()
+        results, self._was_called = rt.VmVariantList(1), True
         try:
-            self._context.invoke(function, arguments, results)
+            with gpu_drivers.using(self.device_name):
+                self._context.invoke(function, arguments, results)
         except (RuntimeError, ValueError, IndexError) as error:
             raise FusionError(f"calling {function.name} failed: {status_of(error)}") from None
         return results

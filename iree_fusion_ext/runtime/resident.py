@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime import gpu_drivers
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
-from iree_fusion_ext.runtime.lazy import rt
 from iree_fusion_ext.runtime.signature import type_name
 
 # Compiled code may load whole vectors from a buffer's start with aligned instructions.
@@ -28,7 +29,7 @@ class Resident:
 
     view: rt.HalBufferView
     device: rt.HalDevice
-    device_name: str = ""
+    device_name: str
     owner: object = None
     """Whose memory it is, if not the device's."""
 
@@ -36,13 +37,14 @@ class Resident:
     def copied(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident:
         array = np.asarray(array, order="C")
         try:
-            view = device.allocator.allocate_buffer_copy(
-                memory_type=rt.MemoryType.DEVICE_LOCAL,
-                allowed_usage=rt.BufferUsage.DEFAULT,
-                device=device,
-                buffer=array,
-                element_type=_element_type(array),
-            )
+            with gpu_drivers.using(device_name):
+                view = device.allocator.allocate_buffer_copy(
+                    memory_type=rt.MemoryType.DEVICE_LOCAL,
+                    allowed_usage=rt.BufferUsage.DEFAULT,
+                    device=device,
+                    buffer=array,
+                    element_type=_element_type(array),
+                )
         except RUNTIME_ERRORS as error:
             raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
         return Resident(view, device, device_name)
@@ -65,7 +67,9 @@ class Resident:
         if (place := tuple(map(int, tensor.__dlpack_device__()))) != _dlpack_device(device_name):
             raise FusionError(f"a tensor on DLPack's device {place} cannot be used on {device_name}")
         try:
-            return Resident(device.from_dlpack_capsule(tensor.__dlpack__()), device, device_name)
+            with gpu_drivers.using(device_name):
+                view = device.from_dlpack_capsule(gpu_drivers.finished_capsule(tensor, device_name))
+            return Resident(view, device, device_name)
         except RUNTIME_ERRORS as error:
             raise FusionError(f"a tensor cannot be used on {device_name}: {status_of(error)}") from None
 
@@ -79,9 +83,15 @@ class Resident:
 
     def to_host(self) -> np.ndarray:
         """A copy of its own. The runtime's `to_host` gives a view that can outlive its memory, and fails on Vulkan."""
-        source = self.view.get_buffer()
         if self.view.byte_length == 0:
             return np.empty(self.shape, self.dtype)
+        if is_host(self.device_name):
+            return self.shared().copy()
+        with gpu_drivers.using(self.device_name):
+            return self._downloaded()
+
+    def _downloaded(self) -> np.ndarray:
+        source = self.view.get_buffer()
         staging = self.device.allocator.allocate_buffer(
             memory_type=rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
             allowed_usage=rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,

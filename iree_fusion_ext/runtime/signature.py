@@ -10,7 +10,6 @@ from functools import lru_cache
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime.lazy import ml_dtypes
 
 _OF_NUMPY = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -28,7 +27,11 @@ _OF_ML_DTYPES = {
 
 class _Dtypes(Mapping[str, np.dtype]):
     def __getitem__(self, name: str) -> np.dtype:
-        return np.dtype(_OF_NUMPY.get(name) or getattr(ml_dtypes, _OF_ML_DTYPES[name]))
+        if name in _OF_NUMPY:
+            return np.dtype(_OF_NUMPY[name])
+        import ml_dtypes  # It is slow to import, and most compilations need none of its types.
+
+        return np.dtype(getattr(ml_dtypes, _OF_ML_DTYPES[name]))
 
     def __iter__(self) -> Iterator[str]:
         return iter([*_OF_NUMPY, *_OF_ML_DTYPES])

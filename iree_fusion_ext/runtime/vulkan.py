@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from iree_fusion_ext.errors import FusionError
@@ -21,10 +22,12 @@ class Capabilities:
     workgroup_threads: int
     workgroup_bytes: int
     workgroup_counts: list[int]
+    buffer_bytes: int
     subgroup_size_varies: bool = False
     """Whether the driver may run a shader with another size than `subgroup_size`."""
 
 
+@cache
 def capabilities(device_name: str) -> Capabilities:
     """`device_name` is IREE's `GPU-<uuid>`, or else its name for the device, which several may share."""
     import vulkan as vk  # Loads the Vulkan library, which only this target needs.
@@ -69,6 +72,7 @@ def capabilities(device_name: str) -> Capabilities:
         workgroup_threads=limits.maxComputeWorkGroupInvocations,
         workgroup_bytes=limits.maxComputeSharedMemorySize,
         workgroup_counts=[min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount],
+        buffer_bytes=limits.maxStorageBufferRange,
         subgroup_size_varies=sizes.minSubgroupSize != sizes.maxSubgroupSize,
     )
 

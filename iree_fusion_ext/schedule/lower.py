@@ -235,8 +235,8 @@ def _guarded(code: Builder, tile: Tile) -> None:
         shift = offset(start)
         low, high = reach.get((start - shift, size), (limits[0] + shift, limits[1] + shift))
         reach[start - shift, size] = (min(low, limits[0] + shift), max(high, limits[1] + shift))
-    # A tail is too rare to be worth a second copy.
-    if not reach or tile.active is not None:
+    # A tail is too rare to be worth a second copy, as is a tile that is usually skipped.
+    if not reach or tile.active is not None or compute.is_conditional:
         return code.statements.append(tile)
     branch = code.branch([(start + end, size) for (start, size), ends in reach.items() for end in ends])
     branch.then.append(replace(tile, is_guarded=False))

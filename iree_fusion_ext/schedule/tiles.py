@@ -79,7 +79,9 @@ class _Search:
     def candidates(self) -> Iterator[_Candidate]:
         compute, choices = self.compute, self.choices
         depends = cycles.dependence(compute)
-        loops = [loop for loop in compute.loops if loop not in compute.choosing_loops]
+        # A tile is skipped as a whole, so its points must share their condition.
+        fixed = {*compute.choosing_loops, *(depends[compute.condition] if compute.condition else ())}
+        loops = [loop for loop in compute.loops if loop not in fixed]
         if all(self.name(loop) != choices.vector for loop in loops):
             yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes, self.machine.core))
         for vector in self._named(loops, choices.vector):

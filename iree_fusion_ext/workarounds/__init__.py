@@ -5,23 +5,26 @@ Each has a test that stock IREE still has the fault, and goes once that is fixed
 
 from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.workarounds import code_generation, control_flow, importers, in_place
-from iree_fusion_ext.workarounds.command_buffers import record_commands_on_each_call
+from iree_fusion_ext.workarounds.commands import record_commands_on_each_call
 from iree_fusion_ext.workarounds.constant_kernels import compute_constants_on_the_device
 from iree_fusion_ext.workarounds.constant_nibbles import widen_constant_nibbles
 from iree_fusion_ext.workarounds.cropping import crop_before_padding
 from iree_fusion_ext.workarounds.double_functions import expand_functions_of_doubles
 from iree_fusion_ext.workarounds.double_softmax import decompose_softmax_of_doubles
 from iree_fusion_ext.workarounds.doubles_as_words import cast_doubles_as_words
+from iree_fusion_ext.workarounds.empty_loops import drop_empty_loops
 from iree_fusion_ext.workarounds.host_casts import truncate_before_casts
 from iree_fusion_ext.workarounds.host_doubles import expand_casts_of_host_doubles
 from iree_fusion_ext.workarounds.host_integers import widen_narrow_integers_on_the_host
 from iree_fusion_ext.workarounds.incidental_doubles import keep_doubles_on_the_host, narrow_incidental_doubles
+from iree_fusion_ext.workarounds.subgroups import drop_subgroup_operations
 from iree_fusion_ext.workarounds.transposed_results import store_results_transposed
 from iree_fusion_ext.workarounds.uniform_terms import hide_uniform_terms
 
-BEFORE_DECLARING = [importers.convert_doubles_at_the_boundary]
+BEFORE_DECLARING = [importers.convert_doubles_at_the_boundary, drop_subgroup_operations]
 BEFORE_CHECKS = [importers.drop_assertions_in_bodies]
 BEFORE_RULES = [
+    drop_empty_loops,
     narrow_incidental_doubles,
     cast_doubles_as_words,
     keep_doubles_on_the_host,
@@ -29,7 +32,7 @@ BEFORE_RULES = [
 ]
 # No rule would recognize a function once it is expanded.
 EXPANSIONS = [decompose_softmax_of_doubles, expand_functions_of_doubles, expand_casts_of_host_doubles]
-AFTER_OPT = [hide_uniform_terms, store_results_transposed]
+AFTER_OPT = [drop_empty_loops, hide_uniform_terms, store_results_transposed]
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
 FLAGS = [each.flag for each in (in_place.keep_reads_before_updates, record_commands_on_each_call) if each.flag]
 
@@ -42,6 +45,7 @@ _OF_FAMILY = {
 
 def after_rules(family: str) -> list[Legalization]:
     return [
+        in_place.keep_shared_tensors_intact,
         *EXPANSIONS,
         crop_before_padding,
         truncate_before_casts,
@@ -50,7 +54,6 @@ def after_rules(family: str) -> list[Legalization]:
         hide_uniform_terms,
         store_results_transposed,
         control_flow.separate_carried_tensors,
-        in_place.keep_returned_inputs,
         in_place.separate_results,
         in_place.keep_reads_before_updates,
         control_flow.pin_control_flow,

@@ -37,26 +37,42 @@ def separate_results(module: Module) -> Changes:
 
 
 @legalization
-def keep_returned_inputs(module: Module) -> Changes:
-    """IREE hands such an input's buffer straight back, and then takes it for one that it may update in place."""
-    for op in ops_named(module, "hal.tensor.export"):
-        source = graph.producer(behind_reshapes(op.operands[0]), "hal.tensor.import")
-        if source is not None and any(user != op for user, _ in _reads(source.result)):
-            yield op, "it returns an input as it was before any update"
-            with op.context, op.location, mlir.InsertionPoint(op):
-                op.operands[0] = build.barrier(op.operands[0])
-    for op in ops_named(module, "hal.tensor.import"):
-        returns = [use for use in op.opview.source.uses if use.owner.operation.name == "util.return"]
-        if returns and any(_reads(op.result)):
-            yield op, "it is returned as it was before any update"
-            sizes, places = list(op.opview.target_dims), [(use.owner.operation, use.operand_number) for use in returns]
-            for user, position in places:
-                with op.context, op.location, mlir.InsertionPoint(user):
-                    operands, encoding = [build.barrier(op.result), *sizes], op.attributes["target_encoding"]
-                    export = build.create(
-                        "hal.tensor.export", operands, [op.opview.source.type], source_encoding=encoding
-                    )
-                user.operands[position] = export.result
+def keep_shared_tensors_intact(module: Module) -> Changes:
+    """IREE updates a tensor in place at its last use, even the caller's input, or one that a barrier has passed on.
+
+    A later use makes it copy the tensor first.
+    """
+    pending = [each for op in all_ops(module) for each in _updated_in_place(op)]
+    candidates = dict.fromkeys(pending)
+    while pending:
+        sources = [each for each in _may_be_the_same_memory(pending.pop()) if each not in candidates]
+        candidates |= dict.fromkeys(sources)
+        pending += sources
+    for tensor in list(filter(_is_shared, candidates)):
+        block = graph.defining_block(tensor)
+        yield graph.producer(tensor) or block.owner.operation, "it is copied before it is updated"
+        is_entry = block == block.region.blocks[0]
+        for each in block.region.blocks if is_entry else [block]:
+            last = each.operations[len(each.operations) - 1].operation
+            with last.location, mlir.InsertionPoint(last):
+                build.create("util.optimization_barrier", [tensor], [tensor.type])
+
+
+def _may_be_the_same_memory(tensor: Value) -> list[Value]:
+    """Any op but a dispatch may fold away and pass an operand on."""
+    op = graph.producer(tensor) or tensor.owner.owner.operation
+    if op.name == "flow.dispatch" or op.name in ("util.func", "util.initializer"):
+        return []
+    ends = (each for each in graph.nested(op) if each.name in ("scf.yield", "scf.condition"))
+    return [each for each in (*op.operands, *(value for end in ends for value in end.operands)) if is_tensor(each)]
+
+
+def _is_shared(tensor: Value) -> bool:
+    if (source := graph.producer(tensor, "hal.tensor.import")) is not None:
+        is_storage = any(user.name == "hal.tensor.alias" for user in graph.users(source.opview.source))
+        return not is_storage and "consume" not in source.attributes
+    neighbours = [graph.producer(tensor), *(user for user, _ in _reads(tensor))]
+    return any(op is not None and op.name == "util.optimization_barrier" for op in neighbours)
 
 
 @needs_flag("--iree-stream-partitioning-favor=debug")
@@ -74,9 +90,15 @@ def keep_reads_before_updates(module: Module) -> Changes:
 def _updated_in_place(op: Operation) -> list[Value]:
     if op.name == "flow.dispatch" and "tied_operands" in op.attributes:
         return [op.opview.arguments[each.value] for each in op.attributes["tied_operands"] if each.value >= 0]
+    if op.name.startswith("iree_linalg_ext.") and op.results:
+        return list(filter(_has_contents, list(op.operands)[-len(op.results) :]))
     inits = [each for number, each in enumerate(op.operands) if _accumulates(op, number)]
     updated = inits if (whole := _overwritten(op)) is None else [whole]
-    return [each for each in updated if not graph.producer(each, "tensor.empty", "linalg.fill", "arith.constant")]
+    return list(filter(_has_contents, updated))
+
+
+def _has_contents(tensor: Value) -> bool:
+    return graph.producer(tensor, "tensor.empty", "linalg.fill", "arith.constant") is None
 
 
 def _overwritten(op: Operation) -> Value | None:

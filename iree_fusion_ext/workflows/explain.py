@@ -10,6 +10,7 @@ from pathlib import Path
 from iree_fusion_ext.compiler import flags, pipeline
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.options import Options
+from iree_fusion_ext.compiler.phases import HANDOVER
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.errors import FusionError
@@ -74,7 +75,7 @@ class Explanation:
 
 
 def explain(source: Source, options: Options, scratch: Path) -> Explanation:
-    return cached("explanation", source, options, lambda: _explain(source, options, scratch))
+    return cached("explanation", source, options, lambda: _explain(source, options, scratch), Explanation)
 
 
 def _explain(source: Source, options: Options, scratch: Path) -> Explanation:
@@ -106,7 +107,7 @@ def explain_module(module: bytes, name: str, profile: Sequence[DispatchTime] = (
 
 def kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
     """The text of each different kernel, in the model's order."""
-    return cached("kernels", source, options, lambda: _kernels_of(source, options, scratch))
+    return cached("kernels", source, options, lambda: _kernels_of(source, options, scratch), tuple[Report, list[str]])
 
 
 def _kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report, list[str]]:
@@ -114,7 +115,7 @@ def _kernels_of(source: Source, options: Options, scratch: Path) -> tuple[Report
     report = Report(options.resolved_target.name)
     until_rules = [
         *flags.without(options.flags, "compile-to"),
-        f"--compile-to={pipeline.HANDOVER}",
+        f"--compile-to={HANDOVER}",
         "--emit-mlir-bytecode",
     ]
     observed = replace(options, flags=until_rules, on_plan=lambda _, plan: texts.extend(reversed(plan.details())))

@@ -69,6 +69,14 @@ def _agree(found: Sequence[Difference]) -> bool:
     return all(each.ok for each in found)
 
 
+def _on_the_interpreter(options: Options) -> Options:
+    """It keeps the flags that say how the model is read, such as the one that demotes f64."""
+    reading = [flag for flag in options.flags if flags.name_of(flag).startswith("iree-input")]
+    return replace(
+        options, target=None, device=None, flags=[*_REFEREE_FLAGS, *(f for f in reading if "=" in f or "demote" in f)]
+    )
+
+
 def verify(
     source: Source, options: Options, invocation: Invocation, scratch: Path, tolerance: float | None = None
 ) -> Verification:
@@ -153,8 +161,7 @@ class _Search:
         return replace(fault, explanation=both)
 
     def referee_agrees_with(self, results: Sequence[np.ndarray]) -> bool:
-        reading = [flag for flag in self.options.flags if flags.name_of(flag).startswith("iree-input") and "=" in flag]
-        referee = replace(self.options, target=None, device=None, flags=[*_REFEREE_FLAGS, *reading])
+        referee = _on_the_interpreter(self.options)
         try:
             interpreted = stock_function(self.source, referee, replace(self.invocation, device=None), self.scratch)
             return not self._differ(results, interpreted(*self.invocation.inputs))
@@ -191,7 +198,7 @@ class _Search:
             )
         first = bisect_left(range(len(rewrites)), True, key=lambda count: bool(is_wrong(next_to_compile(count))))
         if next_to_compile(first) == 0:
-            return Fault("IREE", "the results differ without any rewrite, from the flags or data tiling alone")
+            return Fault("unknown", "the results differ without any rewrite: it is a check, a workaround or a flag")
         for count in range(max(first, 1), next_to_compile(first) + 1):
             rewrite = rewrites[count - 1]
             blame = f"rewrite {count}, by rule '{rewrite.rule}' at {rewrite.location}, changes the result"
@@ -202,7 +209,9 @@ class _Search:
                     return Fault("IREE", f"{blame}, {right}", rewrite, text)
                 if owner == "rule":
                     return Fault("rule", blame, rewrite, text)
-        return Fault("rule", f"{blame}; the ops around it do not show it on their own", rewrite, excerpts[-1])
+                if owner == "unknown":
+                    return Fault(owner, f"{blame}; no interpreter could tell which side is right", rewrite, text)
+        return Fault("unknown", f"{blame}; the ops around it do not show it on their own", rewrite, excerpts[-1])
 
     def _differ(self, results: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> bool:
         return not _agree(differences(results, reference, self.tolerance))
@@ -219,7 +228,7 @@ class _Search:
             pipeline.compile_imported(imported, self.scratch / "try.vmfb", observed, Report(""))
         return texts
 
-    def _owner(self, text: str, rule: str) -> Literal["rule", "IREE"] | None:
+    def _owner(self, text: str, rule: str) -> Literal["rule", "IREE", "unknown"] | None:
         """Whose fault the excerpt shows, if it shows one."""
         small, rewritten, module = (
             self.scratch / name for name in ("small.mlir", "small.rewritten.mlir", "small.vmfb")
@@ -231,11 +240,12 @@ class _Search:
             fallback.compile_model(Source(small), module, forced)
             ours = call.load(module)
             inputs = call.inputs_for(ours)
-            if not self._differ(ours(*inputs), stock_function(Source(small), forced, call, self.scratch)(*inputs)):
+            results, stock = ours(*inputs), stock_function(Source(small), forced, call, self.scratch)(*inputs)
+            if not self._differ(results, stock):
                 return None
         except FusionError:
             return None  # The excerpt lacks something that the ops need; a deeper one may have it.
-        referee = replace(forced, target=None, device=None, flags=_REFEREE_FLAGS)
+        referee = _on_the_interpreter(forced)
         try:
             linalg = pipeline.load_linalg(Source(small), forced, self.scratch)
             changed = pipeline.optimize_module(linalg, forced).applied
@@ -245,5 +255,8 @@ class _Search:
                 for each in (small, rewritten)
             )
         except FusionError:
-            return "rule"  # Without a referee, the rule is the one to look at.
-        return "IREE" if changed and not self._differ(after, before) else "rule"
+            return "unknown"
+        if changed:
+            return "rule" if self._differ(after, before) else "IREE"
+        # The interpreter has none of our kernels, so it can only say whose result is right.
+        return "IREE" if not self._differ(results, before) else "unknown" if self._differ(stock, before) else "rule"

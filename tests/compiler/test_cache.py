@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import diskcache
 import numpy as np
 import pytest
 
@@ -91,7 +92,7 @@ def test_what_the_key_cannot_see_is_not_stored(folder):
 
 def test_a_damaged_entry_is_compiled_again(folder, is_stored):
     module = fusion.compile_file(LAYER)
-    [entry] = folder.iterdir()
+    [entry] = folder.rglob("*.val")
     whole = entry.read_bytes()
     middle = whole.index(module) + len(module) // 2
     for damaged in (b"", whole[:-9], whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]):
@@ -101,17 +102,44 @@ def test_a_damaged_entry_is_compiled_again(folder, is_stored):
     assert is_stored(fusion.compile_file, LAYER)
 
 
-def test_the_least_recently_used_and_abandoned_drafts_go(folder):
-    store = Store(folder, 3500)
-    (folder / "killed.fusion-draft").mkdir(parents=True)
-    (folder / "notes.txt").write_bytes(bytes(9000))
-    for key in "abc":
-        store.put(key, bytes(800), None)
-    for age, path in enumerate(sorted(folder.iterdir())):
-        os.utime(path, (age, age))
-    assert store.get("a", None) == bytes(800)
-    store.put("d", bytes(800), None)
-    assert sorted(each.stem for each in folder.iterdir()) == ["a", "c", "d", "notes"]
+def test_a_damaged_index_is_started_again(folder, is_stored):
+    module = fusion.compile_file(LAYER)
+    [index] = folder.rglob("cache.db")
+    index.write_bytes(b"damaged" * 999)
+    assert fusion.compile_file(LAYER) == module
+    assert is_stored(fusion.compile_file, LAYER)
+
+
+def test_no_entry_is_unpickled(folder, tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    store = Store(folder, 10**6)
+    store.put("key", "text", None)
+    with diskcache.Cache(next(folder.iterdir())) as cache:
+        cache["key"] = Touches()
+    assert store.get("key", None) is None
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_stored_explanation_is_the_one_that_was_made():
+    made, stored = (fusion.explain(ROOT / "examples" / "cnn.mlir") for _ in range(2))
+    assert made.reasons and made.rewrites
+    assert (stored.report, stored.kernels, stored.boundaries) == (made.report, made.kernels, made.boundaries)
+    assert (stored.reasons, stored.rewrites, stored.before) == (made.reasons, made.rewrites, made.before)
+
+
+def test_the_least_recently_used_go_and_other_files_stay(folder):
+    store = Store(folder, 3_000_000)
+    folder.mkdir()
+    (folder / "notes.txt").write_text("mine")
+    for number in range(60):
+        store.put(str(number), "x" * 100_000, None)
+        assert store.get("0", None)
+    assert [store.get(key, None) is not None for key in ("1", "59")] == [False, True]
+    assert sum(each.stat().st_size for each in folder.rglob("*.val")) <= 3_000_000
+    assert (folder / "notes.txt").read_text() == "mine"
 
 
 def test_writers_and_readers_at_once_see_only_whole_entries(folder, tmp_path, caplog):

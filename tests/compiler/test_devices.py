@@ -15,7 +15,7 @@ from tests.samples.reductions import norm
 from tests.support import Compiled
 
 FIXED = vulkan.Capabilities(
-    "1.6", ["fp32", "int32"], ["b32"], ["shuffle", "arithmetic"], 32, [1024] * 3, 1024, 32768, [65535] * 3
+    "1.6", ["fp32", "int32"], ["b32"], ["shuffle", "arithmetic"], 32, [1024] * 3, 1024, 32768, [65535] * 3, 1 << 27
 )
 CAPABILITIES = {
     "GPU-00": replace(FIXED, subgroup_size=4),

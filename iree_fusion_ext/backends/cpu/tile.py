@@ -16,9 +16,17 @@ from iree_fusion_ext.target.machine import Machine
 
 def write_tile(memory: Memory, tile: Tile, machine: Machine) -> list[str]:
     """Returns the vectors that it stores to the first target."""
-    compute, lanes = tile.compute, machine.lanes
-    values = Values(memory, compute, tile.is_guarded, machine)
-    points = _points(tile)
+    values, points = Values(memory, tile.compute, tile.is_guarded, machine), _points(tile)
+    if (condition := tile.compute.condition) is None:
+        return _write_points(values, tile, points, machine.lanes)
+    holds = values.value(condition, Point(points[0].at, 1, ()), {})
+    with memory.code.region(f"scf.if {memory.code.let(f'vector.extract {holds}[0] : i1 from vector<1xi1>')}"):
+        _write_points(values, tile, points, machine.lanes)
+    return []
+
+
+def _write_points(values: Values, tile: Tile, points: Sequence[Point], lanes: int) -> list[str]:
+    compute, memory = tile.compute, values.memory
     results: list[Known] = [{} for _ in points]
     for reduction in compute.reductions:
         how = tile.tiling.accumulations[reduction.loops]

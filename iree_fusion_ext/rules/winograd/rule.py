@@ -1,58 +1,24 @@
-"""`winograd`: 3x3 convolutions with fewer multiplications, as plain linalg.
-
-F(m, 3) computes an m x m tile of the result from an (m + 2) x (m + 2) tile of the image, with one product for each
-element of the latter. Lavin and Gray describe it in "Fast Algorithms for Convolutional Neural Networks".
-"""
+"""When Winograd's transforms pay, and the ops that they become."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots, polyvander
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, rounding, scalars
+from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution, is_quantized
 from iree_fusion_ext.ir.expr import Expr, Loop, estimate, iterations
 from iree_fusion_ext.ir.initializers import at_load
-from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number, widened
+from iree_fusion_ext.ir.scalars import Read, apply, number, widened
 from iree_fusion_ext.ir.tensors import HALVES, Pad, shape_of
 from iree_fusion_ext.rules import cost
-
-Matrix = Sequence[Sequence[float]]
-
-
-@dataclass(frozen=True)
-class _Transforms:
-    image: Matrix
-    filter: Matrix
-    result: Matrix
-
-
-def _interpolating(*points: float) -> _Transforms:
-    """Toom and Cook's product of polynomials, from their values at `points` and at infinity."""
-    others = [np.delete(points, each) for each in range(len(points))]
-    scales = np.prod(np.array(points)[:, None] - others, axis=1, keepdims=True)
-
-    def powers(count: int, divisor: np.ndarray | int = 1) -> np.ndarray:
-        return np.vstack([polyvander(points, count - 1) / divisor, np.eye(count)[-1]])
-
-    return _Transforms(
-        image=[*([*polyfromroots(roots).tolist(), 0] for roots in others), polyfromroots(points).tolist()],
-        filter=powers(3, scales).tolist(),
-        result=powers(len(points) - 1).T.tolist(),
-    )
-
-
-# Opposite points keep the matrices sparse. The usual 1 and 2 for the larger tile give four times the worst error.
-_TRANSFORMS = {2: _interpolating(0, 1, -1), 4: _interpolating(0, 0.75, -0.75, 1.5, -1.5)}
+from iree_fusion_ext.rules.winograd.outliers import mended
+from iree_fusion_ext.rules.winograd.transforms import TRANSFORMS, Matrix, transformed
 
 
 @rule("winograd", on=Convolution)
@@ -60,7 +26,7 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     """conv3x3(x, w)  ->  untransform(transform(x) @ transform(w)), on tiles of 4x4 or 2x2 results"""
     if conv.filter is None or not _is_three_by_three(conv):
         return None
-    if tile not in (None, *_TRANSFORMS):
+    if tile not in (None, *TRANSFORMS):
         raise ValueError(f"tile must be 2 or 4, not {tile}")
     require(set(conv.strides + conv.dilations) == {1}, "strided", "the transforms are for stride and dilation 1")
     require(
@@ -84,7 +50,7 @@ def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     )
     prefer(cost.current().has_kernels, "no-kernels", "IREE's own code for the transforms costs more than they save")
     prefer(not cost.current().prefers_size, "size-preferred", "the transformed filter is up to four times as large")
-    gains = {size: _gain(conv, size) for size in _TRANSFORMS}
+    gains = {size: _gain(conv, size) for size in TRANSFORMS}
     chosen = tile or max(gains, key=lambda size: cost.current().nanoseconds(gains[size]))
     return Plan([conv.op], lambda: [_build(conv, chosen)], f"Winograd F({chosen}, 3)", gain=gains[chosen])
 
@@ -99,7 +65,7 @@ def nanoseconds_saved(conv: Convolution) -> float:
     costs = cost.current()
     if not costs.has_winograd or not _is_three_by_three(conv) or set(conv.strides + conv.dilations) != {1}:
         return 0
-    return max(costs.nanoseconds(_gain(conv, size)) for size in _TRANSFORMS)
+    return max(costs.nanoseconds(_gain(conv, size)) for size in TRANSFORMS)
 
 
 def _gain(conv: Convolution, tile: int) -> Gain:
@@ -116,40 +82,9 @@ def _gain(conv: Convolution, tile: int) -> Gain:
     )
 
 
-def _combination(coefficients: Sequence[float], values: Sequence[Scalar]) -> Scalar:
-    def add(held: Scalar, term: tuple[float, Scalar]) -> Scalar:
-        coefficient, value = term
-        return (
-            apply("arith.subf", held, value)
-            if coefficient == -1
-            else apply("arith.addf", held, scaled(coefficient, value))
-        )
-
-    def scaled(coefficient: float, value: Scalar) -> Scalar:
-        return value if coefficient == 1 else rounding.fusible_product(number(coefficient, value.type), value)
-
-    first, *rest = sorted(
-        ((c, v) for c, v in zip(coefficients, values, strict=True) if c), key=lambda term: term[0] != 1
-    )
-    return reduce(add, rest, scaled(*first))
-
-
-def _transformed(matrix: Matrix, element: Callable[[int, int], Scalar], row: Loop, column: Loop) -> Scalar:
-    """`(matrix @ tile @ matrix.T)[row, column]`. A kernel unrolls the choice among sparse sums."""
-    span = range(len(matrix[0]))
-    rows = [
-        scalars.chosen_by(row, [_combination(line, [element(r, s) for r in span]) for line in matrix]) for s in span
-    ]
-    return scalars.chosen_by(column, [_combination(line, rows) for line in matrix])
-
-
-def _stored(value: Scalar, index: tuple[Loop, ...]) -> Read:
-    return Read(build_linalg.generic(Nest(index, (Output(value, index),)))[0], index)
-
-
 def _build(conv: Convolution, tile: int) -> Value:
     """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
-    transforms = _TRANSFORMS[tile]
+    transforms = TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
     down, across = (Loop(build.ceiling(loop.size, tile)) for loop in conv.positions)
@@ -157,8 +92,8 @@ def _build(conv: Convolution, tile: int) -> Value:
 
     image = _padded(conv, [down.size * tile, across.size * tile])
     corner = {summed: channel, conv.positions[0]: down * tile, conv.positions[1]: across * tile}
-    patches = _stored(
-        _transformed(
+    patches = build_linalg.stored(
+        transformed(
             transforms.image, lambda r, s: widened(image.at(corner | dict(zip(conv.taps, (r, s), strict=True)))), a, b
         ),
         (*batch, down, across, a, b, channel),
@@ -168,9 +103,9 @@ def _build(conv: Convolution, tile: int) -> Value:
     weights = Read(_filter(conv, transforms.filter, a, b, channel), (a, b, summed, feature))
     products = build_linalg.summed(apply("arith.mulf", patches.at({channel: summed}), weights), index, (*index, summed))
 
-    tiled = _stored(
-        _transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j),
-        (*batch, down, i, across, j, feature),
+    results = transformed(transforms.result, lambda r, s: products.at({a: r, b: s}), i, j)
+    tiled = build_linalg.stored(
+        mended(results, conv, image, (down, across), (i, j)), (*batch, down, i, across, j, feature)
     )
     whole = build.collapse(tiled.source, build.consecutive_groups([*[1] * len(batch), 2, 2, 1]))
     loops = (*batch, *conv.positions, feature)
@@ -211,11 +146,11 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
         both = np.kron(matrix, matrix) @ taps.reshape(9, -1)
         return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), mlir.F32Type.get())
 
-    def transformed(source: Value) -> Value:
+    def at_run_time(source: Value) -> Value:
         taps = Read(source, given.index)
-        value = _transformed(
+        value = transformed(
             matrix, lambda r, s: widened(taps.at(dict(zip(order, (r, s, channel), strict=False)))), a, b
         )
-        return _stored(value, (a, b, channel, *conv.features)).source
+        return build_linalg.stored(value, (a, b, channel, *conv.features)).source
 
-    return at_load(given.source, transformed) if constants.is_constant(given.source) else transformed(given.source)
+    return at_load(given.source, at_run_time) if constants.is_constant(given.source) else at_run_time(given.source)

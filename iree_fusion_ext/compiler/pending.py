@@ -1,0 +1,35 @@
+"""What is left to do for a rewritten module. It travels in the IR, so that a compilation can stop and be resumed."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Collection, Iterable
+
+from iree_fusion_ext import workarounds
+from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.ir.bindings import Module, mlir
+
+CODE_GENERATION = "code-generation"
+"""Every rewritten module has this."""
+DISPATCH_STAGE = "dispatch-stage"
+COMMAND_STAGE = "command-stage"
+DATA_TILING = "--iree-opt-data-tiling"
+# No other flag is taken from a file, which might otherwise have IREE write anywhere.
+_KNOWN = (CODE_GENERATION, DISPATCH_STAGE, COMMAND_STAGE, DATA_TILING, *workarounds.FLAGS)
+_ATTRIBUTE = "iree_fusion.pending"
+
+
+def record(module: Module, steps: Iterable[str]) -> None:
+    with module.context:
+        marks = [mlir.StringAttr.get(f"{_ATTRIBUTE}:{each}") for each in steps]
+        module.operation.attributes[_ATTRIBUTE] = mlir.ArrayAttr.get(marks)
+
+
+def recorded(source: Source) -> list[str]:
+    """Bytecode spells strings as text does, so neither has to be parsed."""
+    with source.made().open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return [each for each in _KNOWN if contents.find(f"{_ATTRIBUTE}:{each}".encode()) >= 0]
+
+
+def flags_among(steps: Collection[str]) -> list[str]:
+    return [each for each in steps if each.startswith("--")]
