@@ -15,6 +15,7 @@ from runtime_tests.triage import Triage
 from runtime_tests.trial import functions
 from runtime_tests.worker import Worker
 from tests import emulator
+from tests.support import ThroughOpt
 
 _SECONDS_BETWEEN_REPORTS = 60
 
@@ -45,8 +46,7 @@ class Hunt:
             shared = triage.is_shared_by_stock(failure)
             title = f"{failure.kind}{', as with stock IREE' * shared}"
             self.counts[title] += 1
-            # That stock IREE is wrong too does not excuse a module that is.
-            self.counts["failures"] += not (shared and failure.is_a_refusal)
+            self.counts["failures"] += 1
             self._record(failure, title, mode, rules)
         self.counts.update({f"{rule}, {mode}": count for rule, count in triage.counts.items()})
 
@@ -63,6 +63,7 @@ class Hunt:
 def _hunt(worker, arguments):
     flags = ["--verify=false"] if arguments.no_verifier else []
     options = {"target": arguments.target, "flags": flags, "script": arguments.script}
+    options |= {"compile_": ThroughOpt} if arguments.through_opt else {}
     hunt = Hunt(worker, arguments.seed, arguments.failures, arguments.forced_share, **options)
     start = reported = time.monotonic()
     try:
@@ -100,6 +101,7 @@ def main():
     )
     parser.add_argument("--target", default="cpu", help="its device must be present")
     parser.add_argument("--script", type=Path, help="in place of the default, to try other schedules")
+    parser.add_argument("--through-opt", action="store_true", help="give the output of `opt` to stock IREE")
     parser.add_argument("--no-verifier", action="store_true", help="save the time of IREE's checks after each pass")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run recorded failures again, and stop")
     arguments = parser.parse_args()

@@ -22,11 +22,6 @@ class Failure:
     trials: dict
     """By their numbers in the hunt."""
 
-    @property
-    def is_a_refusal(self):
-        """IREE launches its own kernels on empty tensors too, which CUDA reports as an error."""
-        return self.kind == NO_MODULE or "a launch of no workgroups" in self.message
-
 
 def _build(batch, rules, compile_, options):
     return build(batch, rules, compile_, **options)
@@ -69,12 +64,10 @@ class Triage:
         found = []
         for position, (number, trial) in enumerate(trials.items()):
             try:
-                self.worker.call(run, module, position, trial, fired[position], seconds=_SECONDS_TO_RUN)
+                arguments = module, position, trial, fired[position], self.compile_ is Compiled
+                self.worker.call(run, *arguments, seconds=_SECONDS_TO_RUN)
                 self.fired[number] = fired[position]
             except tuple(_KINDS) as error:
-                if "empty buffer range" in str(error):  # IREE's Vulkan driver takes no empty tensor.
-                    self.fired[number] = {"refused as empty"}
-                    continue
                 found.append(Failure(_KINDS[type(error)], str(error), {number: trial}))
         return found
 

@@ -50,7 +50,8 @@ def build(batch, rules=(), compile_=Compiled, **options):
     return compiled.module, fired
 
 
-def run(module, number, trial, fired):
+def run(module, number, trial, fired, keeps_inputs):
+    """Stock IREE does not keep inputs: it inserts a slice into one in place."""
     program = GuardedProgram(module)
     function = program.function(f"program{number}")
     tolerance = _WINOGRAD_TOLERANCE if "winograd" in fired else 0
@@ -59,6 +60,8 @@ def run(module, number, trial, fired):
         results = function(*arguments)
         for at, (result, want, error) in enumerate(zip(results, call.expected, call.errors, strict=True)):
             assert_within(result, want, error + tolerance * largest_finite(want), f"call {turn}, result {at}")
-        # The other arguments may change too: IREE inserts a slice into one in place.
-        for argument, at in call.stored.items():
-            assert_within(arguments[argument].to_host(), results[at], 0, f"call {turn}, the storage of result {at}")
+        for at, (argument, given) in enumerate(zip(arguments, call.inputs, strict=True)):
+            if at in call.stored:
+                assert_within(argument.to_host(), results[call.stored[at]], 0, f"call {turn}, the storage in {at}")
+            elif keeps_inputs:
+                assert_within(argument.to_host(), given, 0, f"call {turn}, input {at} afterwards")

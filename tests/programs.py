@@ -319,6 +319,9 @@ class Program:
             x.dynamic,
         )
 
+    def barrier(self, x):
+        return self._define(f"util.optimization_barrier {x.name} : {x.type}", x.array, x.dynamic)
+
     def cast(self, x, dynamic):
         return self._define(f"tensor.cast {x.name} : {x.type} to {{type}}", x.array, dynamic)
 

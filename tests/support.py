@@ -5,11 +5,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from iree_fusion_ext.compiler import fallback, pipeline
+from iree_fusion_ext.compiler import fallback, opt, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.ir import module as modules
@@ -115,6 +116,17 @@ class Compiled(Rewritten):
 
 class Stock(Compiled):
     compile = staticmethod(pipeline.compile_stock)
+
+
+class ThroughOpt(Compiled):
+    """The graph rules alone, and then stock IREE."""
+
+    @staticmethod
+    def compile(source, output, options):
+        optimized = output.with_name("optimized.mlirbc")
+        report = opt.optimize_file(source, optimized, replace(options, flags=["--emit-bytecode"]))
+        pipeline.compile_stock(Source(optimized), output, options)
+        return report
 
 
 def gpu_script_with(options, folder):

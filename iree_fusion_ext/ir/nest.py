@@ -95,7 +95,7 @@ class Nest:
 
     @property
     def undefined(self) -> Read | None:
-        """The `x` of `select(test, value, x)`, if it is in an empty tensor. The result matters only where `test` holds."""
+        """The `x` of `select(test, value, x)`, if an empty tensor holds it. Only where `test` holds is there work."""
         match self.values:
             case [Apply("arith.select", (_, _, Read() as otherwise))] if producer(otherwise.source, "tensor.empty"):
                 return otherwise

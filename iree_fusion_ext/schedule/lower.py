@@ -30,6 +30,7 @@ from iree_fusion_ext.schedule.workgroups import share_out, workgroups_for
 
 _BYTES_PER_CYCLE = 6
 _CACHE_LINE_BYTES = 64
+_SHARE_NOT_SKIPPED = 1 / 64
 _SHORT, _PLENTY = 8, 256
 # In a cycle, since the host counts in integers and a point takes much less than one.
 _TICKS = 256
@@ -86,8 +87,8 @@ def ticks_of(host: Builder, schedule: Schedule) -> Expr:
     for compute, tiling in zip(kernel.computes, schedule.tilings, strict=True):
         longest = max((each.loops for each in compute.reductions), key=iterations, default=())
         points = product(_largest(loop.size) for loop in (*compute.loops, *longest))
-        is_known = isinstance(points, int)
-        cycles = ceil(_TICKS * tiling.cycles) if is_known else points * ceil(_TICKS * tiling.cycles / estimate(points))
+        ticks = _TICKS * tiling.cycles * (_SHARE_NOT_SKIPPED if compute.is_conditional else 1)
+        cycles = ceil(ticks) if isinstance(points, int) else points * ceil(ticks / estimate(points))
         stream = kernel.stream if compute.is_streamed else None
         cycles *= kernel.steps.size if compute.is_streamed and kernel.steps else 1
         work += cycles * (host.ceiling("chunks", stream.size, staging.chunk) if stream else 1)

@@ -6,15 +6,15 @@ import numpy as np
 
 from runtime_tests.generator.elementwise import unary
 from runtime_tests.generator.updates import roomy, updated, with_updated_slice
-from tests.programs import Index, Tensor
+from tests.programs import Index
 
 
 def side_effect(w, x):
     if x.dynamic:
         return None
-    # IREE updates a barrier's result in its operand's memory, even where that is still read. Nothing else reads this.
-    own = w.p.map("arith.addf", x, w.p.input(array=w.data([])))
-    return Tensor(w.p.emit(f"util.optimization_barrier {own.name} : {own.type}"), own.array)
+    hidden = w.p.barrier(x)
+    w.pool.append(hidden)
+    return with_updated_slice(w, w.one_of(x, hidden)) if x.shape and w.chance(0.4) else hidden
 
 
 def loop(w, x):

@@ -4,13 +4,13 @@ import numpy as np
 
 from runtime_tests.generator.contractions import dequantized
 from runtime_tests.generator.elementwise import quantized
+from tests.programs import Program
+
+_NO_DATA = (-9999, -32768, 1e8, 1e20, -3.4e38, np.nan, np.inf)
 
 
 def _window(w, spatial):
     """Taps, strides and dilations."""
-    if w.extreme:
-        # Winograd's transforms spread a NaN or an infinity over its tile.
-        return [[w.random.randint(1, 2) for _ in spatial] for _ in range(3)]
     if w.chance(0.4):
         return [[each] * len(spatial) for each in (3, 1, 1)]
     return [[w.random.randint(1, top) for _ in spatial] for top in (3, 2, 2)]
@@ -54,24 +54,41 @@ def convolve(w, x):
     weights = w.fresh([sizes[axis] for axis in axes], dtype=np.int8 if is_quantized else np.float32)
     if is_quantized:
         weights = dequantized(w, weights, [axes.index("f" if "f" in axes else "c")])
-    return w.p.conv(
-        f"{name}_{len(spatial)}d_{image}_{axes}", x, weights, strides, dilations, bias, dynamic=_dynamic_positions(w, x)
-    )
+    name = f"{name}_{len(spatial)}d_{image}_{axes}"
+    return _exact(w, w.p.conv(name, x, weights, strides, dilations, bias, dynamic=_dynamic_positions(w, x)))
+
+
+def _exact(w, sums):
+    """Extreme steps compare their values, so Winograd's error is rounded away for them."""
+    return w.p.map("math.roundeven", sums) if w.extreme else sums
 
 
 def convolve_many_channels(w, x):
     """Large enough for Winograd's transforms to pay. The result is a new branch, as `x` is too small."""
-    if w.extreme:
-        return None
     sizes = {"n": 1, "h": w.one_of(15, 16, 18, 31), "w": w.one_of(16, 17, 19, 33)}
     sizes |= {axis: w.one_of(32, 40, 48, 56) for axis in "cf"}
     axes, filter_axes = w.one_of(("nchw", "fchw"), ("nhwc", "hwcf"))
-    image = w.p.input(array=w.data([sizes[axis] for axis in axes]), dynamic=_dynamic_axes(w, axes))
+    pixels = w.data([sizes[axis] for axis in axes])
+    has_outliers = w.chance(0.5)
+    if has_outliers:
+        # Whole pixels, or single channels of them.
+        places = [1 if axis == "c" and w.chance(0.5) else sizes[axis] for axis in axes]
+        is_outlier = w.numbers().random(places) < w.one_of(1, 5, 40) / np.prod(places)
+        pixels = np.where(is_outlier, np.float32(w.one_of(*_NO_DATA)), pixels)
+    image = w.p.input(array=pixels, dynamic=_dynamic_axes(w, axes))
     if w.chance(0.5):
         image = w.p.pad(image, *[[int(axis in "hw") for axis in axes]] * 2)
     weights = w.p.weight(array=w.data([3 if axis in "hw" else sizes[axis] for axis in filter_axes]).clip(-1, 1))
     bias = w.fresh([sizes["f"]]) if w.chance(0.5) else None
-    return w.p.conv(f"conv_2d_{axes}_{filter_axes}", image, weights, bias=bias, dynamic=_dynamic_positions(w, image))
+    name, dynamic = f"conv_2d_{axes}_{filter_axes}", _dynamic_positions(w, image)
+    sums = w.p.conv(name, image, weights, bias=bias, dynamic=dynamic)
+    if not has_outliers:
+        return _exact(w, sums)
+    # A result that reads an outlier depends on the order of its sum. The others must not notice it.
+    scratch = Program()
+    outliers = scratch.input(array=(~(np.abs(image.array) <= 2)).astype(np.float32))
+    reads = scratch.conv(name, outliers, scratch.input(array=np.ones_like(weights.array))).array
+    return _exact(w, w.p.select(w.p.input(array=reads == 0, dynamic=sums.dynamic), sums, w.p.fill(0.0, [])))
 
 
-STEPS = {convolve: 4, convolve_many_channels: 0.8}
+STEPS = {convolve: 4, convolve_many_channels: 1.2}

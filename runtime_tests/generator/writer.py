@@ -23,7 +23,7 @@ class Writer:
         self.state = dict(state)
         """What each mutable global holds, where an earlier store has changed it."""
         self.extreme = extreme
-        """Whether values may be huge, tiny or not finite. Such a program has no 3x3 convolution."""
+        """Whether values may be huge, tiny or not finite."""
         self.p = Program()
         self.pool = []
         self.errors = {}
