@@ -90,3 +90,18 @@ def test_a_product_that_loads_lane_by_lane_fits_a_workers_stack():
     image = p.pad(p.input(1, 31, 40, 8, dynamic=[1, 2]), [0, 0, 1, 0], [0, 1, 1, 0])
     p.returning(p.conv("conv_2d_nhwc_hwcf", image, p.weight(3, 3, 8, 1), dynamic=[1, 2]))
     Compiled(p.text).check(p.inputs, p.expected)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["static", "dynamic"])
+@pytest.mark.parametrize("max_rewrites", [None, 0])
+@pytest.mark.parametrize("form", ["one op", "a chain"])
+def test_forty_inputs_of_one_sum(backend, form, max_rewrites, dynamic):
+    p = Program()
+    terms = [p.input(9, dynamic=dynamic) for _ in range(40)]
+    if form == "one op":
+        sums = [f"%s{n} = arith.addf %{'s' if n > 1 else 'a'}{n - 1}, %a{n} : f32" for n in range(1, 40)]
+        body = "\n".join(sums).replace("%s39", "%r")
+        total = p.generic(",".join("a" * 40) + "->a", terms, p.empty_like(terms[0]), body, sum(p.inputs))
+    else:
+        total = reduce(partial(p.map, "arith.addf"), terms)
+    backend.check(p.returning(total).text, p.inputs, p.expected, max_rewrites=max_rewrites)

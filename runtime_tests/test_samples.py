@@ -2,9 +2,7 @@
 
 import pytest
 
-from iree_fusion_ext.errors import FusionError
 from tests.samples import SAMPLES
-from tests.support import Stock
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -18,8 +16,4 @@ def test_with_its_rules_forced(backend, name):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_by_default(backend, name):
     program = SAMPLES[name].program()
-    if (backend.target, name) == ("vulkan", "quantized_matmul_ragged_nibbles"):
-        with pytest.raises(FusionError, match="failed to legalize"):
-            Stock(program.text, target="vulkan")
-        pytest.skip("IREE's Vulkan backend takes no int4 rows of odd length")
     backend.check(program.text, program.inputs, program.expected, tolerance=SAMPLES[name].tolerance)

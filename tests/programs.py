@@ -152,7 +152,8 @@ class Program:
         return Index(value, self.emit(f"arith.index_cast {word} : i32 to index"))
 
     def splat(self, value, *shape, dtype=np.float32):
-        return self._define(f"arith.constant dense<{value:e}> : {{type}}", np.full(shape, value, dtype))
+        spelled = value if np.dtype(dtype).kind == "i" else f"{value:e}"
+        return self._define(f"arith.constant dense<{spelled}> : {{type}}", np.full(shape, value, dtype))
 
     def scalar(self, value, element):
         if value == -np.inf:

@@ -14,6 +14,7 @@ from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.targets import Target
+from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module
@@ -30,11 +31,8 @@ def needs_command_stage(module: Module, target: Target) -> bool:
     size = requirements.most_bytes(module)
     if size is None or any(0 in each.shape for each in requirements.tensor_types(module)):
         return True
-    sources = ("hal.tensor.import", "hal.tensor.export", "util.global.load")
-    buffers = sum(op.name in sources for op in modules.all_ops(module))
-    # Intermediates and constants each take a buffer, and are padded.
-    fits = buffers + 2 <= commands.MAX_DESCRIPTORS and 2 * size <= requirements.buffer_limit(module, target)
-    return target.family == "vulkan" and not fits
+    # Tensors that share a buffer are padded.
+    return target.family == "vulkan" and 2 * size > requirements.buffer_limit(module, target)
 
 
 def generate_code(
@@ -53,7 +51,7 @@ def generate_code(
         and not stretch.starts_after("executable-targets")
         and not stretch.ends_before("hal")
     ):
-        source = _with_commands_mended(source, output.with_name("hal.mlirbc"), replace(options, flags=given), report)
+        source = _with_commands_mended(source, output.parent, replace(options, flags=given), report)
         given = [*flags.without(ours, "compile-from"), "--compile-from=hal"]
     iree_compile(source, output, given, timeout=options.timeout)
     report.module_bytes = output.stat().st_size if output.is_file() else None
@@ -67,25 +65,28 @@ def generate_code(
         )
 
 
-def _with_commands_mended(source: Source, output: Path, options: Options, report: Report) -> Source:
-    iree_compile(source, output, phases.flags_until("hal", options), timeout=options.timeout)
-    module = modules.parse_file(output, modules.new_context())
-    changes = [commands.skip_empty_launches]
-    if options.resolved_target.family == "vulkan":
-        changes = [commands.bind_no_empty_buffers]
-        if not flags.has(options.flags, flags.name_of(commands.BY_ADDRESS)) and (limit := _buffer_limit(module)):
-            if not commands.fits_descriptors(module, limit):
-                del module
-                report.iree_flags.append(commands.BY_ADDRESS)
-                by_address = replace(options, flags=[*options.flags, commands.BY_ADDRESS])
-                return _with_commands_mended(source, output, by_address, report)
-            changes.insert(0, commands.check_buffer_ranges(limit))
+def _with_commands_mended(source: Source, folder: Path, options: Options, report: Report) -> Source:
     driver = options.driver(options.resolved_target.costs)
-    driver.legalize(module, changes)
-    report.decisions = [*report.decisions, *driver.log.decisions]
-    mended = output.with_name("mended.mlirbc")
-    modules.write(module, mended, bytecode=True)
-    return Source(mended)
+
+    def changed(module: Module, *changes: Legalization) -> Source:
+        driver.legalize(module, changes)
+        report.decisions = list(dict.fromkeys([*report.decisions, *driver.log.decisions]))
+        modules.write(module, path := folder / f"{changes[0].code}.mlirbc", bytecode=True)
+        return Source(path)
+
+    def in_hal(source: Source) -> Module:
+        iree_compile(source, folder / "hal.mlirbc", phases.flags_until("hal", options), timeout=options.timeout)
+        return modules.parse_file(folder / "hal.mlirbc", modules.new_context())
+
+    if options.resolved_target.family != "vulkan":
+        return changed(in_hal(source), commands.skip_empty_launches)
+    if commands.BY_ADDRESS not in options.flags:
+        limit = _buffer_limit(module := in_hal(source))
+        if commands.fits_descriptors(module, limit):
+            return changed(module, commands.check_buffer_ranges(limit), commands.bind_no_empty_buffers)
+        del module
+    by_address = changed(modules.parse_file(source.path, modules.new_context()), commands.address_buffers)
+    return changed(in_hal(by_address), commands.bind_no_empty_buffers)
 
 
 def _buffer_limit(module: Module) -> int:

@@ -87,6 +87,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     _declare(module, options, driver)
     driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS])
     precision.require_support(module)
+    declare_requirements(module, options.resolved_target)
     pending.record(module, [pending.COMMAND_STAGE] * needs_command_stage(module, options.resolved_target))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module

@@ -25,7 +25,7 @@ DOT = "kernel.dot"
 # Partial results of these may be combined in any order.
 _IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}
 _IDENTITIES |= {"arith.minnumf": nan, "arith.addi": 0, "arith.maxui": 0, "arith.minui": -1}
-_COMBINERS = frozenset([*_IDENTITIES, "arith.maxsi", "arith.minsi"])
+COMBINERS = frozenset([*_IDENTITIES, "arith.maxsi", "arith.minsi"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +155,7 @@ class Reduce(Scalar):
     @property
     def combiner(self) -> str | None:
         """The op that joins two partial results, if the iterations may be shared out."""
-        return self._parts[0] if self._parts and self._parts[0] in _COMBINERS else None
+        return self._parts[0] if self._parts and self._parts[0] in COMBINERS else None
 
     @property
     def term(self) -> Scalar | None:

@@ -133,8 +133,9 @@ def open_device(uri: str) -> rt.HalDevice:
         use_threads(None)
     try:
         if driver.startswith("local"):
-            return _cpu(canonical(uri), os.getpid())
+            return _cpu(canonical(uri), os.getpid()).device
         forks.claim_driver(driver)
+        forks.leave_to_the_parent(rt.system_setup)  # It keeps each device that it has opened.
         return rt.get_device(canonical(uri))
     except RUNTIME_ERRORS as error:
         raise FusionError(
@@ -142,12 +143,18 @@ def open_device(uri: str) -> rt.HalDevice:
         ) from None
 
 
+@dataclass(frozen=True)
+class _Cpu:
+    device: rt.HalDevice
+
+
 @cache
-def _cpu(uri: str, process: int) -> rt.HalDevice:
+def _cpu(uri: str, process: int) -> _Cpu:
     """A driver has the worker threads, so each process needs its own, and not the one that IREE keeps."""
     from iree.runtime._binding import create_hal_driver
 
-    return forks.never_freed_in_a_child(create_hal_driver(uri).create_device_by_uri(uri))
+    forks.leave_to_the_parent(cpu := _Cpu(create_hal_driver(uri).create_device_by_uri(uri)))
+    return cpu
 
 
 def describe(uri: str) -> str:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
-from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from iree_fusion_ext.errors import FusionError
 
-T = TypeVar("T")
-
 _first_user: dict[str, int] = {}
+_holders = WeakValueDictionary[int, object]()
 
 
 def claim_driver(driver: str) -> None:
@@ -22,13 +21,15 @@ def claim_driver(driver: str) -> None:
         )
 
 
-def keep_for_ever(*objects: object) -> None:
-    """Freeing a parent's device would wait for its threads, even as the interpreter exits."""
-    for each in objects:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+def leave_to_the_parent(holder: object) -> None:
+    """No child frees what it holds. That would wait for the parent's threads, even as the child exits."""
+    _holders[id(holder)] = holder
 
 
-def never_freed_in_a_child(device: T) -> T:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: keep_for_ever(device))
-    return device
+def _keep_for_ever() -> None:
+    for holder in _holders.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(vars(holder))))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_for_ever)

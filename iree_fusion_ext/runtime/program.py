@@ -14,7 +14,7 @@ import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime import exports, gpu_drivers
+from iree_fusion_ext.runtime import exports, forks, gpu_drivers
 from iree_fusion_ext.runtime.caches import check_caches_are_apart
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of, target_for
 from iree_fusion_ext.runtime.elements import scalar_argument
@@ -78,6 +78,7 @@ class Program:
             hint = "; give its weights with --parameters" if "parameter" in cause else self._remedy
             raise FusionError(f"{self._name} cannot be loaded on {self.device_name}: {cause}{hint}") from None
         self._process, self._was_called = os.getpid(), False
+        forks.leave_to_the_parent(self)
 
     @property
     def _remedy(self) -> str:

@@ -9,7 +9,7 @@ import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime import gpu_drivers
+from iree_fusion_ext.runtime import forks, gpu_drivers
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
 from iree_fusion_ext.runtime.signature import type_name
 
@@ -32,6 +32,10 @@ class Resident:
     device_name: str
     owner: object = None
     """Whose memory it is, if not the device's."""
+
+    def __post_init__(self) -> None:
+        if not is_host(self.device_name):
+            forks.leave_to_the_parent(self)
 
     @staticmethod
     def copied(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident:

@@ -4,7 +4,7 @@ Each has a test that stock IREE still has the fault, and goes once that is fixed
 """
 
 from iree_fusion_ext.engine.legalization import Legalization
-from iree_fusion_ext.workarounds import code_generation, control_flow, importers, in_place
+from iree_fusion_ext.workarounds import bindings, code_generation, control_flow, importers, in_place, shared_tensors
 from iree_fusion_ext.workarounds.commands import record_commands_on_each_call
 from iree_fusion_ext.workarounds.constant_kernels import compute_constants_on_the_device
 from iree_fusion_ext.workarounds.constant_nibbles import widen_constant_nibbles
@@ -25,6 +25,7 @@ BEFORE_DECLARING = [importers.convert_doubles_at_the_boundary, drop_subgroup_ope
 BEFORE_CHECKS = [importers.drop_assertions_in_bodies]
 BEFORE_RULES = [
     drop_empty_loops,
+    bindings.split_ops_of_many_inputs,
     narrow_incidental_doubles,
     cast_doubles_as_words,
     keep_doubles_on_the_host,
@@ -32,20 +33,33 @@ BEFORE_RULES = [
 ]
 # No rule would recognize a function once it is expanded.
 EXPANSIONS = [decompose_softmax_of_doubles, expand_functions_of_doubles, expand_casts_of_host_doubles]
-AFTER_OPT = [drop_empty_loops, hide_uniform_terms, store_results_transposed]
+AFTER_OPT = [
+    drop_empty_loops,
+    code_generation.add_sliced_inits_afterwards,
+    shared_tensors.copy_before_updates,
+    widen_constant_nibbles,
+    hide_uniform_terms,
+    store_results_transposed,
+]
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
 FLAGS = [each.flag for each in (in_place.keep_reads_before_updates, record_commands_on_each_call) if each.flag]
 
 _ON_GPUS = [code_generation.read_along_reductions, compute_constants_on_the_device]
 _OF_FAMILY = {
     "cpu": [code_generation.store_convolutions_whole],
-    "vulkan": [code_generation.dispatch_scrambled_broadcasts_alone, record_commands_on_each_call, *_ON_GPUS],
+    "vulkan": [
+        code_generation.dispatch_scrambled_broadcasts_alone,
+        code_generation.extend_signs_by_hand,
+        record_commands_on_each_call,
+        *_ON_GPUS,
+    ],
 }
 
 
 def after_rules(family: str) -> list[Legalization]:
     return [
-        in_place.keep_shared_tensors_intact,
+        code_generation.add_sliced_inits_afterwards,
+        shared_tensors.keep_shared_tensors_intact,
         *EXPANSIONS,
         crop_before_padding,
         truncate_before_casts,
@@ -58,5 +72,7 @@ def after_rules(family: str) -> list[Legalization]:
         in_place.keep_reads_before_updates,
         control_flow.pin_control_flow,
         code_generation.trim_unread_pixels,
+        code_generation.store_before_strided_slices,
+        bindings.cut_chains_of_many_inputs,
         *_OF_FAMILY.get(family, _ON_GPUS),
     ]

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
-from iree_fusion_ext.ir import build, build_flow, constants, graph, scalars
-from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
+from iree_fusion_ext.ir import build, build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
-from iree_fusion_ext.ir.contraction import Convolution, Reduction
+from iree_fusion_ext.ir.contraction import Convolution, Reduction, split_step
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import Loop, bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Read
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Structured
-from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, shape_of
+from iree_fusion_ext.ir.tensors import Pad, Slice, behind_reshapes, shape_of
+from iree_fusion_ext.kernel.nodes import COMBINERS, identity_of
+from iree_fusion_ext.workarounds.replacing import dispatch_alone, replace_with_nest
 
 _EPILOGUE_DEPTH = 4
 
@@ -61,6 +63,63 @@ def read_along_reductions(module: Module) -> Changes:
 
 
 @legalization
+def add_sliced_inits_afterwards(module: Module) -> Changes:
+    """IREE fails to share out a plain reduction that starts from a slice, so it starts from its identity."""
+    for op in all_ops(module):
+        view = Reduction.match(op)
+        if view is None or len(op.results) > 1 or DispatchRegion.around(op) is not None:
+            continue
+        output, step = view.nest.outputs[0], split_step(view.nest.values[0])
+        if step is None or step[0] not in COMBINERS or Slice.of(behind_reshapes(output.init)) is None:
+            continue
+        yield op, "its init is combined with its result afterwards"
+        with op.context, op.location, mlir.InsertionPoint(op):
+            combiner, term = step
+            alone = build_linalg.reduced(
+                combiner, identity_of(combiner, term.type), term, output.index, view.nest.loops
+            )
+            whole = build_linalg.mapped(alone.source, partial(_combined, combiner, output.init))
+            op.result.replace_all_uses_with(build.cast(whole, op.result.type))
+        op.erase()
+
+
+def _combined(combiner: str, init: Value, element: Read) -> Scalar:
+    return scalars.apply(combiner, Read(init, element.index), element)
+
+
+@legalization
+def extend_signs_by_hand(module: Module) -> Changes:
+    """Where IREE's Vulkan backend loads narrow integers a word at a time, it widens them as if they had no sign."""
+    for op in all_ops(module):
+        if (view := Structured.match(op)) is not None and any(map(_extends_a_sign, scalars.walk(view.nest.values))):
+            yield op, "it widens narrow integers without their sign, and then restores that"
+            replace_with_nest(op, view.nest.rewritten(lambda node: _by_hand(node) if _extends_a_sign(node) else node))
+
+
+def _extends_a_sign(node: Scalar) -> bool:
+    is_widening = isinstance(node, Apply) and node.name == "arith.extsi"
+    return is_widening and isinstance(node.operands[0], Read) and node.operands[0].type.width in (8, 16)
+
+
+def _by_hand(extension: Scalar) -> Scalar:
+    [narrow] = extension.operands
+    sign = scalars.number(1 << narrow.type.width - 1, extension.type)
+    flipped = scalars.apply("arith.xori", scalars.resized(narrow, extension.type, is_signed=False), sign)
+    return scalars.apply("arith.subi", flipped, sign)
+
+
+@legalization
+def store_before_strided_slices(module: Module) -> Changes:
+    """IREE copies a widening op into the dispatch of a slice of it, whose stack then has no room for all of it."""
+    for op in ops_named(module, "tensor.extract_slice"):
+        source = Elementwise.of(op.operands[0])
+        is_dynamic = not op.operands[0].type.has_static_shape and any(step != 1 for step in Slice(op).strides)
+        if is_dynamic and source is not None and DispatchRegion.around(source.op) is None:
+            yield source.op, "it gets a dispatch of its own"
+            dispatch_alone(source.op)
+
+
+@legalization
 def refine_concats(module: Module) -> Changes:
     """IREE takes a concat apart too late to convert the cast that it needs if its sizes turn out to be static."""
     for op in ops_named(module, "tensor.concat"):
@@ -85,17 +144,8 @@ def dispatch_scrambled_broadcasts_alone(module: Module) -> Changes:
             used = [loop for loop in loops_in(*read.index) if loop.size != 1]
             if len(used) < len(loops) and used != loops[: len(used)] and _ends(Structured, read.source):
                 yield op, "it gets a dispatch of its own"
-                _dispatch_alone(op, op.results, partial(generic, view.nest))
+                dispatch_alone(op)
                 break
-
-
-def _dispatch_alone(op: Operation, shaped_like: Sequence[Value], body: Callable[[], Sequence[Value]]) -> None:
-    """Replaces `op` with a dispatch of what `body` builds."""
-    with op.context, op.location, mlir.InsertionPoint(op):
-        results = build_flow.dispatch_region(list(map(shape_of, shaped_like)), body)
-        for old, new in zip(op.results, results, strict=True):
-            old.replace_all_uses_with(build.cast(new, old.type))
-    op.erase()
 
 
 @legalization
@@ -135,8 +185,4 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> Changes:
         region = graph.producer(behind_reshapes(encoding.source), *DispatchRegion.ROOTS)
         if region is not None and any(each.name == "iree_encoding.unset_encoding" for each in graph.nested(region)):
             yield op, "it gets a dispatch of its own"
-            _dispatch_alone(op, [encoding.source], partial(_copy_of, op))
-
-
-def _copy_of(op: Operation) -> Sequence[Value]:
-    return graph.clone(op, {}).results
+            dispatch_alone(op, [encoding.source])

@@ -1,21 +1,21 @@
-"""IREE gives a GPU's driver commands that it does not take. All but the first of these change the HAL dialect."""
+"""IREE gives a GPU's driver commands that it does not take. Most are mended in the HAL dialect."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from iree_fusion_ext.engine.legalization import Changes, Legalization, legalization, needs_flag
 from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
-from iree_fusion_ext.ir.module import describe, functions_of, ops_named
+from iree_fusion_ext.ir.module import describe, device_globals, functions_of, ops_named
 from iree_fusion_ext.ir.tensors import size_from
 
 BY_ADDRESS = "--iree-vulkan-dispatch-abi=bda"
-"""Vulkan's shaders then get pointers, of which there may be any number and which have no limit of range."""
-MAX_DESCRIPTORS = 31
+"""Vulkan's shaders then get pointers, which have no limit of range."""
 _DISPATCH = "hal.command_buffer.dispatch"
 _OUT_OF_RANGE = 11
+_WITH_POINTERS = "cap:Shader,cap:Int64,cap:PhysicalStorageBufferAddresses,ext:SPV_KHR_physical_storage_buffer"
 
 
 @needs_flag("--iree-hal-indirect-command-buffers=false")
@@ -27,6 +27,17 @@ def record_commands_on_each_call(module: Module) -> Changes:
     for function in functions_of(module):
         if "iree.abi.stub" in function.attributes:
             yield function, "no command buffer is kept from call to call"
+
+
+@legalization
+def address_buffers(module: Module) -> Changes:
+    """What `BY_ADDRESS` does, which IREE reads only while it resolves a target by its name."""
+    for op in device_globals(module):
+        description = str(op.attributes["initial_value"])
+        if "vulkan-spirv-fb" in description:
+            yield op, "its shaders take pointers, and no descriptors"
+            description = description.replace("vulkan-spirv-fb", "vulkan-spirv-bda-v1")
+            op.attributes["initial_value"] = mlir.Attribute.parse(description.replace("cap:Shader", _WITH_POINTERS))
 
 
 @legalization
@@ -74,13 +85,8 @@ def check_buffer_ranges(limit: int) -> Legalization:
 
 def fits_descriptors(module: Module, limit: int) -> bool:
     """As far as that is known before a call."""
-
-    def verdicts(op: Operation) -> Iterator[bool]:
-        lengths = list(map(size_from, op.opview.binding_lengths))
-        yield len(lengths) <= MAX_DESCRIPTORS
-        yield from (each <= limit for each in lengths if isinstance(each, int))
-
-    return all(all(verdicts(op)) for op in ops_named(module, _DISPATCH))
+    lengths = (size_from(each) for op in ops_named(module, _DISPATCH) for each in op.opview.binding_lengths)
+    return all(each <= limit for each in lengths if isinstance(each, int))
 
 
 def _may_be_zero(value: Value) -> bool:

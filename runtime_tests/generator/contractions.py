@@ -62,11 +62,7 @@ def quantized_weights(w, x):
     x, width = _deep_matrix(w, x), _width(w)
     groups = w.one_of(*(n for n in (1, 2, 4) if x.shape[1] % n == 0))
     shape = [groups, x.shape[1] // groups, width]
-    # IREE fails on nibbles whose rows end within a byte, and on a product of nibbles that is constant.
-    if width % 2 == 0 and w.chance(0.4):
-        narrow, x = w.p.nibbles(w.data(shape)), w.p.input(array=w.data(x.shape), dynamic=x.dynamic)
-    else:
-        narrow = w.fresh(shape, dtype=np.int8)
+    narrow = w.p.nibbles(w.data(shape)) if w.chance(0.4) else w.fresh(shape, dtype=np.int8)
     wide = w.p.convert("arith.sitofp", w.p.convert("arith.extsi", narrow, "i32"), "f32")
     for op in w.one_of(["arith.mulf"], ["arith.subf", "arith.mulf"]):
         wide = w.p.map(op, wide, w.fresh([groups, width]), spec="gkn,gn->gkn")

@@ -1,4 +1,5 @@
 // The part of CUDA's driver API that IREE's runtime calls. Work is done as it is submitted, so streams are always idle.
+// The exception is the default stream, which stands for another library's: its work waits until somebody asks for it.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -6,15 +7,21 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "ptx.h"
 
 namespace {
 
-enum Status { kSuccess = 0, kOutOfMemory = 2, kInvalidPtx = 218, kNotFound = 500, kLaunchFailed = 719, kNotSupported = 801 };
+enum Status { kSuccess = 0, kOutOfMemory = 2, kInvalidContext = 201, kInvalidPtx = 218, kNotFound = 500, kLaunchFailed = 719, kNotSupported = 801 };
 
 std::mutex launch_mutex;
 thread_local std::string last_fault;
+thread_local std::vector<void*> contexts{nullptr};
+std::vector<std::function<void()>> on_default_stream;
+
+bool is_default(void* stream) { return reinterpret_cast<uintptr_t>(stream) <= 1; }
+Status no_context() { return last_fault = "this thread has no current context", kInvalidContext; }
 
 Status reporting(Status failure, const std::string& context, const std::function<void()>& work) {
   try {
@@ -65,7 +72,18 @@ Status cuDeviceGetAttribute(int* value, int attribute, int) {
   return *value = of_sm_80.contains(attribute) ? of_sm_80.at(attribute) : 0, kSuccess;
 }
 
+Status cuDevicePrimaryCtxRetain(void** context, int) { return new_handle(context); }
+Status cuCtxGetCurrent(void** context) { return *context = contexts.back(), kSuccess; }
+Status cuCtxSetCurrent(void* context) { return contexts.back() = context, kSuccess; }
+Status cuCtxPushCurrent(void* context) { return contexts.push_back(context), kSuccess; }
+Status cuCtxPopCurrent(void** context) {
+  if (contexts.size() == 1) return no_context();
+  if (context) *context = contexts.back();
+  return contexts.pop_back(), kSuccess;
+}
+
 Status cuMemAlloc(void** start, size_t bytes) {
+  if (!contexts.back()) return no_context();
   if (posix_memalign(start, 256, bytes)) return kOutOfMemory;
   std::memset(*start, kPoison, bytes);
   return track(*start, bytes), kSuccess;
@@ -89,6 +107,7 @@ Status cuMemcpyAsync(void* to, const void* from, size_t bytes, void*) {
 Status cuMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void*) { return cuMemcpyAsync(to, from, bytes, nullptr); }
 
 Status cuModuleLoadDataEx(Module** loaded, const char* ptx) {
+  if (!contexts.back()) return no_context();
   return reporting(kInvalidPtx, "", [&] {
     auto module = std::make_unique<Module>();
     parse(ptx, *module);
@@ -102,6 +121,7 @@ Status cuModuleGetFunction(Function** function, Module* module, const char* name
 
 Status cuLaunchKernel(Function* function, uint32_t grid_x, uint32_t grid_y, uint32_t grid_z, uint32_t x, uint32_t y,
                       uint32_t z, uint32_t shared_bytes, void*, void** parameters, void**) {
+  if (!contexts.back()) return no_context();
   std::lock_guard lock(launch_mutex);
   return reporting(kLaunchFailed, function->name + ": ", [&] {
     uint32_t grid[] = {grid_x, grid_y, grid_z}, block[] = {x, y, z};
@@ -110,7 +130,17 @@ Status cuLaunchKernel(Function* function, uint32_t grid_x, uint32_t grid_y, uint
     log("launch", function->name, uint64_t(grid_x) * grid_y * grid_z, x * y * z, counted);
   });
 }
-Status cuLaunchHostFunc(void*, void (*function)(void*), void* data) { return function(data), kSuccess; }
+Status cuLaunchHostFunc(void* stream, void (*function)(void*), void* data) {
+  if (is_default(stream)) on_default_stream.push_back([=] { function(data); });
+  else function(data);
+  return kSuccess;
+}
+Status cuStreamSynchronize(void* stream) {
+  if (!is_default(stream)) return kSuccess;
+  if (!contexts.back()) return no_context();
+  for (auto& work : std::exchange(on_default_stream, {})) work();
+  return kSuccess;
+}
 
 // IREE asks for every function that it knows, whether or not it will call it.
 Status cuGetProcAddress(const char* name, void** function) {
@@ -118,7 +148,7 @@ Status cuGetProcAddress(const char* name, void** function) {
   dladdr(reinterpret_cast<void*>(cuGetProcAddress), &self);
   if ((*function = dlsym(dlopen(self.dli_fname, RTLD_NOW), name))) return kSuccess;
   auto is = [&](auto... prefixes) { return (std::string_view(name).starts_with(prefixes) || ...); };
-  if (is("cuCtxCreate", "cuDevicePrimaryCtxRetain", "cuEventCreate", "cuStreamCreate")) *function = reinterpret_cast<void*>(new_handle);
+  if (is("cuEventCreate", "cuStreamCreate")) *function = reinterpret_cast<void*>(new_handle);
   else if (is("cuInit", "cuCtx", "cuDevicePrimaryCtx", "cuEvent", "cuStream", "cuFuncSetAttribute", "cuMemPrefetch"))
     *function = reinterpret_cast<void*>(nothing_to_do);
   else *function = reinterpret_cast<void*>(unsupported);

@@ -1,0 +1,81 @@
+"""IREE's runtime takes 32 buffers for a dispatch, but its compiler forms dispatches with any number."""
+
+from __future__ import annotations
+
+from iree_fusion_ext.engine.legalization import Changes, legalization
+from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir.bindings import Module, Value, mlir
+from iree_fusion_ext.ir.encoding import DispatchRegion
+from iree_fusion_ext.ir.expr import Loop, loops_in
+from iree_fusion_ext.ir.module import all_ops
+from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.scalars import Accumulator, Position, Read, Scalar
+from iree_fusion_ext.ir.structured import Elementwise, Structured
+from iree_fusion_ext.ir.tensors import Reshape, Slice, is_tensor
+from iree_fusion_ext.workarounds.replacing import dispatch_alone, replace_with_nest
+
+_MAX_INPUTS = 24
+
+
+@legalization
+def split_ops_of_many_inputs(module: Module) -> Changes:
+    for op in all_ops(module):
+        if len(set(op.operands)) <= _MAX_INPUTS or (view := Structured.match(op)) is None:
+            continue
+        yield op, "parts of its body become ops of their own"
+        nest = view.nest
+        with op.location, mlir.InsertionPoint(op):
+            while len({read.source for read in nest.reads}) > _MAX_INPUTS and (part := _largest_part(nest)):
+                stored = _stored(part)
+                nest = nest.with_values([scalars.replaced(value, {part: stored}) for value in nest.values])
+        replace_with_nest(op, nest)
+
+
+def _largest_part(nest: Nest) -> Scalar | None:
+    def inputs(node: Scalar) -> int:
+        count = len({read.source for read in scalars.find(Read, [node])})
+        return 0 if count > _MAX_INPUTS or scalars.find(Accumulator, [node]) else count
+
+    largest = max(scalars.walk(nest.values), key=inputs)
+    return largest if inputs(largest) > 1 else None
+
+
+def _stored(part: Scalar) -> Read:
+    positions = [at for read in scalars.find(Read, [part]) for at in read.index]
+    loops = loops_in(*positions, *(each.expr for each in scalars.find(Position, [part])))
+    over = {loop: Loop(loop.size) for loop in loops}
+    own = tuple(over.values())
+    [whole] = build_linalg.generic(Nest(own, (Output(scalars.evaluated_at(part, over), own),)))
+    return Read(whole, tuple(loops))
+
+
+@legalization
+def cut_chains_of_many_inputs(module: Module) -> Changes:
+    """It ends a dispatch wherever IREE could otherwise fuse too many inputs into one."""
+    behind: dict[Value, frozenset[Value]] = {}
+
+    def inputs_behind(value: Value) -> frozenset[Value]:
+        return behind.get(value, frozenset([value]))
+
+    cuts = []
+    for op in all_ops(module):
+        if not op.name.startswith("linalg.") and op.name not in (*Reshape.ROOTS, *Slice.ROOTS):
+            continue
+        operands = [each for each in graph.needs(op) if _is_bound(each)]
+        for operand in sorted(operands, key=lambda each: -len(inputs_behind(each))):
+            source = (
+                Elementwise.of(operand) if len(frozenset().union(*map(inputs_behind, operands))) > _MAX_INPUTS else None
+            )
+            if source is not None and operand in behind and DispatchRegion.around(source.op) is None:
+                cuts.append(source.op)
+                for result in source.op.results:
+                    del behind[result]
+        if op.name not in Structured.ROOTS or Elementwise.match(op) is not None:
+            behind |= dict.fromkeys(op.results, frozenset().union(*map(inputs_behind, operands)))
+    for op in cuts:
+        yield op, "its dispatch ends here"
+        dispatch_alone(op)
+
+
+def _is_bound(value: Value) -> bool:
+    return is_tensor(value) and not graph.producer(value, "tensor.empty") and constants.splat_of(value) is None

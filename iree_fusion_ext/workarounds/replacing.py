@@ -1,0 +1,28 @@
+"""The two ways in which a workaround replaces an op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from iree_fusion_ext.ir import build, build_flow, build_linalg, graph
+from iree_fusion_ext.ir.bindings import Operation, Value, mlir
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.tensors import shape_of
+
+
+def replace_with_nest(op: Operation, nest: Nest) -> None:
+    with op.context, op.location, mlir.InsertionPoint(op):
+        _replace(op, build_linalg.generic(nest))
+
+
+def dispatch_alone(op: Operation, shaped_like: Sequence[Value] = ()) -> None:
+    """IREE then fuses nothing with it."""
+    with op.context, op.location, mlir.InsertionPoint(op):
+        shapes = list(map(shape_of, shaped_like or op.results))
+        _replace(op, build_flow.dispatch_region(shapes, lambda: graph.clone(op, {}).results))
+
+
+def _replace(op: Operation, results: Sequence[Value]) -> None:
+    for old, new in zip(op.results, results, strict=True):
+        old.replace_all_uses_with(build.cast(new, old.type))
+    op.erase()
