@@ -1,17 +1,16 @@
 """Random programs against NumPy. `python -m runtime_tests.hunt` is the long mode."""
 
+import json
 from contextlib import closing
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 from iree_fusion_ext.engine.rule import REGISTRY
-from runtime_tests.generator import programs
+from runtime_tests.firing_seeds import SEEDS, forced
+from runtime_tests.generator import generate
 from runtime_tests.triage import Triage
 from runtime_tests.worker import Worker
-
-PIPELINES = [(), *((rule, "form-kernels") for rule in sorted(REGISTRY) if rule != "form-kernels")]
+from tests.support import Compiled, ThroughOpt
 
 
 @pytest.fixture(scope="module")
@@ -20,17 +19,19 @@ def worker():
         yield worker
 
 
-@pytest.mark.parametrize("rules", PIPELINES, ids=lambda rules: rules[0] if rules else "default")
-@settings(
-    max_examples=2,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.lists(programs(), min_size=5, max_size=5))
-def test_the_pipeline_gives_numpys_result(worker, rules, batch):
-    triage = Triage(worker, rules)
-    assert [(each.kind, each.message) for each in triage.attempt(dict(enumerate(batch)))] == []
+def assert_right(triage, seeds):
+    assert [(each.kind, each.message) for each in triage.attempt({seed: generate(seed) for seed in seeds})] == []
+
+
+@pytest.mark.parametrize("compile_", [Compiled, ThroughOpt])
+def test_the_default_pipeline_gives_numpys_result(worker, compile_):
+    triage = Triage(worker, compile_=compile_)
+    assert_right(triage, [f"{compile_.__name__}-{number}" for number in range(10)])
     assert triage.counts
+
+
+@pytest.mark.parametrize("rule", sorted(REGISTRY))
+def test_a_forced_rule_fires_and_gives_numpys_result(worker, rule):
+    triage, seeds = Triage(worker, forced(rule)), json.loads(SEEDS.read_text())[rule]
+    assert_right(triage, seeds)
+    assert triage.counts[rule] == len(seeds), "if the generator has changed, run `python -m runtime_tests.firing_seeds`"

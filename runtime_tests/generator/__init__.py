@@ -6,7 +6,6 @@ Most values stay small integers, so that any order of sums is exact. The others 
 import random
 
 import numpy as np
-from hypothesis import strategies as st
 
 from runtime_tests.generator import (
     contractions,
@@ -50,7 +49,3 @@ def generate(seed):
             break
         calls.append(writer.call)
     return Trial(text, calls)
-
-
-def programs():
-    return st.randoms(use_true_random=True).map(lambda choices: generate(choices.getrandbits(64)))
