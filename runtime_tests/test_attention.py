@@ -126,3 +126,12 @@ def test_irees_own_op():
     )
     p.returning(Tensor(name, out.array))
     streams(p.returning(Tensor(name, Stock(p.text).load()(*p.inputs)[0])))
+
+
+@pytest.mark.parametrize("dynamic", [(), (2,)])
+def test_the_mean_of_huge_values_is_finite(backend, dynamic):
+    p = Program()
+    q, k = (p.input(array=np.zeros((1, 2, length, 8), np.float32), dynamic=dynamic) for length in (5, 512))
+    v = p.input(array=np.full((1, 2, 512, 20), 1e37, np.float32), dynamic=dynamic)
+    p.returning(attention(p, q, k, v))
+    backend.check(p.text, p.inputs, [np.full((1, 2, 5, 20), 1e37)], tolerance=1e-5)

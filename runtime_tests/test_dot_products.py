@@ -75,3 +75,11 @@ def test_quantized_parameters_are_arranged_at_load(archive):
     w = widened(p, p.parameter("w", any_bytes(22, 35)), "i32", unsigned=True)
     p.returning(p.matmul(widened(p, p.input(array=any_bytes(9, 22)), "i32"), w))
     Compiled(p.text).check(p.inputs, p.expected, parameters=[f"model={archive(p.parameters, '.irpa')}"])
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_product_of_depth_zero(is_dynamic):
+    p = Program()
+    left = p.input(4, 0, dtype=np.int8, dynamic=[1] * is_dynamic)
+    right = p.input(0, 16, dtype=np.int8, dynamic=[0] * is_dynamic)
+    Compiled(p.returning(p.matmul(left, right, dtype=np.int32)).text).check(p.inputs, [np.zeros((4, 16))])

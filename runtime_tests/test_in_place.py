@@ -132,3 +132,12 @@ def test_two_updates_of_a_tensor_that_is_computed_from_nothing():
 
     p.returning(p.map("arith.subf", *map(scattered, rows)))
     Compiled(p.text).check(p.inputs, p.expected)
+
+
+def test_an_input_on_the_device_is_left_as_it_was(backend):
+    p = Program()
+    p.returning(p.insert(p.input(array=np.full((1, 33), 9, np.float32)), p.input(4, 33), [1, 0]))
+    program = Compiled(p.text, target=backend.target).load()
+    resident = list(map(program.to_device, p.inputs))
+    np.testing.assert_array_equal(program(*resident)[0], p.expected[0])
+    np.testing.assert_array_equal(resident[1].to_host(), p.inputs[1])

@@ -213,3 +213,11 @@ def test_a_negative_pad_crops(disable):
         np.testing.assert_array_equal(y, wide[:, 20 - before : 26 + after])
     with pytest.raises(FusionError, match="input 0 or input 1"):
         program(np.array(-4), np.array(-4), x.array)
+
+
+def test_a_function_that_is_only_asynchronous_reports_a_bad_position():
+    p = Program()
+    p.returning(p.rows_of(p.input(5, 8), p.input(array=np.int32([4, 0, 2]))))
+    compiled = Compiled(p.text, flags=["--iree-execution-model=async-external"]).check(p.inputs, p.expected)
+    with pytest.raises(FusionError, match="points outside a table of 5 entries"):
+        compiled.load()(p.inputs[0], np.int32([4, 5, 2]))

@@ -57,3 +57,10 @@ def test_a_module_keeps_its_names_its_sharing_and_its_explanation(name):
     assert (function._sharing.read_only, function._sharing.fresh) == ([0], [0])
     assert len(fusion.explain(STORED / name).kernels) == 1
     assert program.metadata.properties == ({"labels": "dark, light"} if name == "described.vmfb" else {})
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the module is for x86-64")
+def test_a_module_keeps_its_requirements():
+    """It is `stored/layer.mlir` for `cpu:bdver2`, whose XOP no later processor has."""
+    with pytest.raises(fusion.FusionError, match="xop"):
+        fusion.load(STORED / "demanding.vmfb")

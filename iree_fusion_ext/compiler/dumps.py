@@ -13,13 +13,14 @@ _RESOURCES = {
 }
 
 
-def flags_for(folder: Path, family: str, locations: bool) -> list[str]:
-    sources = (
-        [f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
-        if locations
-        else []
-    )
-    return [*sources, *([f"--iree-hal-dump-executable-intermediates-to={folder}"] if family == "rocm" else [])]
+def flags_for_locations(folder: Path) -> list[str]:
+    """For a compilation of its own, since IREE would write the folder's path into the module."""
+    printing = ["--mlir-print-debuginfo", "--mlir-print-local-scope", "--emit-mlir-bytecode"]
+    return [f"--iree-hal-dump-executable-sources-to={folder}", *printing, "--compile-to=executable-configurations"]
+
+
+def flags_for_resources(folder: Path, family: str) -> list[str]:
+    return [f"--iree-hal-dump-executable-intermediates-to={folder}"] if family == "rocm" else []
 
 
 def kernel_locations(folder: Path) -> dict[str, str]:

@@ -50,8 +50,11 @@ def export(
     for number, (label, compile_, settings) in enumerate(entries):
         module, dump = scratch / f"{prefix}.{number}.vmfb", scratch / f"dump{number}"
         # A fallback would time something other than what the label says.
-        flags = [*settings.flags, *dumps.flags_for(dump, target.family, locations)]
+        flags = [*settings.flags, *dumps.flags_for_resources(dump, target.family)]
         report = compile_(source, module, replace(settings, flags=flags, fallback=False))
+        if locations:
+            flags = [*settings.flags, *dumps.flags_for_locations(dump)]
+            compile_(source, scratch / "unfinished.mlirbc", replace(settings, flags=flags, fallback=False))
         contenders.append(
             bundle.Contender(
                 label,

@@ -12,6 +12,11 @@ MODELS = {
         "(float[n, 4] a, float[m, 4] b) => (float[k, 4] y) { y = Sub(a, b) }",
         [[(3, 4), (1, 4)], [(1, 4), (5, 4)], [(3, 4), (3, 4)], [(1, 4), (1, 4)]],
     ),
+    "a size equals its own square": (
+        """(float[n, n] a, float[n] b) => (float y) {
+            flat = Constant <value_ints = [-1]> () all = Reshape(a, flat) y = MatMul(all, b) }""",
+        [[(1, 1), (1,)]],
+    ),
     "the last axis broadcasts": (
         "(float[2, n] a, float[m] b) => (float[2, k] y) { s = Mul(a, b) y = Softmax(s) }",
         [[(2, 37), (1,)], [(2, 1), (19,)], [(2, 37), (37,)]],

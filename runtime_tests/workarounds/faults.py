@@ -32,9 +32,9 @@ def fault(target="cpu", *, runs=True, compile_=Compiled, rewrites=False, **optio
     """The function has the workaround's name. Without `rewrites`, IREE gets the program as it is written."""
 
     def register(build):
-        FAULTS[build.__name__] = Fault(
-            build, target, runs, compile_, options | ({} if rewrites else {"max_rewrites": 0})
-        )
+        settings = options if rewrites else {**options, "max_rewrites": 0}
+        FAULTS[build.__name__] = Fault(build, target, runs, compile_, settings)
+        return build
 
     return register
 

@@ -15,7 +15,9 @@ from onnx import helper, numpy_helper
 
 import iree_fusion_ext as fusion
 from iree_fusion_ext.engine.rule import REGISTRY
-from tests.support import EXAMPLE, ROOT, case, case_data, cli
+from runtime_tests.workarounds.faults import keep_reads_before_updates
+from tests.programs import Program
+from tests.support import EXAMPLE, ROOT, assert_results, case, case_data, cli
 
 NAME = "ew_named_op_two_users"
 MODEL = case(NAME)
@@ -81,6 +83,15 @@ def test_split_input_and_flag_files(tmp_path):
 def test_stops_and_resumes_at_a_phase(model, phase):
     partial = cli("compile", model, f"--compile-to={phase}", "--no-fallback").stdout
     assert_right(cli("compile", "-", f"--compile-from={phase}", "--no-fallback", stdin=partial).stdout)
+
+
+@pytest.mark.parametrize("phase", ["preprocessing", "flow"])
+def test_resuming_keeps_the_flags_of_workarounds(phase):
+    p = Program()
+    p.returning(*keep_reads_before_updates(p))
+    partial = cli("compile", "-", f"--compile-to={phase}", "--no-fallback", stdin=p.text.encode()).stdout
+    module = cli("compile", "-", f"--compile-from={phase}", "--no-fallback", stdin=partial).stdout
+    assert_results(fusion.load(module, device="local-sync")(*p.inputs), p.expected)
 
 
 def test_reads_onnx_with_external_data(tmp_path):

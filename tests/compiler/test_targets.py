@@ -15,7 +15,7 @@ FAMILIES = [
     "convolution_with_row_bias_static",
     "norm_layer_norm",
     "unequal_projections_many_rows",
-    "consecutive_integer_matmuls_static",
+    "epilogue_of_an_encoded_matmul_static",
 ]
 
 

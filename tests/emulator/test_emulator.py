@@ -74,7 +74,9 @@ def run(body):
             cuda.cuGetErrorString(status, ctypes.byref(text))
             raise Fault(text.value.decode())
 
-    module, function, source, result = (ctypes.c_void_p() for _ in range(4))
+    context, module, function, source, result = (ctypes.c_void_p() for _ in range(5))
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    call("cuCtxSetCurrent", context)
     call("cuModuleLoadDataEx", ctypes.byref(module), KERNEL.format(body=body).encode())
     call("cuModuleGetFunction", ctypes.byref(function), module, b"kernel")
     for buffer in (source, result):

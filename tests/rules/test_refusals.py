@@ -172,6 +172,7 @@ refusal("not-a-softmax", COMPILE)(lambda p: _attention(p, after=lambda weights: 
 refusal("streams-alone", COMPILE)(lambda p: p.contract("bhqd,de->bhqe", _attention(p), p.weight(8, 8)))
 refusal("stack-limit", COMPILE)(lambda p: norm(p, "softmax", 9, 20_000))
 refusal("needs-unrolling", COMPILE)(lambda p: text_of("wide_three_by_three_large_tiles"))
+refusal("rarely-needed", COMPILE)(lambda p: text_of("wide_three_by_three_large_tiles"))
 refusal("stored-by-producer", COMPILE)(
     lambda p: p.matmul(
         p.collapse(p.transpose(p.matmul(p.input(2, 3, 4), p.input(2, 4, 8)), 1, 0, 2), [0], [1, 2]), p.input(16, 5)
