@@ -108,7 +108,7 @@ def update_state(w, x):
         return None
     key, initial = f"state{len(w.p.globals)}", w.data(x.shape)
     old = w.p.load(key, initial, w.state.get(key, initial))
-    if not w.is_usable(old):
+    if old.shape != x.shape or not w.is_usable(old):  # The last call's program may have taken other steps.
         return None
     new = _successor(w, old, x)
     w.p.store(key, new)

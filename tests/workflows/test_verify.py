@@ -121,4 +121,4 @@ def test_a_difference_from_data_tiling_alone_is_not_blamed_on_a_rule():
     )
     p.returning(p.matmul(x, w))
     fault = fusion.verify(p.text, p.inputs).fault
-    assert (fault.owner, fault.rewrite) == ("IREE", None)
+    assert (fault.owner, fault.rewrite) == ("unknown", None)

@@ -76,11 +76,12 @@ def test_onnx_runtime_overrules_stock_iree(stock, saved, monkeypatch):
     assert "stock IREE is at fault" in outcome.notes[0]
 
 
-@pytest.mark.parametrize("stock", [verify.stock_function, fails])
-def test_a_wrong_rewrite_is_still_named(stock, saved, planted, monkeypatch):
+@pytest.mark.parametrize("stock, owner", [(verify.stock_function, "rule"), (fails, "unknown")])
+def test_a_wrong_rewrite_is_still_named(stock, owner, saved, planted, monkeypatch):
+    """Without stock IREE nothing shows whether the rewrite is wrong, or miscompiled."""
     monkeypatch.setattr(verify, "stock_function", stock)
     outcome = fusion.verify(saved(SUBTRACT), **planted)
-    assert (outcome.ok, outcome.fault.owner, outcome.fault.rewrite.rule) == (False, "rule", "planted")
+    assert (outcome.ok, outcome.fault.owner, outcome.fault.rewrite.rule) == (False, owner, "planted")
 
 
 def test_a_wrong_rewrite_is_named_beside_a_fault_of_the_front_end(saved, planted, faulty_front_end):
