@@ -1,7 +1,7 @@
 """Finds random programs on which each rule fires. Run it after a change to the generator."""
 
 import json
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 from iree_fusion_ext.engine.rule import REGISTRY
@@ -9,19 +9,22 @@ from runtime_tests.generator import generate
 from runtime_tests.trial import build
 
 SEEDS = Path(__file__).with_suffix(".json")
-_PROGRAMS_A_RULE = 4
-_BATCH = 20
+_PROGRAMS_A_RULE = 3
+_BATCH, _MOST_SEEDS = 10, 3000
+# A program without this text is not worth compiling.
+_NEEDS = {"fuse-loops": "scf.for", "hoist-encodings": "linalg.matmul", "widen-halves": "f16", "winograd": "linalg.conv"}
 
 
 def forced(rule):
-    return list(dict.fromkeys([rule, "form-kernels"]))
+    """Encodings are for the products that no kernel takes."""
+    return [rule] if rule in ("form-kernels", "hoist-encodings") else [rule, "form-kernels"]
 
 
 def _seeds_that_fire(rule):
     last_phase = "dispatch-creation" if rule == "hoist-encodings" else "preprocessing"
-    for first in count(0, _BATCH):
-        seeds = range(first, first + _BATCH)
-        _, fired = build(list(map(generate, seeds)), [rule], flags=[f"--compile-to={last_phase}"])
+    candidates = (seed for seed in range(_MOST_SEEDS) if _NEEDS.get(rule, "") in generate(seed).text)
+    while seeds := list(islice(candidates, _BATCH)):
+        _, fired = build(list(map(generate, seeds)), forced(rule), flags=[f"--compile-to={last_phase}"])
         yield from (seed for seed, rules in zip(seeds, fired, strict=True) if rule in rules)
 
 

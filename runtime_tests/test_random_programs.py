@@ -34,4 +34,6 @@ def test_the_default_pipeline_gives_numpys_result(worker, compile_):
 def test_a_forced_rule_fires_and_gives_numpys_result(worker, rule):
     triage, seeds = Triage(worker, forced(rule)), json.loads(SEEDS.read_text())[rule]
     assert_right(triage, seeds)
-    assert triage.counts[rule] == len(seeds), "if the generator has changed, run `python -m runtime_tests.firing_seeds`"
+    assert triage.counts[rule] == len(seeds) > 0, (
+        "if the generator has changed, run `python -m runtime_tests.firing_seeds`"
+    )

@@ -59,6 +59,7 @@ _OF_FAMILY = {
 def after_rules(family: str) -> list[Legalization]:
     return [
         code_generation.add_sliced_inits_afterwards,
+        shared_tensors.compute_updated_tensors_once,
         shared_tensors.keep_shared_tensors_intact,
         *EXPANSIONS,
         crop_before_padding,

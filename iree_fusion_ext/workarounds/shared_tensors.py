@@ -10,7 +10,7 @@ from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Position, Read, Scalar
-from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice, is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice, behind_reshapes, is_tensor, shape_of
 
 _NUMBERS = (mlir.FloatType, mlir.IntegerType)
 
@@ -35,6 +35,33 @@ def keep_shared_tensors_intact(module: Module) -> Changes:
             last = each.operations[len(each.operations) - 1].operation
             with last.location, mlir.InsertionPoint(last):
                 build.create("util.optimization_barrier", [tensor], [tensor.type])
+
+
+@legalization
+def compute_updated_tensors_once(module: Module) -> Changes:
+    """To copy the result of a dispatch without inputs, IREE runs that again, and then merges the two runs as equal."""
+    for tensor in dict.fromkeys(behind_reshapes(each) for op in all_ops(module) for each in updated_in_place(op)):
+        maker = graph.producer(tensor)
+        if maker is not None and len(list(reads_of(tensor))) > 1 and _needs_no_stored_tensor(maker):
+            yield maker, "its result is hidden, so that a copy of it is a copy"
+            uses = [(use.owner, use.operand_number) for use in tensor.uses]
+            with maker.location, mlir.InsertionPoint.after(maker):
+                hidden = build.barrier(tensor)
+            for user, position in uses:
+                user.operands[position] = hidden
+
+
+def _needs_no_stored_tensor(op: Operation) -> bool:
+    """Whether IREE may fuse all that it is made of into one dispatch, constants included."""
+    makers = [op]
+    for maker in makers:
+        if not maker.name.startswith(("linalg.", "tensor.", "arith.", "flow.dispatch.region")):
+            return False
+        sources = [graph.producer(each) for each in graph.needs(maker) if is_tensor(each)]
+        if None in sources:
+            return False
+        makers += (each for each in dict.fromkeys(sources) if each is not None and each not in makers)
+    return op.name != "tensor.empty"
 
 
 @legalization

@@ -88,4 +88,5 @@ def test_a_window_far_larger_than_the_image_visits_only_the_image(op_type, axes,
 def test_a_quantized_product_of_two_constants(tmp_path):
     a, b = integers(0, 256, 3, 1, 5, 7, dtype=np.uint8), integers(-128, 128, 3, 4, 7, 6, dtype=np.int8)
     model, feed = one_node("MatMulInteger", a, b, np.uint8(132), np.int8(-17))
-    assert_as_onnx_runtime(model, [feed], tmp_path)
+    # ONNX Runtime saturates on such weights, on a processor without VNNI.
+    assert_results(fusion.load(compiled(model, tmp_path))(feed), [(np.int32(a) - 132) @ (np.int32(b) + 17)])

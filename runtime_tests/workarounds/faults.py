@@ -201,6 +201,12 @@ def keep_shared_tensors_intact(p):
     return p.insert(p.input(array=np.full((1, 33), 9, np.float32)), p.barrier(y), [1, 0]), y
 
 
+@fault(rewrites=True)
+def compute_updated_tensors_once(p):
+    counting = p.add_index(p.fill(2.0, [5]), 0)
+    return p.insert(p.input(array=np.float32([9, 9])), counting, [3]), counting
+
+
 @fault(compile_=ThroughOpt)
 def copy_before_updates(p):
     x = p.input(70, 35)
