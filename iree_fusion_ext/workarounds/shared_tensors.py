@@ -6,6 +6,7 @@ from iree_fusion_ext.analysis.updates import reads_of, updated_in_place
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_linalg, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
+from iree_fusion_ext.ir.encoding import DispatchRegion
 from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.nest import Nest
@@ -42,7 +43,9 @@ def compute_updated_tensors_once(module: Module) -> Changes:
     """To copy the result of a dispatch without inputs, IREE runs that again, and then merges the two runs as equal."""
     for tensor in dict.fromkeys(behind_reshapes(each) for op in all_ops(module) for each in updated_in_place(op)):
         maker = graph.producer(tensor)
-        if maker is not None and len(list(reads_of(tensor))) > 1 and _needs_no_stored_tensor(maker):
+        if maker is None or DispatchRegion.around(maker) is not None:
+            continue
+        if len(list(reads_of(tensor))) > 1 and _needs_no_stored_tensor(maker):
             yield maker, "its result is hidden, so that a copy of it is a copy"
             uses = [(use.owner, use.operand_number) for use in tensor.uses]
             with maker.location, mlir.InsertionPoint.after(maker):
@@ -58,7 +61,7 @@ def _needs_no_stored_tensor(op: Operation) -> bool:
         if not maker.name.startswith(("linalg.", "tensor.", "arith.", "flow.dispatch.region")):
             return False
         sources = [graph.producer(each) for each in graph.needs(maker) if is_tensor(each)]
-        if None in sources:
+        if any(each is None for each in sources):
             return False
         makers += (each for each in dict.fromkeys(sources) if each is not None and each not in makers)
     return op.name != "tensor.empty"
