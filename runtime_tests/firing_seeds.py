@@ -12,12 +12,11 @@ SEEDS = Path(__file__).with_suffix(".json")
 _PROGRAMS_A_RULE = 3
 _BATCH, _MOST_SEEDS = 10, 3000
 # A program without this text is not worth compiling.
-_NEEDS = {"fuse-loops": "scf.for", "hoist-encodings": "linalg.matmul", "widen-halves": "f16", "winograd": "linalg.conv"}
+_NEEDS = {"fuse-loops": "scf.for", "hoist-encodings": "xi8>) outs", "widen-halves": "f16", "winograd": "linalg.conv"}
 
 
 def forced(rule):
-    """Encodings are for the products that no kernel takes."""
-    return [rule] if rule in ("form-kernels", "hoist-encodings") else [rule, "form-kernels"]
+    return list(dict.fromkeys([rule, "form-kernels"]))
 
 
 def _seeds_that_fire(rule):

@@ -204,7 +204,8 @@ def keep_shared_tensors_intact(p):
 @fault(rewrites=True)
 def compute_updated_tensors_once(p):
     counting = p.add_index(p.fill(2.0, [5]), 0)
-    return p.insert(p.input(array=np.float32([9, 9])), counting, [3]), counting
+    raised = p.map("arith.addf", p.slice(counting, (3, 2, 1)), p.weight(array=np.float32([7, 9])))
+    return p.insert(raised, counting, [3]), counting
 
 
 @fault(compile_=ThroughOpt)
