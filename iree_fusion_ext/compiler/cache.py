@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, TypeVar, get_args, get_origin
 
 import cattrs
@@ -65,14 +66,16 @@ def _converter() -> cattrs.Converter:
         return get_origin(kind) in (dict, Counter)
 
     def pairs_of(kind: Any) -> Any:
-        return list[tuple[*[*get_args(kind), int][:2]]]  # type: ignore[misc]
+        key, value, *_ = *get_args(kind), int
+        return GenericAlias(list, GenericAlias(tuple, (key, value)))
+
+    def table_of(pairs: Any, kind: Any) -> Any:
+        return (Counter if get_origin(kind) is Counter else dict)(dict(converter.structure(pairs, pairs_of(kind))))
 
     converter.register_unstructure_hook_factory(
         is_dict, lambda kind: lambda table: converter.unstructure(list(table.items()), pairs_of(kind))
     )
-    converter.register_structure_hook_func(
-        is_dict, lambda pairs, kind: get_origin(kind)(dict(converter.structure(pairs, pairs_of(kind))))
-    )
+    converter.register_structure_hook_func(is_dict, table_of)
     return converter
 
 

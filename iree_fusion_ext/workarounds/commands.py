@@ -60,7 +60,7 @@ def bind_no_empty_buffers(module: Module) -> Changes:
             continue
         yield op, "another buffer stands in for an empty one"
         first = len(op.operands) - 3 * count  # The buffers, the offsets and the lengths come last.
-        bindings = [list(op.operands)[first + number :: count] for number in range(count)]
+        bindings: list[Sequence[Value]] = [list(op.operands)[first + number :: count] for number in range(count)]
         with op.location, mlir.InsertionPoint(op):
             spare = reduce(_unless_empty, bindings)
             for number, binding in enumerate(bindings):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from iree_fusion_ext.analysis.updates import reads_of, updated_in_place
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_linalg, graph, scalars
-from iree_fusion_ext.ir.bindings import Module, Value, mlir
+from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.encoding import DispatchRegion
 from iree_fusion_ext.ir.expr import Index
 from iree_fusion_ext.ir.module import all_ops
