@@ -9,7 +9,7 @@ import numpy as np
 from iree_fusion_ext.runtime.program import Program
 from iree_fusion_ext.runtime.resident import Resident
 
-# IREE refuses a buffer that starts anywhere else, so up to 63 bytes lie between an array's end and the page.
+# IREE's kernels need buffers that are aligned to this, so up to 63 bytes lie between an array's end and the page.
 _ALIGNMENT = 64
 # Wide enough that a read some rows away does not land beyond it.
 _GUARD = 1 << 20
@@ -48,7 +48,7 @@ class GuardedProgram(Program):
         super().__init__(*arguments, **options)
         self._imported = []
 
-    def lend(self, array):
+    def lend(self, array, alignment=None):
         return self.to_device(array)
 
     def to_device(self, array):

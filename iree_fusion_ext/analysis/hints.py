@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from iree_fusion_ext.analysis.usual_sizes import refined
 from iree_fusion_ext.engine.legalization import Changes, Legalization, legalization
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.ir import build, graph, strings
@@ -38,11 +39,10 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
         }
         by_place = {hint.axis: hint for hint in hints}
         pinned: dict[Value, Operation] = {}  # By result, since an op's hash changes with its operands.
+        guesses = refined(module, {axis.size: _first_guess(axis) for axis in axes})
         for axis in axes:
-            kind, hint = axis.tensor.result.type, by_place.get(axis.place) or by_name.get(axis.name)
-            is_dynamic = [size == DYNAMIC for size in kind.shape]
-            guess = usual_without_a_hint(is_dynamic, axis.place[1], isinstance(kind.element_type, mlir.IntegerType))
-            axis.size.owner.attributes[USUAL] = build.integer(hint.usual if hint else guess)
+            hint = by_place.get(axis.place) or by_name.get(axis.name)
+            axis.size.owner.attributes[USUAL] = build.integer(hint.usual if hint else guesses[axis.size])
             if hint and hint.is_pinned:
                 pinned[axis.tensor.result] = axis.tensor
                 with axis.tensor.location, mlir.InsertionPoint(axis.size.owner):
@@ -53,6 +53,12 @@ def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
             with_static_shape(tensor, build.tensor_type(shape_of(tensor.result), tensor.result.type.element_type))
 
     return legalization(pin_sizes)
+
+
+def _first_guess(axis: _Axis) -> int:
+    kind = axis.tensor.result.type
+    is_dynamic = [size == DYNAMIC for size in kind.shape]
+    return usual_without_a_hint(is_dynamic, axis.place[1], isinstance(kind.element_type, mlir.IntegerType))
 
 
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:

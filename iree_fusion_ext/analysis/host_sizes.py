@@ -6,11 +6,11 @@ submit in pieces.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from operator import floordiv
 
+from iree_fusion_ext.analysis.usual_sizes import AT_USUAL_SIZES, DIVISIONS
 from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 from iree_fusion_ext.ir.expr import (
@@ -31,12 +31,6 @@ from iree_fusion_ext.ir.tensors import ARITHMETIC, is_size, is_tensor, shape_of
 _MAX_TERMS = 8
 _MAX_DEGREE = 6
 _MAX_COEFFICIENT = 2**40
-_DIVISIONS = ("arith.divsi", "arith.divui", "arith.floordivsi")
-_USUAL: dict[str, Callable[[int, int], int]] = {
-    **dict.fromkeys((*_DIVISIONS, "arith.ceildivsi"), floordiv),
-    **dict.fromkeys(("arith.minsi", "arith.minui"), min),
-    **dict.fromkeys(("arith.maxsi", "arith.maxui", "arith.select"), max),
-}
 # For each of `arith.cmpi`'s orderings: the sign of the difference that is at least the margin where it holds.
 _ORDERINGS = {2: (-1, 1), 3: (-1, 0), 4: (1, 1), 5: (1, 0), 6: (-1, 1), 7: (-1, 0), 8: (1, 1), 9: (1, 0)}
 _EQUAL, _NOT_EQUAL, _FIRST_UNSIGNED = 0, 1, 6
@@ -184,9 +178,9 @@ class HostSizes:
 
     def _mark_usual(self, op: Operation) -> None:
         """So that costs are weighed at the sizes that follow from the inputs' usual ones."""
-        if op.name in _USUAL and all(map(is_size, op.operands[-2:])):
+        if op.name in AT_USUAL_SIZES and all(map(is_size, op.operands[-2:])):
             a, b = (estimate(self.of(each)) for each in op.operands[-2:])
-            op.attributes[USUAL] = build.integer(min(max(1, _USUAL[op.name](a, b or 1)), int(SIZE[1])))
+            op.attributes[USUAL] = build.integer(min(max(1, AT_USUAL_SIZES[op.name](a, b or 1)), int(SIZE[1])))
 
     def _learn_range(self, op: Operation) -> None:
         result, operands = Dynamic(op.result), [self.of(each) for each in op.operands if is_size(each)]
@@ -202,10 +196,10 @@ class HostSizes:
             known = min(lows), min(highs)
         elif op.name == "arith.maxsi" or (op.name == "arith.maxui" and natural):
             known = max(lows), max(highs)
-        elif op.name in _DIVISIONS and lows[1] > 0 and (op.name != "arith.divui" or natural):
+        elif op.name in DIVISIONS and lows[1] > 0 and (op.name != "arith.divui" or natural):
             known = (lows[0] // highs[1], highs[0] // lows[1]) if natural else (lows[0], max(0, highs[0]))
         self.facts.ranges[result] = known
-        if op.name in _DIVISIONS and isinstance(operands[1], int) and lows[1] > 0 and natural:
+        if op.name in DIVISIONS and isinstance(operands[1], int) and lows[1] > 0 and natural:
             self.facts.learn_natural(operands[0] - result * operands[1])
             self.facts.learn_natural((result + 1) * operands[1] - 1 - operands[0])
         if op.name == "arith.minsi":
@@ -244,7 +238,7 @@ class HostSizes:
         ):
             return None
         low, high = self.facts.range_of(a - b)
-        if op.name in _DIVISIONS:
+        if op.name in DIVISIONS:
             exact = self.facts.quotient(a, b)
             return self._shifted_quotient(a, b) if exact is None and op.name == "arith.floordivsi" else exact
         if op.name in ("arith.minsi", "arith.minui"):

@@ -28,7 +28,7 @@ def can_set_aside(folder: Path, given: Sequence[str]) -> bool:
 def set_aside(module: Module, folder: Path) -> list[str]:
     """Gives the flags that bring the bodies back."""
     folder.mkdir(exist_ok=True)
-    executables = [op for op in _children(module.operation) if _is_ours(op)]
+    executables = [op for op in _children(module.operation) if is_our_kernel(op)]
     functions = [_children(inner)[0] for op in executables for inner in _children(op) if inner.name == "builtin.module"]
     for number, function in enumerate(functions):
         with module.context, function.location:
@@ -40,7 +40,7 @@ def _children(op: Operation) -> list[Operation]:
     return [each.operation for block in op.regions[0].blocks for each in block.operations]
 
 
-def _is_ours(op: Operation) -> bool:
+def is_our_kernel(op: Operation) -> bool:
     return op.name == "stream.executable" and re.search(r"_[0-9a-f]{12}$", strings.name_of(op)) is not None
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from iree_fusion_ext.analysis.origins import Origins
+from iree_fusion_ext.compiler.aside import is_our_kernel
 from iree_fusion_ext.compiler.signatures import add_entry, entry_points
-from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value
 from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 
 _RENAMES = (*Reshape.ROOTS, *Recast.ROOTS, "flow.tensor.tie_shape")
+_WITHOUT_VECTORS = ("tensor.dim", "util.optimization_barrier")
 
 
 def declare_sharing(module: Module) -> None:
@@ -21,7 +23,19 @@ def declare_sharing(module: Module) -> None:
         origins, results = Origins(body), returns[0].operands if len(returns) == 1 else []
         varies = [any(origin.input >= 0 for origin in origins.of([each])) for each in results]
         fresh = [number for number, each in enumerate(results) if _is_fresh(each) and varies[number]]
-        add_entry(function, SHARING, Sharing(read_only, fresh).to_json())
+        unaligned = [number for number in read_only if _only_our_kernels_read(inputs[number])]
+        add_entry(function, SHARING, Sharing(read_only, fresh, unaligned).to_json())
+
+
+def _only_our_kernels_read(value: Value) -> bool:
+    def takes_any_address(user: Operation) -> bool:
+        if user.name in (*_RENAMES, "hal.tensor.import"):
+            return _only_our_kernels_read(user.result)
+        if user.name == "flow.dispatch":
+            return is_our_kernel(strings.look_up(graph.module_of(user), user.attributes["entry_points"][0]))
+        return user.name in _WITHOUT_VECTORS or user.name.startswith("hal.buffer_view.")
+
+    return all(map(takes_any_address, graph.users(value)))
 
 
 def _is_only_read(value: Value, but: Operation | None = None) -> bool:

@@ -24,7 +24,7 @@ from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import HALVES, behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
-from iree_fusion_ext.kernel.kernel import Kernel
+from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
 
 MIN_REUSE_TO_WIDEN_ONCE = 32
@@ -115,7 +115,7 @@ class KernelGroup:
     def _moved(self, view: Structured, uses: Uses, producer: Producer) -> Kernel:
         nest = view.nest
         prefer(
-            not (_moves_last_axis(nest) and any(_slides(load) for _, load in uses)),
+            not (_moves_last_axis(nest) and any(_slides(load) or compute.choosing_loops for compute, load in uses)),
             "copy-is-cheaper",
             "a window would gather every element several times",
         )
@@ -165,6 +165,11 @@ class KernelGroup:
             not chooses or (once and nest.is_elementwise and is_plain),
             "needs-unrolling",
             "a tile transform is fast only in a kernel of one compute without reductions",
+        )
+        prefer(
+            not any(map(scalars.choice_in, nodes)) or all(_keeps_last_axis(*use) for use in uses),
+            "needs-unrolling",
+            "a tile transform would store each of its many results lane by lane",
         )
         if once and (nest.is_elementwise or not in_reduction(uses)):
             return self._fusion(edits.inlined(kernel, view))
@@ -217,6 +222,10 @@ class KernelGroup:
 
 def _innermost(target: Load) -> Loop | None:
     return next(reversed(target.loops), None)
+
+
+def _keeps_last_axis(compute: Compute, load: Load) -> bool:
+    return _innermost(compute.targets[0]) in (None, _innermost(load))
 
 
 def _is_weight(load: Load) -> bool:

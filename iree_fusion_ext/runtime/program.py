@@ -22,7 +22,7 @@ from iree_fusion_ext.runtime.metadata import METADATA, Metadata
 from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
-from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu
+from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, is_on_a_gpu
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
 
@@ -134,9 +134,9 @@ class Program:
     def to_device(self, array: np.ndarray) -> Resident:
         return Resident.copied(array, self.device, self.device_name)
 
-    def lend(self, array: np.ndarray) -> Resident:
+    def lend(self, array: np.ndarray, alignment: int = ALIGNMENT) -> Resident:
         """As `to_device`, but without a copy where the device can use the array's memory."""
-        return Resident.borrowed(array, self.device, self.device_name) or self.to_device(array)
+        return Resident.borrowed(array, self.device, self.device_name, alignment) or self.to_device(array)
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
         """Returns once the device has finished, unless the function takes fences."""
@@ -256,11 +256,10 @@ class Function:
         is_cache = named is not None and named.is_cache
         if is_cache and lends and not array.flags.writeable:
             raise FusionError(f"{label} is a cache, which the call writes to, but the array is read-only")
-        return (
-            program.lend(array)
-            if lends and (is_cache or number in self._sharing.read_only)
-            else program.to_device(array)
-        )
+        if not lends or not (is_cache or number in self._sharing.read_only):
+            return program.to_device(array)
+        # Our kernels may read bytes four at a time.
+        return program.lend(array, max(4, array.itemsize) if number in self._sharing.unaligned else ALIGNMENT)
 
 
 def _variants(values: Sequence[Any]) -> rt.VmVariantList:

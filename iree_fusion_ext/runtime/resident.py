@@ -13,8 +13,8 @@ from iree_fusion_ext.runtime import forks, gpu_drivers
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
 from iree_fusion_ext.runtime.signature import type_name
 
-# Compiled code may load whole vectors from a buffer's start with aligned instructions.
-_ALIGNMENT = 64
+ALIGNMENT = 64
+"""IREE's own kernels may load whole vectors from a buffer's start with aligned instructions."""
 _DLPACK_CPU = 1
 _DLPACK_GPUS = {"cuda": 2, "hip": 10}
 
@@ -54,10 +54,10 @@ class Resident:
         return Resident(view, device, device_name)
 
     @staticmethod
-    def borrowed(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident | None:
+    def borrowed(array: np.ndarray, device: rt.HalDevice, device_name: str, alignment: int) -> Resident | None:
         """In the array's own memory, if the device can use that."""
         is_plain = array.size and array.flags.c_contiguous and array.flags.writeable
-        if not (is_host(device_name) and is_plain and array.ctypes.data % _ALIGNMENT == 0):
+        if not (is_host(device_name) and is_plain and array.ctypes.data % alignment == 0):
             return None
         memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL
         buffer = device.allocator.import_host_allocation(

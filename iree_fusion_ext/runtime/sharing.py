@@ -16,6 +16,8 @@ class Sharing:
     """Inputs that the call neither changes, keeps nor returns."""
     fresh: Sequence[int] = ()
     """Results whose memory nothing else has."""
+    unaligned: Sequence[int] = ()
+    """Of `read_only`, those that may start at any element. Only our kernels read them, which assume no more."""
 
     def to_json(self) -> str:
         return json.dumps({"version": _VERSION, **asdict(self)})
@@ -24,4 +26,6 @@ class Sharing:
     def from_json(text: str) -> Sharing:
         """Nothing is shared if it is of a later version."""
         fields = json.loads(text)
-        return Sharing(fields["read_only"], fields["fresh"]) if fields.get("version") == _VERSION else Sharing()
+        if fields.get("version") != _VERSION:
+            return Sharing()
+        return Sharing(fields["read_only"], fields["fresh"], fields.get("unaligned", ()))

@@ -11,13 +11,15 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, loops_behind, positions_in
 from iree_fusion_ext.schedule.packing import can_pack
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE
 from iree_fusion_ext.target.machine import Core
 
 _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
 _LOADS_PER_WIDENED_SCALAR = 6
-MIN_ROWS_TO_TRANSPOSE = 4
+_CACHE_LINE_BYTES = 64
+_CYCLES_PER_PACKED_ELEMENT = 1.5
 
 _Counts = Counter[tuple[bool, bool]]
 
@@ -34,8 +36,10 @@ def scattered_loads(reduction: Reduce, vector: Loop) -> list[Load]:
 
 
 def can_transpose(compute: Compute, load: Load, vector: Loop, row: Loop | None, lanes: int) -> bool:
-    """Whether a tile can load its columns whole, and turn them into rows in registers."""
-    if row is None or lanes & (lanes - 1) or load.guard or load.gathered or load.bytes != 4:
+    """Whether a tile can load or store its columns whole, and turn them in registers."""
+    if row is None or lanes & (lanes - 1) or lanes < MIN_ROWS_TO_TRANSPOSE or load.gathered or load.bytes != 4:
+        return False
+    if load.guard and load in compute.targets:
         return False
     return stride(load.address, row) == 1 and not is_contiguous(load, vector) and not compute.reduction_around(load)
 
@@ -60,6 +64,12 @@ def scalar_cycles(compute: Compute, lanes: int, core: Core) -> float:
         is_serial = along(reduction, lanes) is None
         cycles += steps * max(work, core.latency) if is_serial else steps / lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
     return iterations(compute.loops) * cycles
+
+
+def packing_cycles(compute: Compute, vector: Loop) -> float:
+    """Of the copies that each call must make first, for vectors to run along that loop."""
+    turned = [load for load in compute.loads if not is_contiguous(load, vector) and can_pack(compute, load, vector)]
+    return _CYCLES_PER_PACKED_ELEMENT * sum(iterations(load.loops) for load in turned if not load.buffer.is_constant)
 
 
 def dependence(compute: Compute) -> dict[Scalar, set[Loop]]:
@@ -89,8 +99,10 @@ class TileModel:
                 return _LOADS_PER_WIDENED_SCALAR
             if is_contiguous(load, vector) or (may_pack and can_pack(compute, load, vector)):
                 return 1
-            is_turned = transposing and load in compute.loads and can_transpose(compute, load, vector, row, lanes)
-            return _LOADS_PER_TRANSPOSED_VECTOR if is_turned else 2 * lanes
+            if transposing and can_transpose(compute, load, vector, row, lanes):
+                return _LOADS_PER_TRANSPOSED_VECTOR
+            # Lanes that lie far apart each need a cache line of their own.
+            return (3 if estimate(stride(load.address, vector)) * load.bytes >= _CACHE_LINE_BYTES else 2) * lanes
 
         def count(nodes: Sequence[Scalar], transposing: bool = False) -> tuple[_Counts, _Counts]:
             loads, operations = _Counts(), _Counts()

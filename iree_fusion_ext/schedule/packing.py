@@ -13,7 +13,7 @@ from iree_fusion_ext.ir.expr import Expr, Loop, bounds, estimate, iterations, li
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load
-from iree_fusion_ext.schedule.schedule import Packing, Schedule, Tiling
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, Packing, Schedule, Split, Tiling
 from iree_fusion_ext.target.machine import Machine
 
 _MIN_REUSE_TO_PACK = 8
@@ -99,5 +99,10 @@ def as_copy(packing: Packing, machine: Machine) -> Schedule:
     loops = (*packing.outer, *packing.depth, vector)
     cycles = iterations(loops) * (1.5 if stride(packing.original.address, vector) != 1 else 0.4)
     copy = replace(tiling, row=None, splits={vector: tiling.split(vector)}, order=loops, cycles=cycles)
+    if stride(packing.original.address, row := packing.depth[-1]) == 1:
+        # One panel at a time follows a few rows of the source from end to end, and turns them in registers.
+        is_even = isinstance(row.size, int) and row.size % MIN_ROWS_TO_TRANSPOSE == 0
+        rows = Split(MIN_ROWS_TO_TRANSPOSE) if is_even else Split(MIN_ROWS_TO_TRANSPOSE, "peel", (1,))
+        copy = replace(copy, row=row, splits={**copy.splits, row: rows}, order=(*packing.outer, vector, *packing.depth))
     kernel = Kernel((Compute(loops, (Store(packing.packed, packing.original),)),))
     return Schedule(kernel, (copy,), machine.workgroup_cycles)

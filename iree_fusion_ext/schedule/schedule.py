@@ -18,6 +18,7 @@ the rest a vector at a time, with the lanes past the end switched off. `peel` ta
 """
 MAX_POINTS_TO_SCALE_LATE = 8
 """A tile of up to this many vectors scales the sum of each block of quantized weights, and not each weight."""
+MIN_ROWS_TO_TRANSPOSE = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,11 +32,12 @@ class _Candidate:
     vectors: int = 1
     row: Loop | None = None
     rows: int = 1
+    packing_cycles: float = 0
 
 
 def choose_tile(compute: Compute, machine: Machine, choices: Choices, name: Callable[[Loop], str]) -> Tiling:
     search = _Search(compute, machine, choices, name)
-    best = min(search.candidates(), key=lambda each: each.cycles)
+    best = min(search.candidates(), key=lambda each: each.cycles + each.packing_cycles)
     if best.vector is None:
         return Tiling(cycles=best.cycles)
     vectors, estimated = best.vectors, best.cycles
@@ -86,13 +87,14 @@ class _Search:
             yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes, self.machine.core))
         for vector in self._named(loops, choices.vector):
             lanes = min(self.machine.lanes, vector.size if isinstance(vector.size, int) else _assumed(vector))
+            packing = cycles.packing_cycles(compute, vector) if choices.pack else 0
             for row in self._named([None, *(loop for loop in loops if loop is not vector)], choices.row):
                 transposes = any(cycles.can_transpose(compute, load, vector, row, lanes) for load in compute.loads)
                 if row is None or compute.reductions or (transposes and not compute.choosing_loops):
                     model = cycles.TileModel(compute, depends, vector, lanes, row, choices.pack)
                     for vectors, rows in self._shapes(vector, lanes, row):
                         cost = self._cycles(model, vector, lanes, vectors, row, rows)
-                        yield _Candidate(cost, vector, lanes, vectors, row, rows)
+                        yield _Candidate(cost, vector, lanes, vectors, row, rows, packing)
 
     def _named(self, loops: Sequence[Loop | None], wanted: str | None) -> list[Loop]:
         return [loop for loop in loops if loop and self.name(loop) == wanted] or loops  # type: ignore[return-value]
@@ -169,7 +171,7 @@ def _tiles(loop: Loop, split: Split, lanes: int) -> list[tuple[float, int]]:
     if split.tail in ("none", "overlap"):
         return [(ceil(size / split.size), split.size)]
     smaller = split.smaller or (lanes,)
-    if _is_open(loop):
+    if _is_open(loop) and size >= lanes:
         # Over all sizes near this one, the rest is half a tile.
         rest = min((split.size - 1) / 2, size / 2)
         return [((size - rest) / split.size, split.size), *((rest / len(smaller) / each, each) for each in smaller)]

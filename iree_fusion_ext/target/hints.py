@@ -10,7 +10,7 @@ from math import isqrt
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.ir.expr import TYPICAL_DYNAMIC_SIZE
 
-_USUAL_BATCH = 2
+USUAL_BATCH = 2
 _USUAL_IMAGE_SIDE = 320
 _MAX_SIZE = 2**40
 
@@ -59,6 +59,6 @@ def usual_without_a_hint(is_dynamic: Sequence[bool], axis: int, holds_integers: 
     """The first of several dynamic axes of a sequence or an image is its batch. A matrix has none."""
     has_batch = sum(is_dynamic) > 1 and (len(is_dynamic) > 2 or holds_integers)
     if axis == 0 and has_batch:
-        return _USUAL_BATCH
+        return USUAL_BATCH
     is_image = len(is_dynamic) == 4 and sum(is_dynamic[1:]) == 2 and is_dynamic[2]
     return _USUAL_IMAGE_SIDE if is_image else TYPICAL_DYNAMIC_SIZE

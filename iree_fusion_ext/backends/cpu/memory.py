@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from iree_fusion_ext.backends.arguments import Arguments, memref_type, stored_type
 from iree_fusion_ext.backends.cpu import nibbles
@@ -131,19 +132,23 @@ class Memory(Arguments):
         value = code.let(f"memref.load {self.at(buffer, safe)} : {memref_type(buffer)}")
         return code.let(f"arith.select {inside}, {value}, {self.code.zero(element)} : {element}")
 
-    def load_transposed(self, access: Access, count: int) -> list[str]:
-        """The vectors at `count` consecutive addresses. That is a power of two, as the lanes are, and no more."""
-        code, element, lanes = self.code, stored_type(access.buffer), access.lanes
+    def _shuffled(self, buffer: Buffer, a: str, b: str, width: int, order: Iterable[int]) -> str:
+        kind = f"vector<{width}x{stored_type(buffer)}>"
+        return self.code.let(f"vector.shuffle {a}, {b} {list(order)} : {kind}, {kind}")
 
-        def shuffled(a: str, b: str, width: int, order: range) -> str:
-            return code.let(
-                f"vector.shuffle {a}, {b} {list(order)} : vector<{width}x{element}>, vector<{width}x{element}>"
-            )
+    def load_transposed(self, access: Access, count: int, guard_steps: Sequence[Expr]) -> list[str]:
+        """The vectors at `count` consecutive addresses. That is a power of two, as the lanes are, and no more.
 
-        parts, width = (
-            [self._contiguous(access.buffer, self._address(access, n), count, ()) for n in range(lanes)],
-            count,
-        )
+        `guard_steps` say how far each position of the guard moves from one address to the next.
+        """
+        lanes, shuffled = access.lanes, partial(self._shuffled, access.buffer)
+
+        def column(lane: int) -> str:
+            bounds = zip(access.guard, guard_steps, strict=False)
+            guard = [(first + by * self._lane(access, lane), step, size) for (first, by, size), step in bounds]
+            return self._contiguous(access.buffer, self._address(access, lane), count, guard)
+
+        parts, width = list(map(column, range(lanes))), count
         while width < lanes:
             parts = [shuffled(a, b, width, range(2 * width)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
             width *= 2
@@ -152,6 +157,18 @@ class Memory(Arguments):
             pairs = list(zip(parts[::2], parts[1::2], strict=True))
             parts = [shuffled(a, b, lanes, range(odd, 2 * lanes, 2)) for odd in (0, 1) for a, b in pairs]
         return parts
+
+    def store_transposed(self, values: Sequence[str], access: Access) -> None:
+        """The reverse of `load_transposed`, where no lane is masked."""
+        count, lanes, shuffled = len(values), access.lanes, partial(self._shuffled, access.buffer)
+        interleaved = [lane + side for lane in range(lanes) for side in (0, lanes)]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(values[: count // 2], values[count // 2 :], strict=True)
+            values = [shuffled(a, b, lanes, interleaved[half:][:lanes]) for a, b in pairs for half in (0, lanes)]
+        for lane in range(lanes):
+            part, first = divmod(lane * count, lanes)
+            column = shuffled(values[part], values[part], lanes, range(first, first + count))
+            self.store(column, Access(access.buffer, self._address(access, lane), 1, count))
 
     def store(self, value: str, access: Access) -> None:
         code, buffer, lanes = self.code, access.buffer, access.lanes

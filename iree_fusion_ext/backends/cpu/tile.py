@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product as combinations
 
 from iree_fusion_ext.backends.cpu.memory import Memory
 from iree_fusion_ext.backends.cpu.reductions import ReductionWriter
 from iree_fusion_ext.backends.cpu.values import Known, Point, Values
-from iree_fusion_ext.ir.expr import Expr, Loop, static
-from iree_fusion_ext.schedule.cycles import MIN_ROWS_TO_TRANSPOSE, can_transpose
+from iree_fusion_ext.ir.expr import Expr, Loop, static, stride
+from iree_fusion_ext.kernel.nodes import Load
+from iree_fusion_ext.schedule.cycles import can_transpose
 from iree_fusion_ext.schedule.program import Tile
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE
 from iree_fusion_ext.target.machine import Machine
 
 
@@ -26,7 +28,7 @@ def write_tile(memory: Memory, tile: Tile, machine: Machine) -> list[str]:
 
 
 def _write_points(values: Values, tile: Tile, points: Sequence[Point], lanes: int) -> list[str]:
-    compute, memory = tile.compute, values.memory
+    compute = tile.compute
     results: list[Known] = [{} for _ in points]
     for reduction in compute.reductions:
         how = tile.tiling.accumulations[reduction.loops]
@@ -40,11 +42,7 @@ def _write_points(values: Values, tile: Tile, points: Sequence[Point], lanes: in
         for known, final in zip(results, finals, strict=True):
             known[reduction] = final
     _load_transposed(values, tile, points, results)
-    for point, known in zip(points, results, strict=True):
-        # One store may overwrite what the value of another reads.
-        stored = [values.value(store.value, point, known) for store in compute.stores]
-        for value, target in zip(stored, compute.targets, strict=True):
-            memory.store(value, values.access(target, point, known))
+    _store(values, tile, points, results)
     return [known[compute.stores[0].value] for known in results]
 
 
@@ -68,15 +66,37 @@ def _points(tile: Tile) -> list[Point]:
     ]
 
 
+def _blocks(tile: Tile, load: Load, points: int) -> Iterator[range]:
+    """The numbers of each few points, one below another, that can be turned in registers for this access."""
+    tiling, vectors, first = tile.tiling, points // tile.rows, 0
+    if tiling.vector is None or not can_transpose(tile.compute, load, tiling.vector, tiling.row, tiling.lanes):
+        return
+    while (count := min(tiling.lanes, 1 << (tile.rows - first).bit_length() >> 1)) >= MIN_ROWS_TO_TRANSPOSE:
+        for start in range(first * vectors, (first + 1) * vectors):
+            yield range(start, start + count * vectors, vectors)
+        first += count
+
+
 def _load_transposed(values: Values, tile: Tile, points: Sequence[Point], known: Sequence[Known]) -> None:
-    tiling, vectors = tile.tiling, len(points) // tile.rows
     for load in tile.compute.loads:
-        if tiling.vector is None or not can_transpose(tile.compute, load, tiling.vector, tiling.row, tiling.lanes):
-            continue
-        first = 0
-        while (count := min(tiling.lanes, 1 << (tile.rows - first).bit_length() >> 1)) >= MIN_ROWS_TO_TRANSPOSE:
-            for start in range(first * vectors, (first + 1) * vectors):
-                turned = values.memory.load_transposed(values.access(load, points[start], {}), count)
-                for number, vector in enumerate(turned):
-                    known[start + number * vectors][load] = vector
-            first += count
+        for block in _blocks(tile, load, len(points)):
+            assert tile.tiling.row is not None
+            steps = [stride(position, tile.tiling.row) for position, _ in load.guard]
+            turned = values.memory.load_transposed(values.access(load, points[block[0]], {}), len(block), steps)
+            for number, vector in zip(block, turned, strict=True):
+                known[number][load] = vector
+
+
+def _store(values: Values, tile: Tile, points: Sequence[Point], known: Sequence[Known]) -> None:
+    stores, memory = tile.compute.stores, values.memory
+    blocks = [list(_blocks(tile, each.target, len(points))) if tile.active is None else [] for each in stores]
+    for number, point in enumerate(points):
+        # One store may overwrite what the value of another reads.
+        stored = [values.value(store.value, point, known[number]) for store in stores]
+        for store, value, own in zip(stores, stored, blocks, strict=True):
+            block = next((each for each in own if number in each), None)
+            if block is None:
+                memory.store(value, values.access(store.target, point, known[number]))
+            elif number == block[-1]:
+                column = [known[each][store.value] for each in block]
+                memory.store_transposed(column, values.access(store.target, points[block[0]], {}))
