@@ -78,6 +78,9 @@ def _order(compute: Compute, tiling: Tiling, machine: Machine) -> tuple[list[Loo
         (loop for loop in compute.loops if loop not in compute.choosing_loops),
         key=lambda loop: (loop is vector, -estimate(stride(target, loop))),
     )
+    if tiling.row is not None and not compute.reductions:
+        # A transpose then reads a few rows from end to end, which the hardware prefetches.
+        return sorted(order, key=lambda loop: loop is tiling.row), []
     factors = (load for reduction in compute.reductions for load in reduction.factors)
     panels = [load for load in factors if tiling.panel in load.loops or vector in load.loops]
     reused = [load for load in panels if any(loop not in load.loops for loop in compute.loops if loop is not vector)]

@@ -18,7 +18,7 @@ _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
 _LOADS_PER_WIDENED_SCALAR = 6
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 _CYCLES_PER_PACKED_ELEMENT = 1.5
 
 _Counts = Counter[tuple[bool, bool]]
@@ -102,7 +102,7 @@ class TileModel:
             if transposing and can_transpose(compute, load, vector, row, lanes):
                 return _LOADS_PER_TRANSPOSED_VECTOR
             # Lanes that lie far apart each need a cache line of their own.
-            return (3 if estimate(stride(load.address, vector)) * load.bytes >= _CACHE_LINE_BYTES else 2) * lanes
+            return (3 if estimate(stride(load.address, vector)) * load.bytes >= CACHE_LINE_BYTES else 2) * lanes
 
         def count(nodes: Sequence[Scalar], transposing: bool = False) -> tuple[_Counts, _Counts]:
             loads, operations = _Counts(), _Counts()

@@ -101,7 +101,9 @@ class _Search:
 
     def _shapes(self, vector: Loop, lanes: int, row: Loop | None) -> Iterator[tuple[int, int]]:
         reduces = bool(self.compute.reductions)
-        widest = min(_MAX_VECTORS if reduces else 1 if row else _MAX_VECTORS_IN_A_MAP, ceil(_assumed(vector) / lanes))
+        in_a_line = ceil(cycles.CACHE_LINE_BYTES / 4 / lanes)  # A transposing tile should store whole lines.
+        most_vectors = _MAX_VECTORS if reduces else in_a_line if row else _MAX_VECTORS_IN_A_MAP
+        widest = min(most_vectors, ceil(_assumed(vector) / lanes))
         chosen = self.choices.vectors if reduces else None
         operations = len(self.compute.nodes) + 2 * lanes * sum(
             not (self.choices.pack and can_pack(self.compute, load, vector))
@@ -115,7 +117,7 @@ class _Search:
             room = (self.machine.registers - self._spare) // vectors - 1 - held
             if is_tight and held:  # A scale that is applied late takes no register.
                 room = min(room + 1, MAX_POINTS_TO_SCALE_LATE // vectors)
-            most = 1 if row is None else min(_assumed(row), room)
+            most = 1 if row is None else min(_assumed(row), room if reduces else lanes)
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
@@ -123,7 +125,7 @@ class _Search:
                 most = min(most, _MAX_ALIASING_ROWS)
             if row is not None and self._widens_each_point(vector, row):
                 most = min(most, self.machine.registers // 2 // vectors)
-            for rows in range(1 if row is None else 2, (most if reduces else min(most, lanes)) + 1):
+            for rows in range(1 if row is None else 2, most + 1):
                 if vectors * rows == 1 or vectors * rows * operations <= _MAX_UNROLLED_OPERATIONS:
                     yield vectors, rows
 

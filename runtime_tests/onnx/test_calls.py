@@ -73,6 +73,18 @@ def test_an_aligned_array_is_lent_and_any_other_copied(module):
         assert (program(other, B, K)["less"] == other - B).all()
 
 
+def test_our_kernels_read_an_array_wherever_it_starts(module):
+    function, a = fusion.load(module).function(), aligned(np.tile(A, (40, 1)))[1:]
+    assert function._placed([a, a, K], lends=True)[0].owner is a
+    assert (function(a, a[::-1], K)["less"] == a - a[::-1]).all()
+
+
+def test_irees_kernels_get_an_aligned_copy(tmp_path):
+    function = fusion.load(compiled(parsed(MODEL), tmp_path, disable=["form-kernels"])).function()
+    a = aligned(np.tile(A, (40, 1)))[1:]
+    assert function._placed([a, a, K], lends=True)[0].owner is None
+
+
 def test_results_outlive_their_program_and_later_calls(module):
     program = fusion.load(module)
     first = program(A, B, K)["less"]
