@@ -51,7 +51,8 @@ def _staged(kernel: Kernel, staging: Staging, machine: Machine, choices: Choices
         own = packings_of(compute, tiling, staging.row, machine) if choices.pack else []
         compute = compute.with_loads({each.original: each.packed for each in own})
         order, streamed = _order(compute, tiling, machine)
-        accumulations = {each.loops: _accumulation(each, tiling, machine, choices) for each in compute.reductions}
+        unrolled = replace(choices, unroll=choices.unroll or 1) if compute.is_conditional else choices
+        accumulations = {each.loops: _accumulation(each, tiling, machine, unrolled) for each in compute.reductions}
         chosen = _in_chosen_order(order, choices, name)
         prefetched = tuple(streamed) if choices.prefetch and chosen == order else ()
         computes.append(compute)

@@ -20,6 +20,8 @@ _CYCLES_PER_UNROLLED_POINT = 8
 _MAX_ALIASING_ROWS = 6
 _MAX_UNROLLED_OPERATIONS = 1500
 _MAX_VECTORS, _MAX_VECTORS_IN_A_MAP = 8, 4
+# Such points share few loads, so more than hide the latency of a step only take longer to compile.
+_MAX_POINTS_WITHOUT_PRODUCTS = 8
 # A hint is no promise, so a tile is never fitted to fewer iterations than this.
 _MIN_ASSUMED_SIZE = 24
 
@@ -121,6 +123,8 @@ class _Search:
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
+            if reduces and not self.compute.is_product:
+                most = min(most, max(1, _MAX_POINTS_WITHOUT_PRODUCTS // vectors))
             if row is not None and self._rows_share_a_cache_set(row):
                 most = min(most, _MAX_ALIASING_ROWS)
             if row is not None and self._widens_each_point(vector, row):
