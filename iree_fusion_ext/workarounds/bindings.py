@@ -1,40 +1,47 @@
-"""IREE's runtime takes 32 buffers for a dispatch, but its compiler forms dispatches with any number."""
+"""IREE's runtime takes 32 buffers for a dispatch, and 16 on CUDA and HIP, but its compiler forms dispatches with any number."""
 
 from __future__ import annotations
+
+import re
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.encoding import DispatchRegion
 from iree_fusion_ext.ir.expr import Loop, loops_in
-from iree_fusion_ext.ir.module import all_ops
+from iree_fusion_ext.ir.module import all_ops, device_globals
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Position, Read, Scalar
 from iree_fusion_ext.ir.structured import Elementwise, Structured
 from iree_fusion_ext.ir.tensors import Reshape, Slice, is_tensor
 from iree_fusion_ext.workarounds.replacing import dispatch_alone, replace_with_nest
 
-_MAX_INPUTS = 24
+
+def _most_inputs(module: Module) -> int:
+    """This leaves room for the results."""
+    descriptions = (str(op.attributes["initial_value"]) for op in device_globals(module))
+    return 12 if any(re.search('"(cuda|hip)"', each) for each in descriptions) else 24
 
 
 @legalization
 def split_ops_of_many_inputs(module: Module) -> Changes:
+    most = _most_inputs(module)
     for op in all_ops(module):
-        if len(set(op.operands)) <= _MAX_INPUTS or (view := Structured.match(op)) is None:
+        if len(set(op.operands)) <= most or (view := Structured.match(op)) is None:
             continue
         yield op, "parts of its body become ops of their own"
         nest = view.nest
         with op.location, mlir.InsertionPoint(op):
-            while len({read.source for read in nest.reads}) > _MAX_INPUTS and (part := _largest_part(nest)):
+            while len({read.source for read in nest.reads}) > most and (part := _largest_part(nest, most)):
                 stored = _stored(part)
                 nest = nest.with_values([scalars.replaced(value, {part: stored}) for value in nest.values])
         replace_with_nest(op, nest)
 
 
-def _largest_part(nest: Nest) -> Scalar | None:
+def _largest_part(nest: Nest, most: int) -> Scalar | None:
     def inputs(node: Scalar) -> int:
         count = len({read.source for read in scalars.find(Read, [node])})
-        return 0 if count > _MAX_INPUTS or scalars.find(Accumulator, [node]) else count
+        return 0 if count > most or scalars.find(Accumulator, [node]) else count
 
     largest = max(scalars.walk(nest.values), key=inputs)
     return largest if inputs(largest) > 1 else None
@@ -52,6 +59,7 @@ def _stored(part: Scalar) -> Read:
 @legalization
 def cut_chains_of_many_inputs(module: Module) -> Changes:
     """It ends a dispatch wherever IREE could otherwise fuse too many inputs into one."""
+    most = _most_inputs(module)
     behind: dict[Value, frozenset[Value]] = {}
 
     def inputs_behind(value: Value) -> frozenset[Value]:
@@ -63,9 +71,7 @@ def cut_chains_of_many_inputs(module: Module) -> Changes:
             continue
         operands = [each for each in graph.needs(op) if _is_bound(each)]
         for operand in sorted(operands, key=lambda each: -len(inputs_behind(each))):
-            source = (
-                Elementwise.of(operand) if len(frozenset().union(*map(inputs_behind, operands))) > _MAX_INPUTS else None
-            )
+            source = Elementwise.of(operand) if len(frozenset().union(*map(inputs_behind, operands))) > most else None
             if source is not None and operand in behind and DispatchRegion.around(source.op) is None:
                 cuts.append(source.op)
                 for result in source.op.results:
