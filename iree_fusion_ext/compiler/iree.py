@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def _blocking_ignored_signals() -> Iterator[None]:
 
 
 def _shortened(diagnostics: str) -> str:
-    """IREE follows an error with the IR around it, weights included."""
+    """IREE follows an error with the IR around it, weights included. Warnings may come before it."""
+    if error := re.search("^.*error: ", diagnostics, re.MULTILINE):
+        diagnostics = diagnostics[error.start() :]
     lines = diagnostics.partition(": note: see current operation")[0].splitlines()
     if ": note: see current operation" in diagnostics:
         lines.pop()

@@ -1,4 +1,4 @@
-"""IREE's runtime takes 32 buffers for a dispatch, and 16 on CUDA and HIP, but its compiler forms dispatches with any number."""
+"""IREE's runtime takes 32 buffers for a dispatch, or 16 on CUDA and HIP. Its compiler forms them with any number."""
 
 from __future__ import annotations
 

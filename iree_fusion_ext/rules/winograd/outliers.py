@@ -14,9 +14,10 @@ import numpy as np
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution
-from iree_fusion_ext.ir.expr import Expr, Loop
+from iree_fusion_ext.ir.expr import Expr, Loop, static
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.scalars import Apply, Outer, Position, Read, Scalar, apply, compare, number, widened
+from iree_fusion_ext.rules import cost
 
 # Magnitudes are the bits of an f32 without its sign. They are ordered as the numbers are, with NaN above all.
 _ALL_BUT_THE_SIGN = 0x7FFFFFFF
@@ -36,6 +37,8 @@ def mended(result: Scalar, conv: Convolution, image: Read, tiles: Sequence[Loop]
     index = (*conv.batch, *tiles, *within, *conv.features)
     term = apply("arith.mulf", widened(image.at(pixel)), widened(conv.filter))
     sums = build_linalg.summed(term, index, (*index, *conv.taps, *conv.channels))
+    if not cost.current().has_kernels:  # IREE's own code skips no tile.
+        return apply("arith.select", is_spoilt, sums, result)
     # What is left undefined a kernel neither computes nor stores.
     undefined = Read(build.empty([loop.size for loop in index], sums.type), index)
     direct = build_linalg.stored(apply("arith.select", is_spoilt, sums, undefined), index)
@@ -62,15 +65,23 @@ def _spoilt_tiles(
         (*outer, *within),
         (*outer, *within, *conv.taps),
     )
-    over: dict[Loop, Expr] = {loop: Loop(loop.size, reduction=True) for loop in within}
-    exists = [compare("ult", Position(at).at(over), Position(loop.size)) for loop, at in pixel.items()]
+    over = {loop: Loop(loop.size, reduction=True) for loop in within}
+    exists = [_exists(loop.size, tile, over[part]) for loop, tile, part in zip(pixel, tiles, within, strict=True)]
     if_it_exists = apply("arith.select", reduce(partial(apply, "arith.andi"), exists), seen.at(over), _word(_TOO_LARGE))
     largest, least = (
-        build_linalg.reduced(combiner, _word(start), term, outer, (*outer, *over.values()))  # type: ignore[arg-type]
+        build_linalg.reduced(combiner, _word(start), term, outer, (*outer, *over.values()))
         for combiner, start, term in (("arith.maxsi", 0, seen.at(over)), ("arith.minsi", _TOO_LARGE, if_it_exists))
     )
     limit = apply("arith.minsi", apply("arith.addi", least, _word(_MAX_SPREAD)), _word(_TOO_LARGE))
     return build_linalg.stored(apply("arith.select", compare("sgt", largest, limit), _word(1), _word(0)), outer)
+
+
+def _exists(size: Expr, tile: Loop, part: Loop) -> Scalar:
+    """Whether a result lies inside the image. IREE's own Vulkan code fails on a reduction that tests its position."""
+    if cost.current().has_kernels or not isinstance(size, int):
+        return compare("ult", Position(tile * part.size + part), Position(size))
+    places = np.arange(static(tile.size * part.size), dtype=np.int32).reshape(static(tile.size), -1)
+    return compare("ult", Read(build.from_array(places, _word(0).type), (tile, part)), _word(static(size)))
 
 
 def _magnitudes(

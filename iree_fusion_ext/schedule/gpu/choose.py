@@ -51,7 +51,9 @@ def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Gpu
     scratch = {
         target.buffer: estimate(target.buffer.size) * ceil(target.bytes) for each in earlier for target in each.targets
     }
-    room = Room(threads, None, gpu.shared_bytes - sum(scratch.values()))
+    # Each type that is reduced has a workspace of its own.
+    types = {str(reduction.type) for each in kernel.computes for reduction in each.reductions}
+    room = Room(threads, None, (gpu.shared_bytes - sum(scratch.values())) // max(1, len(types)))
     blocks = ceil(iterations(kernel.shared) / staging.block)
     # Repeating the earlier computes may at most double the work.
     parts = min(ceil(_WORKGROUPS_ON_A_UNIT * gpu.units / blocks), work_in(last) // sum(map(work_in, earlier)))
