@@ -24,4 +24,4 @@ def pytest_addoption(parser):
         metavar="DRIVER",
         help="fail, instead of skipping, if this device is absent",
     )
-    parser.addoption("--sample-gpus", action="store_true", help="run each sample on Vulkan or on CUDA, not on both")
+    parser.addoption("--sample-devices", action="store_true", help="run each sample on one of Vulkan, CUDA and AArch64")

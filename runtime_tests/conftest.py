@@ -25,22 +25,25 @@ class Backend:
 BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": ("hip",), "cuda": ("cuda",)}
 
 
-_SAMPLED = ("test_samples", "test_cases", "test_sizes", "test_selection", "test_onnx_norms")
+_SAMPLED = ("test_samples", "test_cases", "test_sizes", "test_selection", "test_onnx_norms", "test_aarch64")
+_SLOW_DEVICES = ("vulkan", "cuda", "aarch64")
 
 
-def _is_left_to_the_other_gpu(request):
-    """Of the tests that go through every sample, Vulkan and CUDA each take half."""
-    name = request.node.callspec.params.get("name")
-    if name is None or request.module.__name__.rpartition(".")[2] not in _SAMPLED:
-        return False
-    return request.param == ("vulkan", "cuda")[(zlib.crc32(name.encode()) + ("forced" in request.node.name)) % 2]
+@pytest.fixture(autouse=True)
+def _sampled(request):
+    """Of the tests that go through every sample, each slow device takes a third."""
+    module = request.module.__name__.rpartition(".")[2]
+    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    device = "aarch64" if module == "test_aarch64" else parameters.get("backend")
+    if request.config.getoption("--sample-devices") and module in _SAMPLED and "name" in parameters:
+        turn = zlib.crc32(parameters["name"].encode()) + ("forced" in request.node.name)
+        if device in _SLOW_DEVICES and device != _SLOW_DEVICES[turn % len(_SLOW_DEVICES)]:
+            pytest.skip("--sample-devices leaves it to another device")
 
 
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     drivers = BACKENDS[request.param]
-    if request.config.getoption("--sample-gpus") and _is_left_to_the_other_gpu(request):
-        pytest.skip("--sample-gpus runs it on the other device")
     if not devices.devices_of(drivers[0]):
         reason = f"no {drivers[0]} device: {devices.DRIVERS[drivers[0]]}"
         required = request.config.getoption("--require-device")
