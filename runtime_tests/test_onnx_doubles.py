@@ -44,6 +44,11 @@ def test_numbers_that_f32_cannot_hold(backend, compiled):
     assert_results(fusion.load(compiled(DIFFERENCE.format(size=2), target=backend.target))(a, b), [a - b])
 
 
+def test_the_default_of_an_attribute_is_an_f32(compiled):
+    program = fusion.load(compiled("main (double[2] x) => (double[2] y) { y = LeakyRelu(x) }"))
+    assert_results(program(np.array([-1.0, 3.0])), [np.array([-np.float32(0.01), 3.0], np.float64)])
+
+
 def check_demoted(module):
     ties = [1 + 2**-24, 1 + 3 * 2**-24, 1 + 2**-24 + 2**-52, 2 - 2**-30]
     a = np.array([1700000001.5, -0.1, 1e60, -np.inf, np.nan, 1e-60, 0, 3e38, 2e-38, *ties])

@@ -50,12 +50,18 @@ class Operator:
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @cached_property
+    def _float_defaults(self) -> dict[str, float]:
+        """An attribute is an f32, which shows in a model that computes in f64."""
+        attributes = (each for each in self._signature.parameters.values() if each.kind == each.KEYWORD_ONLY)
+        return {each.name: float(np.float32(each.default)) for each in attributes if isinstance(each.default, float)}
+
     def bind(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> inspect.BoundArguments:
         """An attribute that later operator sets take as an input is passed as a constant tensor."""
         given, parameters = list(inputs), self._signature.parameters
         while given and given[-1] is None:
             given.pop()
-        keywords = dict(attributes)
+        keywords = {**self._float_defaults, **attributes}
         for name, value in attributes.items():
             if name in parameters and parameters[name].kind == inspect.Parameter.POSITIONAL_OR_KEYWORD:
                 keywords[name] = Constant(np.array(value, np.int64 if value == [] else None))
