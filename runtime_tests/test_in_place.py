@@ -141,3 +141,12 @@ def test_an_input_on_the_device_is_left_as_it_was(backend):
     resident = list(map(program.to_device, p.inputs))
     np.testing.assert_array_equal(program(*resident)[0], p.expected[0])
     np.testing.assert_array_equal(resident[1].to_host(), p.inputs[1])
+
+
+def test_a_result_in_its_storage_goes_on_into_a_loop():
+    p = Program()
+    storage, row = p.input(9), p.input(4)
+    updated = p.storage[storage] = p.insert(p.map("arith.negf", p.input(8)), storage, [1])
+    wanted = np.concatenate([row.array[:1], row.array, updated.array[5:]])
+    last = p.loop(p.index(2), updated, lambda at, held: p.insert(row, held, [at]), wanted)
+    Compiled(p.returning(last, updated).text).check(p.inputs, p.expected)

@@ -105,3 +105,20 @@ def test_forty_inputs_of_one_sum(backend, form, max_rewrites, dynamic):
     else:
         total = reduce(partial(p.map, "arith.addf"), terms)
     backend.check(p.returning(total).text, p.inputs, p.expected, max_rewrites=max_rewrites)
+
+
+@pytest.mark.parametrize("max_rewrites", [None, 0])
+def test_an_op_that_reads_seventy_of_the_hosts_scalars(backend, max_rewrites):
+    p = Program()
+    x = p.input(100, dynamic=[0])
+    quotients = [p.emit(f"arith.divui {p.size(x, 0)}, {p.scalar(n + 2, 'index')} : index") for n in range(70)]
+    body = ["%i = linalg.index 0 : index", "%s0 = arith.constant 0 : index"]
+    for n, quotient in enumerate(quotients):
+        body += [f"%n{n} = arith.constant {n} : index", f"%t{n} = arith.cmpi eq, %i, %n{n} : index"]
+        body += [f"%s{n + 1} = arith.select %t{n}, {quotient}, %s{n} : index"]
+    body += ["%w = arith.index_cast %s70 : index to i32", "%r = arith.addi %w, %a0 : i32"]
+    base = p.input(70, dtype=np.int32)
+    total = p.generic(
+        "a->a", [base], p.empty_like(base), "\n".join(body), base.array + np.int32(100 // np.arange(2, 72))
+    )
+    backend.check(p.returning(total).text, p.inputs, p.expected, max_rewrites=max_rewrites)

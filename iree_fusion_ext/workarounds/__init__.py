@@ -74,6 +74,7 @@ def after_rules(family: str) -> list[Legalization]:
         control_flow.pin_control_flow,
         code_generation.trim_unread_pixels,
         code_generation.store_before_strided_slices,
+        bindings.split_ops_of_many_inputs,
         bindings.cut_chains_of_many_inputs,
         *_OF_FAMILY.get(family, _ON_GPUS),
     ]

@@ -110,7 +110,9 @@ def _may_be_the_same_memory(tensor: Value) -> list[Value]:
 
 def _is_shared(tensor: Value) -> bool:
     if (source := graph.producer(tensor, "hal.tensor.import")) is not None:
-        is_storage = any(user.name == "hal.tensor.alias" for user in graph.users(source.opview.source))
-        return not is_storage and "consume" not in source.attributes
+        aliases = [user for user in graph.users(source.opview.source) if user.name == "hal.tensor.alias"]
+        # IREE copies a result that has other readers into its storage, and fails if it is there already.
+        has_other_readers = [len(list(reads_of(each.opview.source))) > 1 for each in aliases]
+        return any(has_other_readers) if aliases else "consume" not in source.attributes
     neighbours = [graph.producer(tensor), *(user for user, _ in reads_of(tensor))]
     return any(op is not None and op.name == "util.optimization_barrier" for op in neighbours)
