@@ -15,7 +15,7 @@ def dense(p):
 
 
 def assembly_of(p, target, folder):
-    compiled = Compiled(p.text, target=target, flags=dumps.flags_for(folder, "rocm", locations=False))
+    compiled = Compiled(p.text, target=target, flags=dumps.flags_for_resources(folder, "rocm"))
     return compiled, "".join(path.read_text() for path in folder.glob("*.rocmasm"))
 
 
