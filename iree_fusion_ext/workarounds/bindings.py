@@ -19,9 +19,9 @@ from iree_fusion_ext.workarounds.replacing import dispatch_alone, replace_with_n
 
 
 def _most_inputs(module: Module) -> int:
-    """This leaves room for the results."""
+    """This leaves room for the results. Vulkan takes few scalars: 32 words."""
     descriptions = (str(op.attributes["initial_value"]) for op in device_globals(module))
-    return 12 if any(re.search('"(cuda|hip)"', each) for each in descriptions) else 24
+    return 12 if any(re.search('"(cuda|hip|vulkan)"', each) for each in descriptions) else 24
 
 
 @legalization
