@@ -36,6 +36,7 @@ EXPANSIONS = [decompose_softmax_of_doubles, expand_functions_of_doubles, expand_
 AFTER_OPT = [
     drop_empty_loops,
     code_generation.add_sliced_inits_afterwards,
+    code_generation.store_scattered_inits,
     shared_tensors.copy_before_updates,
     widen_constant_nibbles,
     hide_uniform_terms,
@@ -59,6 +60,7 @@ _OF_FAMILY = {
 def after_rules(family: str) -> list[Legalization]:
     return [
         code_generation.add_sliced_inits_afterwards,
+        code_generation.store_scattered_inits,
         shared_tensors.compute_updated_tensors_once,
         shared_tensors.keep_shared_tensors_intact,
         *EXPANSIONS,

@@ -9,7 +9,7 @@ from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Value, mlir
 from iree_fusion_ext.ir.build_linalg import generic
-from iree_fusion_ext.ir.contraction import Convolution, Reduction, split_step
+from iree_fusion_ext.ir.contraction import Convolution, Reduction, SumOfProducts, split_step
 from iree_fusion_ext.ir.encoding import DispatchRegion, SetEncoding
 from iree_fusion_ext.ir.expr import Loop, bounds, loops_in, total
 from iree_fusion_ext.ir.module import all_ops, ops_named
@@ -81,6 +81,18 @@ def add_sliced_inits_afterwards(module: Module) -> Changes:
             whole = build_linalg.mapped(alone.source, partial(_combined, combiner, output.init))
             op.result.replace_all_uses_with(build.cast(whole, op.result.type))
         op.erase()
+
+
+@legalization
+def store_scattered_inits(module: Module) -> Changes:
+    """IREE merges the loops of a product even if it starts from a slice with gaps, and then cannot share it out."""
+    for op in all_ops(module):
+        if (product := SumOfProducts.match(op)) is None or DispatchRegion.around(op) is not None:
+            continue
+        if (init := Slice.of(behind_reshapes(product.output.init))) is not None and not init.is_plainly_contiguous:
+            yield op, "its init is stored first"
+            with op.location, mlir.InsertionPoint(op):
+                op.operands[len(op.operands) - 1] = build.barrier(product.output.init)
 
 
 def _combined(combiner: str, init: Value, element: Read) -> Scalar:

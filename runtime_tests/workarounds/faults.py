@@ -63,6 +63,12 @@ def add_sliced_inits_afterwards(p):
     return p.generic("ak->a", [terms], start, "%r = arith.addf %a0, %out : f32", start.array + terms.array.sum(1))
 
 
+@fault(compile_=ThroughOpt)
+def store_scattered_inits(p):
+    start = p.slice(p.input(3, 4, 5, 2, dynamic=[0]), (p.index(1), 1, 1), None, None, (p.index(1), 1, 2))
+    return p.contract("abck,kd->abcd", p.input(1, 4, 5, 17), p.input(17, 1), start)
+
+
 @fault(rules=["hoist-layouts"], rewrites=True)
 def store_convolutions_whole(p):
     return concat_by_insertion(p)
