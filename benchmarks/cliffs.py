@@ -7,14 +7,13 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, islice
 
 import onnxruntime
 
 import iree_fusion_ext as fusion
-from benchmarks.contenders import THREADS, TOLERANCE
+from benchmarks.contenders import THREADS, TOLERANCE, timed
 from benchmarks.layers import Chain, drawn
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.timing import interleaved
@@ -40,15 +39,6 @@ class Row:
         return f"{self.ratio:6.2f} {times} {self.seed:6}  {self.layer}"
 
 
-def _timed(call: Callable[[], object]) -> Callable[[], float]:
-    def seconds() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return seconds
-
-
 def _session(chain: Chain) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
@@ -64,7 +54,7 @@ def measure(seed: int, seconds: float) -> Row:
     [difference] = differences(program(chain.feed), session.run(None, chain.feed), TOLERANCE)
     if not difference.ok:
         sys.exit(f"we are wrong on seed {seed}, {layer}: {difference}")
-    calls = {"ours": _timed(lambda: program(chain.feed)), "theirs": _timed(lambda: session.run(None, chain.feed))}
+    calls = {"ours": timed(lambda: program(chain.feed)), "theirs": timed(lambda: session.run(None, chain.feed))}
     timings = interleaved(calls, seconds, rounds=4)
     return Row(seed, layer, timings["ours"].median, timings["theirs"].median, compile_seconds)
 

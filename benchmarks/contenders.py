@@ -148,13 +148,17 @@ def optimized(case: Case, options: Sequence[str], *flags: str) -> Entrant:
     return replace(stock(replace(case, model=model), *flags), rules=rules)
 
 
-def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:
-    def call() -> float:
+def timed(call: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
         start = time.perf_counter()
-        infer()
+        call()
         return time.perf_counter() - start
 
-    return Entrant(call, case.error_of(name, infer()))
+    return seconds
+
+
+def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:
+    return Entrant(timed(infer), case.error_of(name, infer()))
 
 
 def session_of(model: Path, inputs: Sequence[np.ndarray]) -> Callable[[], list[np.ndarray]]:

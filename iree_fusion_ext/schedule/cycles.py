@@ -10,16 +10,14 @@ from iree_fusion_ext.ir.expr import Loop, estimate, is_usually_one, iterations, 
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, loops_behind, positions_in
-from iree_fusion_ext.schedule.packing import can_pack
+from iree_fusion_ext.schedule.packing import CYCLES_PER_TURNED_ELEMENT, can_pack
 from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE
-from iree_fusion_ext.target.machine import Core
+from iree_fusion_ext.target.machine import CACHE_LINE_BYTES, Core
 
 _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
 _LOADS_PER_WIDENED_SCALAR = 6
-CACHE_LINE_BYTES = 64
-_CYCLES_PER_PACKED_ELEMENT = 1.5
 
 _Counts = Counter[tuple[bool, bool]]
 
@@ -69,7 +67,7 @@ def scalar_cycles(compute: Compute, lanes: int, core: Core) -> float:
 def packing_cycles(compute: Compute, vector: Loop) -> float:
     """Of the copies that each call must make first, for vectors to run along that loop."""
     turned = [load for load in compute.loads if not is_contiguous(load, vector) and can_pack(compute, load, vector)]
-    return _CYCLES_PER_PACKED_ELEMENT * sum(iterations(load.loops) for load in turned if not load.buffer.is_constant)
+    return CYCLES_PER_TURNED_ELEMENT * sum(iterations(load.loops) for load in turned if not load.buffer.is_constant)
 
 
 def dependence(compute: Compute) -> dict[Scalar, set[Loop]]:

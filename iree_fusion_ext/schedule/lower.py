@@ -27,9 +27,9 @@ from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule.program import WORKGROUPS, Builder, Prefetch, Program, Tile
 from iree_fusion_ext.schedule.schedule import Local, Schedule, Split, Tiling
 from iree_fusion_ext.schedule.workgroups import share_out, workgroups_for
+from iree_fusion_ext.target.machine import CACHE_LINE_BYTES
 
 _BYTES_PER_CYCLE = 6
-_CACHE_LINE_BYTES = 64
 _SHARE_NOT_SKIPPED = 1 / 64
 _SHORT, _PLENTY = 8, 256
 # In a cycle, since the host counts in integers and a point takes much less than one.
@@ -262,4 +262,4 @@ def _prefetches(
         ahead = replace(load, index=(panel + direction * stride(load.address, tiling.panel) + done * share,))
         # With an unknown number of rows, enough for the case of two tiles.
         elements = share if isinstance(share, int) else tiling.width / 2
-        yield Prefetch(ahead, loops, share, elements * load.bytes / _CACHE_LINE_BYTES)
+        yield Prefetch(ahead, loops, share, elements * load.bytes / CACHE_LINE_BYTES)

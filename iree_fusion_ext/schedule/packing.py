@@ -16,6 +16,7 @@ from iree_fusion_ext.kernel.nodes import Buffer, Load
 from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, Packing, Schedule, Split, Tiling
 from iree_fusion_ext.target.machine import Machine
 
+CYCLES_PER_TURNED_ELEMENT = 1.5
 _MIN_REUSE_TO_PACK = 8
 _MIN_REUSE_TO_GATHER_ROWS = 48
 
@@ -97,7 +98,7 @@ def as_copy(packing: Packing, machine: Machine) -> Schedule:
     tiling, vector = packing.tiling, packing.tiling.vector
     assert vector is not None
     loops = (*packing.outer, *packing.depth, vector)
-    cycles = iterations(loops) * (1.5 if stride(packing.original.address, vector) != 1 else 0.4)
+    cycles = iterations(loops) * (CYCLES_PER_TURNED_ELEMENT if stride(packing.original.address, vector) != 1 else 0.4)
     copy = replace(tiling, row=None, splits={vector: tiling.split(vector)}, order=loops, cycles=cycles)
     if stride(packing.original.address, row := packing.depth[-1]) == 1:
         # One panel at a time follows a few rows of the source from end to end, and turns them in registers.

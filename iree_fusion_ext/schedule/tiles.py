@@ -14,7 +14,7 @@ from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule import cycles
 from iree_fusion_ext.schedule.packing import can_pack
 from iree_fusion_ext.schedule.schedule import MAX_POINTS_TO_SCALE_LATE, Choices, Split, Tiling
-from iree_fusion_ext.target.machine import Machine
+from iree_fusion_ext.target.machine import CACHE_LINE_BYTES, Machine
 
 _CYCLES_PER_UNROLLED_POINT = 8
 _MAX_ALIASING_ROWS = 6
@@ -103,7 +103,7 @@ class _Search:
 
     def _shapes(self, vector: Loop, lanes: int, row: Loop | None) -> Iterator[tuple[int, int]]:
         reduces = bool(self.compute.reductions)
-        in_a_line = ceil(cycles.CACHE_LINE_BYTES / 4 / lanes)  # A transposing tile should store whole lines.
+        in_a_line = ceil(CACHE_LINE_BYTES / 4 / lanes)  # A transposing tile should store whole lines.
         most_vectors = _MAX_VECTORS if reduces else in_a_line if row else _MAX_VECTORS_IN_A_MAP
         widest = min(most_vectors, ceil(_assumed(vector) / lanes))
         chosen = self.choices.vectors if reduces else None

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
 _MAX_STACK_BYTES = 64 * 1024
+CACHE_LINE_BYTES = 64
 
 DotKind: TypeAlias = Literal["vnni", "pairs", "sdot"]
 """`sdot` is AArch64's, on signed bytes. The others take one unsigned operand. `pairs` works on 16-bit lanes."""

@@ -17,11 +17,11 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 from iree_fusion_ext.schedule.program import Prefetch
 from iree_fusion_ext.schedule.schedule import MAX_POINTS_TO_SCALE_LATE, Accumulation, Local
+from iree_fusion_ext.target.machine import CACHE_LINE_BYTES
 
 # A sum of up to this many blocks is left whole.
 _BLOCKS_LEFT_WHOLE = 4
 _BLOCKS_IN_A_BLOCK = 256
-_CACHE_LINE_BYTES = 64
 
 Place = dict[Loop, Expr]
 Step = Callable[[Expr, list[str]], list[str]]
@@ -190,7 +190,7 @@ class ReductionWriter:
     def _prefetch(self, place: Mapping[Loop, Expr], steps: int) -> None:
         for each in self.prefetches:
             count = ceil(each.lines * steps)
-            line = int(_CACHE_LINE_BYTES / each.load.bytes)
+            line = int(CACHE_LINE_BYTES / each.load.bytes)
             gap = line if isinstance(each.advance, int) else self.code.quotient(each.advance * steps, count)
             for number in range(count):
                 self.values.memory.prefetch(each.load.buffer, substitute(each.load.address, place) + gap * number)
