@@ -13,10 +13,10 @@ from unittest import mock
 import iree_fusion_ext as fusion
 from benchmarks import suite
 from benchmarks.table import print_table
-from iree_fusion_ext.backends.cpu import backend
+from iree_fusion_ext.backends import dispatch
 from iree_fusion_ext.ir.expr import static
-from iree_fusion_ext.schedule import lower, workgroups
-from iree_fusion_ext.schedule.program import Builder
+from iree_fusion_ext.lowering import workgroups
+from iree_fusion_ext.lowering.builder import Builder
 from iree_fusion_ext.schedule.schedule import Schedule
 
 THREADS = (2, 4, 16, 64)
@@ -35,15 +35,16 @@ def tiles_of_the_busiest(tiles: int, count: int, threads: int) -> int:
 
 def _ticks(schedule: Schedule, threads: int) -> float:
     """Until the last thread has finished."""
-    tiles, work = (static(each(Builder(), schedule)) for each in (lower.shared_tiles, lower.ticks_of))
-    return work * tiles_of_the_busiest(tiles, static(lower.lower(schedule).workgroups), threads) / tiles
+    tiles = static(workgroups.tiles_of(Builder(), schedule.body, "shares"))
+    work, count = (static(find(Builder(), schedule)) for find in (workgroups.ticks_of, workgroups.count_for))
+    return work * tiles_of_the_busiest(tiles, count, threads) / tiles
 
 
 def _row(model: suite.Model) -> list[str]:
     model.export()
-    with mock.patch.object(backend, "written_once", wraps=backend.written_once) as writing:
+    with mock.patch.object(dispatch, "_executable_of", wraps=dispatch._executable_of) as writing:
         fusion.compile_file(model.mlir, fallback=False, cache=False, extra_args=["--compile-to=preprocessing"])
-    schedules = [call.args[0].schedule for call in writing.call_args_list]
+    schedules = [call.args[0] for call in writing.call_args_list]
     alone, *shared = (sum(_ticks(each, threads) for each in schedules) for threads in (1, *THREADS))
     return [model.name, *(f"{alone / threads / each:.0%}" for threads, each in zip(THREADS, shared, strict=True))]
 

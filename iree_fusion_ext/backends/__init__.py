@@ -1,1 +1,1 @@
-"""The instructions for each kind of device."""
+"""What each kind of device takes, and printers from typed loops to MLIR for it."""

@@ -3,74 +3,127 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from iree_fusion_ext.backends.backend import Backend, Launch
-from iree_fusion_ext.ir import build, build_flow, constants, graph
-from iree_fusion_ext.ir.bindings import Operation, Value, mlir
-from iree_fusion_ext.ir.expr import Index
+from iree_fusion_ext.backends.backend import Backend
+from iree_fusion_ext.backends.executable import Executable, executable_of
+from iree_fusion_ext.backends.gpu import OPAQUE_ONE
+from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding
+from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
+from iree_fusion_ext.ir.expr import Index, bounds, substitute, variables
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel import host_scalars, naming, nibbles, round_trips, verifier
+from iree_fusion_ext.kernel.detach import detached
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Buffer
+from iree_fusion_ext.kernel.nodes import Buffer, Load, Size
 from iree_fusion_ext.kernel.printer import Printer, indented
+from iree_fusion_ext.lowering import printer as loop_printer
+from iree_fusion_ext.lowering.lower import lower
+from iree_fusion_ext.schedule import printer as schedule_printer
+from iree_fusion_ext.schedule.cpu import packing
+from iree_fusion_ext.schedule.schedule import Schedule
+
+
+@memo.of_context
+def _schedule_of(kernel: Kernel, backend: Backend) -> Schedule:
+    schedule = backend.schedule_of(kernel)
+    verifier.verify(schedule.kernel)
+    return schedule
+
+
+@memo.of_context
+def _executable_of(schedule: Schedule, backend: Backend) -> Executable:
+    results = [target.buffer for target in schedule.kernel.result_targets]
+    return executable_of(lower(schedule, backend.device), results, backend.printer(schedule))
 
 
 @dataclass(frozen=True)
 class Scheduled:
     kernel: Kernel
-    launch: Launch
+    backend: Backend
+    schedule: Schedule
+    operands: Mapping[str, Any]
+    """The tensor, scalar or size of the model that each name in the schedule stands for."""
 
     @staticmethod
     def of(kernel: Kernel, backend: Backend) -> Scheduled:
         kernel = kernel.rewritten(host_scalars.inlined).rewritten(round_trips.shortened)
         verifier.verify(kernel)
-        launch = backend.scheduled(kernel)
-        verifier.verify(launch.kernel)
-        return Scheduled(kernel, launch)
+        plain, operands = detached(kernel)
+        return Scheduled(kernel, backend, _schedule_of(plain, backend), operands)
+
+    @property
+    def name(self) -> str:
+        return naming.name_of(self.schedule.kernel)
 
     def described(self) -> str:
-        steps = ["kernel:", *indented(Printer(self.kernel).kernel(self.kernel)), *self.launch.described()]
-        return "\n".join([naming.name_of(self.launch.kernel), *indented(steps)])
+        names = Printer(self.kernel)
+        for name, operand in self.operands.items():
+            names.call(operand, name)
+        steps = ["kernel:", *indented(names.kernel(self.kernel)), *self._described(self.schedule)]
+        return "\n".join([self.name, *indented(steps)])
+
+    def _described(self, schedule: Schedule) -> Iterator[str]:
+        for earlier in () if schedule.packings else schedule.earlier.values():
+            yield from self._described(earlier)
+        names = Printer(schedule.kernel)
+        yield from ("schedule:", *indented(schedule_printer.described(schedule, names)))
+        yield from ("loops:", *indented(loop_printer.described(lower(schedule, self.backend.device), names)))
 
     def dispatch(self, root: Operation, into: Value | None = None) -> list[Value]:
         """Builds the call, and any that must come before it. Returns what stands for the results of `root`."""
-        shapes = [shape_of(target.source) for target in self.kernel.result_targets]
-        shapes += [(each.parts.size,) for each in self.kernel.extremes]
-        return _call(self.launch, shapes, into or self.kernel.overwrites, root)
+        results = list(map(_type_of, self.kernel.result_targets))
+        return self._call(self.schedule, results, into or self.kernel.overwrites, root)
+
+    def _call(
+        self, schedule: Schedule, results: Sequence[tuple[Index, Type]], into: Value | None, root: Operation
+    ) -> list[Value]:
+        executable = _executable_of(schedule, self.backend)
+        # Kernels are named by their content, so repeated layers share one.
+        name = f"{naming.name_of(schedule.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
+        inputs = [self._input(buffer, schedule, root) for buffer in executable.inputs]
+        _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
+        parameters = [
+            rounding.opaque_one(root).value if parameter == OPAQUE_ONE else self.operands[parameter]
+            for parameter in executable.parameters
+        ]
+        return build_flow.dispatch(
+            mlir.ArrayAttr.get([mlir.SymbolRefAttr.get([name, name])]),
+            [build.index_value(self.operands[size]) for size in executable.workload],
+            [*inputs, *parameters, *(build.index_value(self.operands[size]) for size in executable.sizes)],
+            results,
+            [] if into is None else [into],
+        )
+
+    def _input(self, buffer: Buffer, schedule: Schedule, root: Operation) -> Value:
+        if buffer not in schedule.earlier:
+            # IREE can neither store a constant that ends in half a byte, nor run a kernel on nibbles while it compiles.
+            array = self._contents(buffer) if nibbles.is_nibble(buffer.element) else None
+            return self.operands[buffer.name] if array is None else _constant(buffer, nibbles.packed(array.ravel()))
+        for own in schedule.packings:
+            is_static = own.packed.buffer == buffer and bounds(own.original.address)
+            if is_static and (array := self._contents(own.original.buffer)) is not None:
+                return _constant(buffer, packing.as_array(own, array))
+        sizes = {size: self.operands[size.name] for size in variables(buffer.size) if isinstance(size, Size)}
+        return self._call(schedule.earlier[buffer], [((substitute(buffer.size, sizes),), buffer.element)], None, root)[
+            0
+        ]
+
+    def _contents(self, buffer: Buffer) -> np.ndarray | None:
+        return constants.array_of(self.operands[buffer.name], nibbles=True)
 
 
-def _prepared(buffer: Buffer, contents: np.ndarray | Launch, root: Operation) -> Value:
-    if not isinstance(contents, np.ndarray):
-        return _call(contents, [(buffer.size,)], None, root)[0]
+def _type_of(target: Load) -> tuple[Index, Type]:
+    return (target.source.size,) if isinstance(target.source, Buffer) else shape_of(target.source), target.element
+
+
+def _constant(buffer: Buffer, array: np.ndarray) -> Value:
     is_nibble = nibbles.is_nibble(buffer.element)
-    return build.from_array(contents, mlir.IntegerType.get_signless(8) if is_nibble else buffer.element)
-
-
-def _tensor_of(buffer: Buffer, root: Operation) -> Value:
-    """IREE can neither store a constant that ends in half a byte, nor run a kernel on nibbles while it compiles."""
-    array = constants.array_of(buffer.value, nibbles=True) if nibbles.is_nibble(buffer.element) else None
-    return buffer.value if array is None else _prepared(buffer, nibbles.packed(array.ravel()), root)
-
-
-def _call(launch: Launch, shapes: Sequence[Index], into: Value | None, root: Operation) -> list[Value]:
-    prepared = {buffer: _prepared(buffer, contents, root) for buffer, contents in launch.prepared().items()}
-    executable = launch.executable(root)
-    # Kernels are named by their content, so repeated layers share one.
-    name = f"{naming.name_of(launch.kernel)}_{hashlib.sha256(executable.text.encode()).hexdigest()[:12]}"
-    _declare(name, executable.text.replace("@kernel", f"@{name}"), root)
-    inputs = [prepared[buffer] if buffer in prepared else _tensor_of(buffer, root) for buffer in executable.inputs]
-    elements = [each.element if each.value is None else each.value.type.element_type for each in launch.kernel.results]
-    return build_flow.dispatch(
-        mlir.ArrayAttr.get([mlir.SymbolRefAttr.get([name, name])]),
-        list(map(build.index_value, executable.workload)),
-        [*inputs, *executable.scalars, *map(build.index_value, executable.sizes)],
-        list(zip(shapes, elements, strict=True)),
-        [] if into is None else [into],
-    )
+    return build.from_array(array, mlir.IntegerType.get_signless(8) if is_nibble else buffer.element)
 
 
 def _declare(name: str, text: str, user: Operation) -> None:

@@ -13,7 +13,7 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer
 from iree_fusion_ext.ir.tensors import is_plain, shape_of
 from iree_fusion_ext.kernel import host_scalars, nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Temporary
+from iree_fusion_ext.kernel.nodes import Buffer, Temporary
 
 TYPES = frozenset(["f32", "f16", "bf16", "i1", "i8", "i16", "i32", "i64"])
 _MAX_COMPUTES = 16
@@ -53,7 +53,7 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
 
 def check_size(kernel: Kernel, max_inputs: int) -> None:
     require(
-        len(kernel.computes) <= _MAX_COMPUTES * (2 if kernel.steps else 1)
+        len(kernel.computes) <= _MAX_COMPUTES * (2 if kernel.scan and not kernel.keys else 1)
         and len(kernel.inputs) <= max_inputs
         and sum(len(compute.nodes) for compute in kernel.computes) <= _MAX_NODES,
         "too-large",
@@ -65,7 +65,7 @@ def check_push_constants(kernel: Kernel, own_arguments: int, most: int) -> None:
     """Each scalar, run-time size and offset of a buffer can take two. With too many, a module cannot be loaded."""
     computes = kernel.rewritten(host_scalars.inlined).computes
     accessed = {access.source for compute in computes for access in (*compute.loads, *compute.targets)}
-    tensors = [each for each in accessed if not isinstance(each, Temporary)]
+    tensors = [each for each in accessed if not isinstance(each, Temporary | Buffer)]
     sizes = [
         *(size for tensor in tensors for size in shape_of(tensor)),
         *(e for each in computes for e in each.exprs()),

@@ -86,7 +86,7 @@ class KernelGroup:
         )
         if is_ahead_of_time or nibbles.is_nibble(uses[0][1].element):
             return None
-        if all(compute.is_streamed and not compute.reduction_around(load) for compute, load in uses):
+        if all(compute.is_scanned and not compute.reduction_around(load) for compute, load in uses):
             _check_obstacle(view, self.backend)  # Scores that IREE computed would have to be stored.
         else:
             check_op(view, self.backend)
@@ -173,7 +173,7 @@ class KernelGroup:
         )
         if once and (nest.is_elementwise or not in_reduction(uses)):
             return self._fusion(edits.inlined(kernel, view))
-        if kernel.stream is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
+        if kernel.keys is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
             return self._fusion(scaled)
         return self._kept_or_repeated(view, uses)
 
@@ -208,7 +208,7 @@ class KernelGroup:
         shared = edits.shareable(kernel.shared, loads)
         require(
             all(load.source == source and not load.guard for load in loads)
-            and (kernel.stream is None or (shared == kernel.shared and view.nest.is_elementwise)),
+            and (kernel.keys is None or (shared == kernel.shared and view.nest.is_elementwise)),
             "recomputed",
             "its elements are needed several times",
         )

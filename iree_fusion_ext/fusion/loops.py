@@ -35,8 +35,8 @@ def kernel_of(loop: CountedLoop, backend: Backend) -> LoopKernel:
     return _with_batch(loop, backend, batch) or _with_batch(loop, backend, None)  # type: ignore[return-value]
 
 
-def _copy(target: Load, value: Load, is_streamed: bool = False, stores_results: bool = False) -> Compute:
-    return Compute(tuple(value.loops), (Store(target, value),), is_streamed, stores_results)
+def _copy(target: Load, value: Load, is_scanned: bool = False, stores_results: bool = False) -> Compute:
+    return Compute(tuple(value.loops), (Store(target, value),), is_scanned, stores_results)
 
 
 def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> LoopKernel | None:
@@ -68,17 +68,17 @@ def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> Loop
     for each, following in zip(carried, nexts, strict=True):
         if each.row is not None:
             target = Load(each.result, each.row.position_of(each.new, following.index))
-            stacks.append((each, _copy(target, following, is_streamed=True, stores_results=True)))
+            stacks.append((each, _copy(target, following, is_scanned=True, stores_results=True)))
             continue
         state = replace(following, source=states[each.held])
         starts.append(_copy(state, Load(each.init, state.index)))
-        updates.append(_copy(state, following, is_streamed=True))
+        updates.append(_copy(state, following, is_scanned=True))
         if each.result is not None:
             ends.append((each, _copy(replace(state, source=each.result), state, stores_results=True)))
     step = edits.with_loads(
         step, {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states}
     )
-    computes = [*starts, *(replace(each, is_streamed=True) for each in step.computes), *updates]
+    computes = [*starts, *(replace(each, is_scanned=True) for each in step.computes), *updates]
     kernel = Kernel((*computes, *(compute for _, compute in [*stacks, *ends])), shared)
     return LoopKernel(_counted_inside(kernel, loop), [each for each, _ in [*stacks, *ends]], ops)
 
@@ -101,7 +101,7 @@ def _counted_inside(kernel: Kernel, loop: CountedLoop) -> Kernel:
         position = Position(size_from(node.value))
         return position if position.type == node.type else Apply("arith.index_cast", (position,), node.type)
 
-    kernel = replace(kernel.rewritten(counted).at({Dynamic(loop.counter): steps}), steps=steps)  # type: ignore[dict-item]
+    kernel = replace(kernel.rewritten(counted).at({Dynamic(loop.counter): steps}), scan=steps)  # type: ignore[dict-item]
     needed = [
         *kernel.inputs,
         *(node.value for compute in kernel.computes for node in compute.nodes if isinstance(node, Outer)),

@@ -17,7 +17,7 @@ from iree_fusion_ext.ir.structured import Elementwise
 from iree_fusion_ext.ir.tensors import Concat, Pad, Recast, Reshape, Slice, shape_of
 from iree_fusion_ext.kernel import access, nibbles
 from iree_fusion_ext.kernel.access import Split
-from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
+from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce
 
 _MAX_PARTS_TO_TRY = 3
@@ -56,7 +56,7 @@ def _followed(kernel: Kernel, op: Operation, through: Callable[[Load], Load | Sp
         if len(followed) == len(found):
             return with_loads(kernel, followed)
         require(
-            split and split.loop is not kernel.stream and (split.is_exact or _may_overrun(kernel, op)),
+            split and split.loop is not kernel.keys and (split.is_exact or _may_overrun(kernel, op)),
             "reshape-mixes-axes",
             "the elements behind the reshape are not at linear positions",
         )
@@ -83,7 +83,7 @@ def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
         return replace(load, guard=(*load.guard, (loop, loop.size))) if loop in load.loops else load
 
     compute = compute.rewritten(lambda node: guard(node) if isinstance(node, Load) and node not in but else node)
-    return replace(compute, stores=tuple(Store(guard(store.target), store.value) for store in compute.stores))
+    return compute.with_targets(guard)
 
 
 def _check_guards(uses: Uses, hides_tests: bool = False) -> None:
@@ -114,7 +114,7 @@ def _part_by_part(kernel: Kernel, concat: Concat, uses: Uses) -> Kernel | None:
     if others or reduction is None or len(reduction.updates) > 1 or len(concat.op.operands) > _MAX_PARTS_TO_SUM:
         return None
     is_whole = isinstance(loop, Loop) and loop.size == shape_of(concat.result)[concat.axis]
-    if not is_whole or loop not in reduction.loops or loop is kernel.stream or constants.is_constant(concat.result):
+    if not is_whole or loop not in reduction.loops or loop is kernel.keys or constants.is_constant(concat.result):
         return None
     assert isinstance(loop, Loop)
 

@@ -56,9 +56,13 @@ class Loop(Variable):
     reduction: bool = False
 
 
+class RunTimeSize(Variable):
+    """A size that is known only when the model is called."""
+
+
 @dataclass(frozen=True)
-class Dynamic(Variable):
-    """A size known only at run time: an axis of a tensor, or an index value when `axis` is None."""
+class Dynamic(RunTimeSize):
+    """An axis of a tensor, or an index value when `axis` is None."""
 
     value: Value
     axis: int | None = None
@@ -210,7 +214,12 @@ def estimate(expr: Expr) -> int:
 
 def is_usually_one(expr: Expr) -> bool:
     """Of a run-time value, such as the stride of an axis that may broadcast. It is for choosing a fast path."""
-    return isinstance(expr, Dynamic) and expr.usual == 1
+    return isinstance(expr, RunTimeSize) and expr.usual == 1
+
+
+def is_open(expr: Expr) -> bool:
+    """Whether it depends on the sizes that the model is called with, and so can be anything."""
+    return any(isinstance(variable, RunTimeSize) for variable in variables(expr))
 
 
 def static(expr: Expr) -> int:

@@ -168,7 +168,7 @@ def part_by_part(concat: Concat, reduction: Reduce, loop: Loop) -> Reduce:
         }
         [update] = scalars.rewrite(reduction.updates, moved)
         loops = loops_in(*(fresh.get(each, own) for each in reduction.loops))
-        inits = (last := Reduce(tuple(loops), inits, (scalars.evaluated_at(update, fresh),)),)
+        inits = (last := Reduce.carrying(tuple(loops), inits, (scalars.evaluated_at(update, fresh),)),)
     return last
 
 
@@ -199,7 +199,7 @@ def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scal
     if nest.is_elementwise:
         return updates[0] if isinstance(updates[0], Load) else zero_outside(guard, updates[0])
     inits = [Load(each.init, tuple(substitute(expr, values) for expr in each.index)) for each in nest.outputs]
-    return _accumulated_wide(Reduce(tuple(loops_in(*fresh.values())), tuple(inits), tuple(updates)))
+    return _accumulated_wide(Reduce.carrying(tuple(loops_in(*fresh.values())), tuple(inits), tuple(updates)))
 
 
 def _coordinate(position: Scalar) -> Expr:

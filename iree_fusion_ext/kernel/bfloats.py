@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
 
 from iree_fusion_ext.ir.bindings import Type, mlir
 from iree_fusion_ext.ir.scalars import (
     Accumulator,
     Apply,
     Constant,
-    Outer,
     Scalar,
     apply,
     compare_floats,
@@ -18,7 +16,7 @@ from iree_fusion_ext.ir.scalars import (
     widened,
 )
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
-from iree_fusion_ext.kernel.nodes import Buffer, Load
+from iree_fusion_ext.kernel.nodes import Buffer, Load, Parameter
 
 _CASTS = ("arith.extf", "arith.truncf", "arith.convertf")
 _EXACT = {"arith.select", "arith.negf", "math.absf", "math.copysign"}
@@ -28,7 +26,6 @@ _EXACT |= {"arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf"}
 def in_f32(kernel: Kernel) -> Kernel:
     """For a kernel on flat buffers. Those of bf16 become buffers of its bits."""
 
-    @cache
     def of_bits(buffer: Buffer) -> Buffer:
         return replace(buffer, element=_integer(16))
 
@@ -61,7 +58,7 @@ def _leaf(node: Scalar) -> Scalar:
         return number(node.attribute.value, mlir.F32Type.get())
     if isinstance(node, Accumulator):
         return Accumulator(node.output, mlir.F32Type.get())
-    assert isinstance(node, Outer)
+    assert isinstance(node, Parameter)
     return _from_bits(_bitcast(node, _integer(16)))
 
 

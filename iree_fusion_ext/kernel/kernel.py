@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,14 +21,16 @@ class Store:
     target: Load
     """Nothing is stored where its guard fails."""
     value: Scalar
+    combiner: str | None = None
+    """Each workgroup combines all its values with this, into an element of the target's buffer of its own."""
 
 
 @dataclass(frozen=True)
 class Compute:
     loops: tuple[Loop, ...]
     stores: tuple[Store, ...]
-    is_streamed: bool = False
-    """It runs once for each chunk of the kernel's stream, and sees only that part of the loop. Or once a step."""
+    is_scanned: bool = False
+    """It runs once for each step of the kernel's scan."""
     stores_results: bool = False
     """The last compute always does. The targets of the others are otherwise scratch space."""
     is_conditional: bool = False
@@ -61,15 +63,19 @@ class Compute:
         guarded = (node for node in (*self.nodes, *self.targets) if isinstance(node, Load | InBounds))
         return tuple(dict.fromkeys(bound for node in guarded for bound in node.guard))
 
+    @cached_property
+    def factors(self) -> list[Load]:
+        return [load for reduction in self.reductions for load in reduction.factors]
+
     @property
     def is_product(self) -> bool:
-        return any(reduction.factors for reduction in self.reductions)
+        return bool(self.factors)
 
     @cached_property
     def block_constants(self) -> list[Load]:
         """What a product's innermost loop keeps in registers, such as the scales of a block of weights."""
-        products = (each for each in self.reductions if each.factors)
-        return [load for each in products for load in each.loads if each.loops[-1] not in load.loops]
+        products = (reduction for reduction in self.reductions if reduction.factors)
+        return [load for product in products for load in product.loads if product.loops[-1] not in load.loops]
 
     @property
     def reads_its_result(self) -> bool:
@@ -109,23 +115,18 @@ class Compute:
 
     def rewritten(self, change: Callable[[Scalar], Scalar]) -> Compute:
         values = scalars.rewrite([store.value for store in self.stores], change)
-        return replace(self, stores=tuple(map(Store, self.targets, values)))
+        stores = (replace(store, value=value) for store, value in zip(self.stores, values, strict=True))
+        return replace(self, stores=tuple(stores))
+
+    def with_targets(self, change: Callable[[Load], Load]) -> Compute:
+        return replace(self, stores=tuple(replace(store, target=change(store.target)) for store in self.stores))
 
     def with_loads(self, replacements: Mapping[Load, Scalar]) -> Compute:
         return self.rewritten(lambda node: replacements.get(node, node) if isinstance(node, Load) else node)
 
     def at(self, values: Mapping[Loop, Expr]) -> Compute:
-        stores = self.rewritten(lambda node: node.at(values)).stores
-        moved = tuple(Store(store.target.at(values), store.value) for store in stores)
-        return replace(self, loops=loops_at(self.loops, values), stores=moved)
-
-
-@dataclass(frozen=True)
-class Extreme:
-    """A further result: in each element, the least or the greatest of one part of the first result."""
-
-    combiner: str
-    parts: Buffer
+        moved = self.rewritten(lambda node: node.at(values)).with_targets(lambda target: target.at(values))
+        return replace(moved, loops=loops_at(self.loops, values))
 
 
 @dataclass(frozen=True)
@@ -134,30 +135,30 @@ class Kernel:
 
     computes: tuple[Compute, ...]
     shared: tuple[Loop, ...] = ()
-    stream: Loop | None = None
-    """A reduction that is taken in chunks of any length. The streamed computes combine each into a carried tuple."""
-    overwrites: Value | None = None
+    scan: Loop | None = None
+    """A loop that runs in order, while scratch space carries a state from step to step.
+
+    If it is a reduction, a step is a chunk of any length, and the scanned computes see only that part of the loop.
+    """
+    overwrites: Value | Buffer | None = None
     """The tensor whose memory the result has, and whose elements stay where nothing is stored.
 
     No other input shares memory with a result.
     """
-    extremes: tuple[Extreme, ...] = ()
-    steps: Loop | None = None
-    """A loop whose iterations run in order, each through the streamed computes."""
+
+    @property
+    def keys(self) -> Loop | None:
+        """The scan, if it is taken in chunks, as the keys of attention are."""
+        return self.scan if self.scan and self.scan.reduction else None
 
     @property
     def result_targets(self) -> list[Load]:
-        storing = [*(each for each in self.computes[:-1] if each.stores_results), self.computes[-1]]
+        storing = [*(compute for compute in self.computes[:-1] if compute.stores_results), self.computes[-1]]
         return [target for compute in storing for target in compute.targets]
 
     @property
     def scratch_targets(self) -> list[Load]:
-        return [target for each in self.computes[:-1] if not each.stores_results for target in each.targets]
-
-    @property
-    def results(self) -> list[Buffer]:
-        """Of a kernel on flat buffers."""
-        return [*(target.buffer for target in self.result_targets), *(each.parts for each in self.extremes)]
+        return [target for compute in self.computes[:-1] if not compute.stores_results for target in compute.targets]
 
     @property
     def loads(self) -> list[Load]:
@@ -187,6 +188,15 @@ class Kernel:
             for load in compute.loads
             if self.shares_memory(load.source)
         )
+
+    def with_extremes(self, combiners: Sequence[str], parts: int) -> Kernel:
+        """With further results, in whose elements the workgroups leave the least or greatest of the first."""
+        *earlier, last = self.computes
+        first = last.stores[0]
+        buffers = (Buffer(f"extreme{number}", first.value.type, parts) for number in range(len(combiners)))
+        targets = (Load(buffer, (0,), first.target.guard) for buffer in buffers)
+        stores = (Store(target, first.value, combiner) for target, combiner in zip(targets, combiners, strict=True))
+        return replace(self, computes=(*earlier, replace(last, stores=(*last.stores, *stores))))
 
     def mapped(self, change: Callable[[Compute], Compute]) -> Kernel:
         return replace(self, computes=tuple(map(change, self.computes)))

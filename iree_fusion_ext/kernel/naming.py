@@ -14,16 +14,16 @@ _MAX_WORDS = 4
 
 def name_of(kernel: Kernel) -> str:
     main = max(kernel.computes, key=lambda compute: (compute.is_product, len(compute.reductions)))
-    inner = [kernel.stream] if kernel.stream else [*main.loops, *(main.reductions[0].loops if main.reductions else ())]
+    inner = [kernel.keys] if kernel.keys else [*main.loops, *(main.reductions[0].loops if main.reductions else ())]
     sizes = (str(loop.size) if isinstance(loop.size, int) else "D" for loop in [*kernel.shared, *inner])
-    return "_".join([*(["attention"] if kernel.stream else _words(kernel)), "x".join(sizes) or "1"])
+    return "_".join([*(["attention"] if kernel.keys else _words(kernel)), "x".join(sizes) or "1"])
 
 
 def _words(kernel: Kernel) -> list[str]:
     applied = [node for compute in kernel.computes for node in compute.nodes if isinstance(node, Apply)]
     names = {node.name for node in applied}
     words = (
-        ["loop"] * bool(kernel.steps)
+        ["loop"] * bool(kernel.scan)
         + ["rare"] * kernel.computes[-1].is_conditional
         + [word for compute in kernel.computes for word in _structure(compute)]
     )

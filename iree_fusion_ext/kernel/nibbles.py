@@ -6,11 +6,10 @@ import numpy as np
 
 from iree_fusion_ext.ir.bindings import Type, mlir
 from iree_fusion_ext.ir.scalars import Apply, Constant, Scalar, apply, number, resized
+from iree_fusion_ext.target.instructions import LOOK_UP
 
 SIGNED_CASTS = ("arith.extsi", "arith.sitofp")
 CASTS = (*SIGNED_CASTS, "arith.extui", "arith.uitofp")
-TABLE = "kernel.table"
-TABLE_LANES = 16
 
 
 def is_nibble(element: Type) -> bool:
@@ -42,7 +41,7 @@ def looked_up(node: Scalar) -> Scalar:
             return _table(held, np.arange(16))
         case Apply("arith.sitofp", (Apply("arith.shrsi", (Apply("arith.shli", (held, up)), down)),)):
             return _table(held, (np.arange(16) ^ 8) - 8) if up == down == number(28, word()) else node
-        case Apply("arith.subf", (Apply(name, (held,)) as table, Constant(zero))) if name == TABLE:
+        case Apply("arith.subf", (Apply(name, (held,)) as table, Constant(zero))) if name == LOOK_UP.name:
             return _table(held, np.asarray(dict(table.attributes)["values"]) - np.float32(zero.value))
     return node
 
@@ -50,7 +49,7 @@ def looked_up(node: Scalar) -> Scalar:
 def _table(held: Scalar, values: np.ndarray) -> Apply:
     floats = mlir.VectorType.get([16], mlir.F32Type.get())
     attribute = mlir.DenseElementsAttr.get(values.astype(np.float32), type=floats)
-    return Apply(TABLE, (held,), floats.element_type, (("values", attribute),))
+    return Apply(LOOK_UP.name, (held,), floats.element_type, (("values", attribute),))
 
 
 def interleaved(array: np.ndarray) -> np.ndarray:

@@ -11,16 +11,27 @@ from typing import TypeAlias
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.contraction import split_step
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, Variable, estimate, loops_in, stride, substitute, variables
+from iree_fusion_ext.ir.expr import (
+    Expr,
+    Index,
+    Loop,
+    RunTimeSize,
+    Variable,
+    estimate,
+    loops_in,
+    stride,
+    substitute,
+    variables,
+)
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernel import nibbles
+from iree_fusion_ext.target.instructions import DOTS
 
 Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
-DOT = "kernel.dot"
-"""Starts the names of the ops that sum the products of the narrow integers in each of two words."""
+_PRODUCTS = {"arith.addf": {"arith.mulf"}, "arith.addi": {"arith.muli", *(dot.name for dot in DOTS)}}
 
 # Partial results of these may be combined in any order.
 _IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}
@@ -36,17 +47,48 @@ class Temporary:
     element: Type
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Buffer:
     """Flat memory: a tensor of the model, a packed copy of one, or scratch space."""
 
+    name: str
     element: Type
     size: Expr
-    value: Value | None = None
-    is_constant: bool = False
     is_scratch: bool = False
+    is_constant: bool = False
+    is_literal: bool = False
+    """Its contents can be had while compiling."""
+    has_small_pairs: bool = False
+    """Its bytes cannot saturate a dot product."""
     is_interleaved: bool = False
     """It holds nibbles in whole vectors, each as `nibbles.interleaved` orders it."""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+@dataclass(frozen=True)
+class Size(RunTimeSize):
+    """A size that the kernel is called with."""
+
+    name: str
+    typical: int
+
+    @property
+    def usual(self) -> int:
+        return self.typical
+
+
+@dataclass(frozen=True)
+class Parameter(Scalar):
+    """A scalar that the kernel is called with."""
+
+    name: str
+    element: Type
+
+    @property
+    def type(self) -> Type:
+        return self.element
 
 
 @dataclass(frozen=True)
@@ -132,7 +174,15 @@ class Reduce(Scalar):
 
     @staticmethod
     def of(combiner: str, loops: Sequence[Loop], init: Scalar, term: Scalar) -> Reduce:
-        return Reduce(tuple(loops), (init,), (scalars.apply(combiner, scalars.Accumulator(0, init.type), term),))
+        update = scalars.apply(combiner, scalars.Accumulator(0, init.type), term)
+        return Reduce.carrying(tuple(loops), (init,), (update,))
+
+    @staticmethod
+    def carrying(loops: tuple[Loop, ...], inits: tuple[Scalar, ...], updates: tuple[Scalar, ...]) -> Reduce:
+        """This is the one place that recognizes a sum of products."""
+        plain = Reduce(loops, inits, updates)
+        multiplies = isinstance(plain.term, Apply) and plain.term.name in _PRODUCTS.get(plain.combiner or "", ())
+        return SumOfProducts(loops, inits, updates) if multiplies else plain
 
     @property
     def type(self) -> Type:
@@ -143,7 +193,7 @@ class Reduce(Scalar):
         return *self.inits, *self.updates
 
     def with_operands(self, operands: tuple[Scalar, ...]) -> Reduce:
-        return Reduce(self.loops, operands[: len(self.inits)], operands[len(self.inits) :])
+        return Reduce.carrying(self.loops, operands[: len(self.inits)], operands[len(self.inits) :])
 
     def at(self, values: Mapping[Loop, Expr]) -> Reduce:
         return replace(self, loops=loops_at(self.loops, values))
@@ -163,7 +213,7 @@ class Reduce(Scalar):
         return self._parts and self._parts[1]
 
     @property
-    def identity(self) -> Scalar:
+    def identity(self) -> Constant:
         assert self.combiner is not None
         return identity_of(self.combiner, self.type)
 
@@ -176,12 +226,30 @@ class Reduce(Scalar):
         """As a convolution or a pooling does."""
         return any(_overlaps(expr) for load in self.loads for expr in load.index)
 
-    @cached_property
+    @property
     def factors(self) -> list[Load]:
         """The matrices or vectors that it multiplies, if it is a contraction or a convolution."""
+        return []
+
+    def from_identity(self) -> Scalar:
+        """The same value, with the initial one combined last. Lanes or threads can then each take a part."""
+        assert self.combiner is not None
+        return scalars.apply(self.combiner, self.inits[0], self.with_operands((self.identity, *self.updates)))
+
+
+class SumOfProducts(Reduce):
+    """Every contraction and convolution is one, and so is a sum of squares."""
+
+    @property
+    def multiplied(self) -> tuple[Scalar, ...]:
+        """The two values, with all the arithmetic that makes each."""
+        assert self.term is not None
+        return self.term.operands
+
+    @cached_property
+    def factors(self) -> list[Load]:
         streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
-        multiplies = isinstance(self.term, Apply) and self.term.name.startswith(("arith.mul", DOT))
-        return streams if multiplies and len({frozenset(load.loops) for load in streams}) > 1 else []
+        return streams if len({frozenset(load.loops) for load in streams}) > 1 else []
 
 
 def _overlaps(position: Expr) -> bool:

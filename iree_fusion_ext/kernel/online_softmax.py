@@ -57,9 +57,7 @@ def streamed(kernel: Kernel, side: int) -> Kernel:
         result = apply("arith.select", is_empty, number(0, result.type), result)
     result = apply("arith.addf", product.inits[0], result)
     stores = tuple(Store(each.target, scalars.replaced(each.value, {product: result})) for each in compute.stores)
-    return replace(
-        kernel, computes=(*stream.computes(), replace(compute, stores=stores)), shared=rows, stream=stream.key
-    )
+    return replace(kernel, computes=(*stream.computes(), replace(compute, stores=stores)), shared=rows, scan=stream.key)
 
 
 def plain_score(weights: Scalar, key: Loop) -> Scalar | None:
@@ -230,7 +228,7 @@ class _Stream:
         ]
         return [
             *(Compute(tuple(state.loops), (Store(state, init),)) for state, init in self._carried),
-            *(Compute(tuple(stores[0].target.loops), tuple(stores), is_streamed=True) for stores in steps),
+            *(Compute(tuple(stores[0].target.loops), tuple(stores), is_scanned=True) for stores in steps),
         ]
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import groupby
 
-from iree_fusion_ext.ir.expr import Dynamic, Expr, Loop, Variable, terms
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, terms
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Outer, Position, Scalar
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
-from iree_fusion_ext.kernel.nodes import Buffer, Gathered, Guard, InBounds, Load, Reduce, Temporary
+from iree_fusion_ext.kernel.nodes import Buffer, Gathered, Guard, InBounds, Load, Parameter, Reduce, Size, Temporary
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _MAX_INLINE_LENGTH = 72
@@ -25,12 +26,11 @@ class Printer:
         self._names: dict[Hashable, str] = {}
         self._counts = Counter[str]()
         self._spelled: dict[Scalar, str] = {}
+        if kernel.overwrites is not None:
+            self.call(kernel.overwrites, "old")
         for compute in kernel.computes:
-            for loop in [*kernel.shared, *compute.loops, *(each for part in compute.reductions for each in part.loops)]:
+            for loop in [*kernel.shared, *compute.loops, *(loop for part in compute.reductions for loop in part.loops)]:
                 self.variable(loop)
-            for target in compute.targets:
-                tensor = getattr(target.source, "value", None) or target.source
-                self.name(tensor, "out" if target in kernel.result_targets else "tmp")
 
     def name(self, thing: Hashable, kind: str) -> str:
         if thing not in self._names:
@@ -46,7 +46,7 @@ class Printer:
             return self._spelled[variable.position]
         if isinstance(variable, Loop):
             return self.name(variable, "r" if variable.reduction else "i")
-        return self.name(variable, "n" if isinstance(variable, Dynamic) else getattr(variable, "name", "t"))
+        return variable.name if isinstance(variable, Size) else self.name(variable, getattr(variable, "name", "n"))
 
     def expr(self, expr: Expr) -> str:
         parts = [
@@ -59,24 +59,21 @@ class Printer:
         return ", ".join(f"{self.variable(loop)} < {self.expr(loop.size)}" for loop in loops)
 
     def source(self, load: Load) -> str:
-        source = load.source
-        if isinstance(source, Buffer) and source.value is None:
-            return self.name(source, "tmp" if source.is_scratch else "packed")
-        return self.name(source.value if isinstance(source, Buffer) else source, "in")
+        return load.source.name if isinstance(load.source, Buffer) else self.name(load.source, "tmp")
 
     def kernel(self, kernel: Kernel) -> list[str]:
         shared = kernel.shared if len(kernel.computes) > 1 else ()
         lines: list[str] = []
-        for before, compute in zip([None, *kernel.computes], kernel.computes, strict=False):
-            if compute.is_streamed and not (before and before.is_streamed) and (loop := kernel.stream or kernel.steps):
-                lines.append(f"for each {'chunk' if kernel.stream else 'step'} of {self.loops([loop])}:")
-            own = self._compute(compute, [loop for loop in compute.loops if loop not in shared])
-            lines += indented(own) if compute.is_streamed else own
+        for is_scanned, computes in groupby(kernel.computes, lambda compute: compute.is_scanned):
+            own = [line for compute in computes for line in self.compute(compute, without=shared)]
+            if is_scanned and kernel.scan:
+                own = [f"for each {'chunk' if kernel.keys else 'step'} of {self.loops([kernel.scan])}:", *indented(own)]
+            lines += own
         lines = [f"for {self.loops(shared)}:", *indented(lines)] if shared else lines
-        lines += [f"each workgroup's {each.combiner.removeprefix('arith.')} of out0" for each in kernel.extremes]
-        return lines if kernel.overwrites is None else [f"out0 overwrites {self.name(kernel.overwrites, 'in')}", *lines]
+        return lines if kernel.overwrites is None else ["out0 overwrites old", *lines]
 
-    def _compute(self, compute: Compute, loops: Sequence[Loop]) -> list[str]:
+    def compute(self, compute: Compute, without: Sequence[Loop] = ()) -> list[str]:
+        loops = [loop for loop in compute.loops if loop not in without]
         uses = Counter(operand for node in compute.nodes for operand in node.operands)
         uses.update(store.value for store in compute.stores)
         in_reductions = {load for each in compute.reductions for load in each.loads}
@@ -91,7 +88,9 @@ class Printer:
                 lines.append(f"{self.name(node, 'v')} = {text}")
                 text = self.name(node, "v")
             self._spelled[node] = text
-        lines += [f"{self._node(store.target)} = {self._spelled[store.value]}" for store in compute.stores]
+        for store in compute.stores:
+            assignment = f"{store.combiner.removeprefix('arith.')}=" if store.combiner else "="
+            lines.append(f"{self._node(store.target)} {assignment} {self._spelled[store.value]}")
         return [f"for {self.loops(loops)}:", *indented(lines)] if loops else lines
 
     def _node(self, node: Scalar) -> str:
@@ -111,7 +110,9 @@ class Printer:
             case Constant():
                 return f"{node.attribute.value:g}"
             case Outer():
-                return self.name(node, "x")
+                return self.name(node.value, "x")
+            case Parameter():
+                return node.name
             case Position():
                 return f"({self.expr(node.expr)})"
         assert isinstance(node, Apply)

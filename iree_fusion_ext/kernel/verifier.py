@@ -25,15 +25,15 @@ def verify(kernel: Kernel) -> None:
         check(all(load.source in stored for load in compute.loads if load.source in scratch), "a read before the write")
         stored |= {target.source for target in compute.targets}
         _verify_compute(compute, kernel)
-    streamed = [number for number, compute in enumerate(kernel.computes) if compute.is_streamed]
-    check(not streamed or streamed[-1] - streamed[0] + 1 == len(streamed), "the stream is in two pieces")
-    check(kernel.steps or not kernel.computes[-1].is_streamed, "the results are stored inside the stream")
+    scanned = [number for number, compute in enumerate(kernel.computes) if compute.is_scanned]
+    check(not scanned or scanned[-1] - scanned[0] + 1 == len(scanned), "the scan is in two pieces")
+    check(not (kernel.keys and kernel.computes[-1].is_scanned), "the results are stored for each chunk")
     is_flat = isinstance(kernel.computes[-1].targets[0].source, Buffer)
     check(is_flat or not kernel.reads_what_it_overwrote, "a read of an element that another point overwrites")
 
 
 def _verify_compute(compute: Compute, kernel: Kernel) -> None:
-    bound = {*kernel.shared, *compute.loops, kernel.steps if compute.is_streamed else None}
+    bound = {*kernel.shared, *compute.loops, kernel.scan if compute.is_scanned else None}
     used = loops_behind([*(store.value for store in compute.stores), *compute.targets])
     check(all(loop in bound or loop.size == 0 for loop in used), "a loop is used outside of itself")
     for store in compute.stores:
@@ -44,9 +44,8 @@ def _verify_compute(compute: Compute, kernel: Kernel) -> None:
         check(not scalars.find(Reduce, reduction.updates), "a reduction inside another")
     for access in (*compute.loads, *compute.targets):
         # On buffers, only the schedule knows how far a block's first row and a packed operand's panel go.
-        if not isinstance(access.source, Buffer) or all(
-            loop.size != 0 and loop not in kernel.shared for loop in access.loops
-        ):
+        is_placed = any(loop.size == 0 or loop in (*kernel.shared, kernel.keys) for loop in access.loops)
+        if not (isinstance(access.source, Buffer) and is_placed):
             _verify_access(access)
 
 

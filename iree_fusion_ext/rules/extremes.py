@@ -13,11 +13,9 @@ from iree_fusion_ext.ir.expr import Loop
 from iree_fusion_ext.ir.scalars import Constant, Read
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes, users_behind_reshapes
-from iree_fusion_ext.kernel.kernel import Extreme
-from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.form_kernels import kernel_ending_in
-from iree_fusion_ext.schedule.workgroups import MAX_WORKGROUPS
+from iree_fusion_ext.schedule.schedule import MAX_WORKGROUPS
 
 
 @rule("fuse-extremes", on=WholeExtreme, stage="schedule")
@@ -34,8 +32,7 @@ def find_while_storing(op: WholeExtreme) -> Plan | None:
     if len(group) != 2:  # One alone, as in a softmax, shares a kernel with what uses it.
         return None
     check_op(producer, backend)
-    extremes = tuple(Extreme(each.combiner, Buffer(each.data.type, MAX_WORKGROUPS)) for each in group)
-    plan = kernel_ending_in(producer, backend, extremes=extremes)
+    plan = kernel_ending_in(producer, backend, extremes=[extreme.combiner for extreme in group])
 
     def build_all() -> list[Value | None]:
         stored, *parts = plan.build()

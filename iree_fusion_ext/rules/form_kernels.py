@@ -19,10 +19,9 @@ from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
-from iree_fusion_ext.kernel import naming
-from iree_fusion_ext.kernel.kernel import Extreme
 from iree_fusion_ext.rules import cost
-from iree_fusion_ext.schedule.schedule import Choices
+from iree_fusion_ext.schedule.choices import Choices
+from iree_fusion_ext.schedule.schedule import MAX_WORKGROUPS
 
 Device: TypeAlias = CpuBackend | GpuBackend
 # These have no say in which ops share a kernel, nor in its name.
@@ -84,6 +83,7 @@ def _options_for(name: str) -> Mapping[str, Any]:
 def _with(backend: Device, **options: Any) -> Device:
     of_machine = {name: each for name in ("workgroup_cycles", "cache_bytes") if (each := options.pop(name, None))}
     chosen = replace(backend.choices, **options)
+    chosen = replace(chosen, order=tuple(chosen.order))
     counts = (chosen.vectors, chosen.rows, chosen.unroll, chosen.block, chosen.chunk, chosen.threads, chosen.team)
     sizes = (*counts, chosen.split, *chosen.tile, *of_machine.values())
     if not all(each is None or (isinstance(each, int) and each >= 0) for each in sizes):
@@ -92,7 +92,7 @@ def _with(backend: Device, **options: Any) -> Device:
     if len(chosen.tile) not in (0, 2) or any(each.bit_count() != 1 for each in powers):
         raise UsageError("threads, team and the two sizes of a tile must be powers of two")
     if isinstance(backend, CpuBackend):
-        return CpuBackend(replace(backend.machine, **of_machine), chosen)
+        return CpuBackend(replace(backend.device, **of_machine), chosen)
     return replace(backend, choices=chosen)
 
 
@@ -151,22 +151,26 @@ def _copying_kernel(root: View) -> Plan | None:
 
 
 def kernel_ending_in(
-    root: View, backend: Device, peers: Sequence[Operation] = (), extremes: tuple[Extreme, ...] = ()
+    root: View, backend: Device, peers: Sequence[Operation] = (), extremes: Sequence[str] = ()
 ) -> Plan:
-    """`peers` are other users of the root's operand, which each compute their own part of it."""
+    """`peers` are other users of the root's operand, which each compute their own part of it.
+
+    `extremes` are the combiners of further results, as for `Kernel.with_extremes`.
+    """
     prefer(not constants.is_constant(root.result), "constant-result", "the op is computed ahead of time")
     # With kernels in it, IREE moves such a loop into an initializer, and can then fail to schedule that.
     require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
     members: dict[Operation, None] = {}
     kernels = []
-    for kernel in (replace(each, extremes=extremes) for each in kernels_of(root)):
+    for kernel in kernels_of(root):
         require(not kernel.reads_what_it_overwrote, "overwritten", "the op reads elements that it overwrites")
         backend.can_launch(kernel)
         group = KernelGroup(kernel, backend)
         members |= partition(group, [root.op, *peers], kernel.inputs).members
-        scheduled = Scheduled.of(group.kernel, backend)
-        own = _options_for(naming.name_of(scheduled.launch.kernel))
-        kernels.append(Scheduled.of(group.kernel, _with(backend, **own)) if own else scheduled)
+        whole = group.kernel.with_extremes(extremes, MAX_WORKGROUPS)
+        scheduled = Scheduled.of(whole, backend)
+        own = _options_for(scheduled.name)
+        kernels.append(Scheduled.of(whole, _with(backend, **own)) if own else scheduled)
     members = {op: None for op in members if op == root.op or op not in peers}
 
     def dispatches() -> list[Value]:

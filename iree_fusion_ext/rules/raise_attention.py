@@ -26,7 +26,7 @@ _MULTIPLE = 32
 def raise_attention(product: Contraction) -> Plan | None:
     """softmax(q @ k * c) @ v  ->  attention(q, k, v, c)"""
     backend, nest = cost.backend(), product.nest
-    if not (isinstance(backend, GpuBackend) and backend.gpu.has_matrix_attention and backend.leaves_to_iree(nest)):
+    if not (isinstance(backend, GpuBackend) and backend.device.has_matrix_attention and backend.leaves_to_iree(nest)):
         return None
     [kernel] = edits.kernels_of(product)
     if (found := attention.inlined_softmax(kernel, kernel.inputs, [product.op], backend.obstacle)) is None:

@@ -1,1 +1,1 @@
-"""How a kernel runs: a schedule as data, the choice of one, and its lowering to loops."""
+"""How a kernel runs, as data, and the search for that on each kind of device."""

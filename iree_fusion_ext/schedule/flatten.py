@@ -1,20 +1,16 @@
-"""Turns tensors into flat buffers, and merges the loops that walk them as one."""
+"""Gives each compute loops of its own and its scratch space a layout, and merges the loops that walk memory as one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr, Loop, linearize, loops_in, product, stride, substitute, total
 from iree_fusion_ext.ir.scalars import Scalar
-from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel import bfloats
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce, Temporary
-from iree_fusion_ext.schedule.blocking import row_operands
-from iree_fusion_ext.schedule.schedule import Staging
+from iree_fusion_ext.schedule.staging import Staging, row_operands
 
 
 @dataclass(frozen=True)
@@ -26,38 +22,33 @@ class _Scratch:
 
 
 def flatten(kernel: Kernel, staging: Staging) -> Kernel:
-    """Afterwards a compute's loops are its own. `staging.row`, the last shared loop, stands for a block's first row."""
+    """Afterwards `staging.row`, the last shared loop, stands for a block's first row, and the keys for a chunk's."""
     if len(kernel.computes) == 1:
         kernel = replace(kernel, shared=())
-    kernel = _with_rows_staged(kernel, staging) if kernel.stream and staging.row else kernel
+    kernel = _with_rows_staged(kernel, staging) if kernel.keys and staging.row else kernel
     row, key = Loop(staging.rows_left), Loop(staging.keys_left, reduction=True)
-    in_chunk: dict[Loop, Expr] = {} if kernel.stream is None else {kernel.stream: key}
-    in_tensor: dict[Loop, Expr] = {} if kernel.stream is None else {kernel.stream: staging.first_key + key}
-    in_tensor |= {} if staging.row is None else {staging.row: staging.row + row}
-    scratch = {target.source: _scratch(target, kernel, staging) for target in reversed(kernel.scratch_targets)}
-    buffers: dict[Value, Buffer] = {}
+    in_chunk: dict[Loop, Expr] = {} if kernel.keys is None else {kernel.keys: key}
+    in_tensor = {whole: whole + own for whole, own in ((kernel.keys, key), (staging.row, row)) if whole}
+    scratch: dict[object, _Scratch] = {}
+    for target in kernel.scratch_targets:
+        scratch.setdefault(target.source, _scratch(f"tmp{len(scratch)}", target, kernel, staging))
 
     def flat(load: Load) -> Load:
-        if load.source in scratch:
-            space = scratch[load.source]
-            origin = dict.fromkeys(kernel.shared, 0) | in_chunk
-            within = linearize([substitute(expr, origin) for expr in load.index], space.shape)
-            if staging.row is not None:
-                within = within * staging.block + row if space.rows_innermost else row * product(space.shape) + within
-            return Load(space.buffer, (within,))
-        shape = shape_of(load.source)
-        tensor = kernel.computes[-1].targets[0].source if kernel.shares_memory(load.source) else load.source
-        if tensor not in buffers:
-            buffers[tensor] = Buffer(load.element, product(shape), tensor, constants.is_constant(tensor))
-        return Load(buffers[tensor], (linearize(load.index, shape),), load.guard).at(in_tensor)
+        if (space := scratch.get(load.source)) is None:
+            return load.at(in_tensor)
+        origin = dict.fromkeys(kernel.shared, 0) | in_chunk
+        within = linearize([substitute(expr, origin) for expr in load.index], space.shape)
+        if staging.row is not None:
+            within = within * staging.block + row if space.rows_innermost else row * product(space.shape) + within
+        return Load(space.buffer, (within,))
 
     def flat_node(node: Scalar) -> Scalar:
         return flat(node) if isinstance(node, Load) else node.at(in_chunk if isinstance(node, Reduce) else in_tensor)
 
     def flat_compute(compute: Compute) -> Compute:
-        stores = tuple(Store(flat(store.target), store.value) for store in compute.rewritten(flat_node).stores)
         own = loops_in(*(in_chunk.get(loop, loop) for loop in compute.loops if loop not in kernel.shared))
-        return merge_loops(replace(compute, loops=tuple(own) if staging.row is None else (row, *own), stores=stores))
+        moved = compute.rewritten(flat_node).with_targets(flat)
+        return merge_loops(replace(moved, loops=tuple(own) if staging.row is None else (row, *own)))
 
     shared = sorted(kernel.shared, key=lambda loop: loop is staging.row)
     return bfloats.in_f32(replace(kernel.mapped(flat_compute), shared=tuple(shared)))
@@ -66,20 +57,21 @@ def flatten(kernel: Kernel, staging: Staging) -> Kernel:
 def _with_rows_staged(kernel: Kernel, staging: Staging) -> Kernel:
     """The queries of a block are transposed once, into scratch space."""
     for load, own in row_operands(kernel, staging.row):
-        if not load.guard:
-            staged = Load(Temporary("queries", load.type), (*kernel.shared, *own))
-            copy = Compute(tuple(staged.loops), (Store(staged, load),))
-            computes = (each.with_loads({load: staged}) if each.is_streamed else each for each in kernel.computes)
-            kernel = replace(kernel, computes=(copy, *computes))
+        staged = Load(Temporary("queries", load.type), (*kernel.shared, *own))
+        copy = Compute(tuple(staged.loops), (Store(staged, load),))
+        computes = (
+            compute.with_loads({load: staged}) if compute.is_scanned else compute for compute in kernel.computes
+        )
+        kernel = replace(kernel, computes=(copy, *computes))
     return kernel
 
 
-def _scratch(target: Load, kernel: Kernel, staging: Staging) -> _Scratch:
+def _scratch(name: str, target: Load, kernel: Kernel, staging: Staging) -> _Scratch:
     def last(loop: Loop) -> Expr:
-        return 0 if loop in kernel.shared else staging.chunk - 1 if loop is kernel.stream else loop.size - 1
+        return 0 if loop in kernel.shared else staging.chunk - 1 if loop is kernel.keys else loop.size - 1
 
     shape = [total(stride(expr, loop) * last(loop) for loop in loops_in(expr)) + 1 for expr in target.index]
-    buffer = Buffer(target.type, product(shape) * staging.block, is_scratch=True)
+    buffer = Buffer(name, target.type, product(shape) * staging.block, is_scratch=True)
     return _Scratch(buffer, shape, staging.rows_innermost or target.loops[-1:] == [staging.row])
 
 

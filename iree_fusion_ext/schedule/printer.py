@@ -1,96 +1,81 @@
-"""A schedule and its loops as text, for people. The words before each `=` are a script's options."""
+"""A schedule as text, for people. The words before each `=` are a script's options."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from iree_fusion_ext.ir.expr import Loop
-from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.printer import Printer, indented
-from iree_fusion_ext.schedule.program import Barrier, For, If, Let, Program, SharedTile, Statement, Tile
-from iree_fusion_ext.schedule.schedule import Schedule, Tiling
+from iree_fusion_ext.schedule.schedule import Choice, Level, Node, Schedule, Scope, Stage
 
 
-def described(schedule: Schedule, program: Program) -> list[str]:
-    names = Printer(schedule.kernel)
-    return [*_variant(schedule, names), *loops(program, names)]
+def described(schedule: Schedule, names: Printer) -> Iterator[str]:
+    yield f"threads = {schedule.threads}" if schedule.threads > 1 else f"workgroup_cycles = {schedule.workgroup_cycles}"
+    for packing in schedule.packings:
+        yield f"pack = true: {names.source(packing.original)} into {names.source(packing.packed)}"
+    for buffer, earlier in () if schedule.packings else schedule.earlier.items():
+        yield f"split = {names.expr(earlier.kernel.computes[0].loops[0].size)}, into {buffer.name}"
+    for node in schedule.body:
+        yield from _node(node, names)
 
 
-def loops(program: Program, names: Printer) -> list[str]:
-    launch = [*_statements(program.before_launch, names), f"{names.expr(program.workgroups)} workgroups"]
-    return ["loops:", *indented([*launch, *_statements(program.body, names)])]
+def _node(node: Node, names: Printer) -> Iterator[str]:
+    match node:
+        case Choice():
+            yield f"if {names.expr(node.size)} <= {node.most}:"
+            yield from indented(_node(node.if_small, names))
+            yield "else:"
+            yield from indented(_node(node.otherwise, names))
+        case Scope():
+            yield f"for {', '.join(_shared(level, names) for level in node.levels if level.size != 1) or 'once'}:"
+            yield from indented(line for inner in node.body for line in _node(inner, names))
+        case Stage():
+            for level in node.levels:
+                names.call(level.counter, "panel")
+                names.call(level.origin, "origin")
+            is_threaded = any(level.binding == "threads" for level in node.levels)
+            options = ", ".join((_on_threads if is_threaded else _on_lanes)(node, names))
+            yield f"{names.source(node.compute.targets[0])}: {options or 'one point'}"
+            yield from indented(names.compute(node.compute))
 
 
-def _variant(schedule: Schedule, names: Printer) -> Iterator[str]:
-    for tiling in schedule.tilings:
-        names.call(tiling.panel, "panel")
-        names.call(tiling.lane, "lane")
-    yield "on buffers:"
-    yield from indented(names.kernel(schedule.kernel))
-    yield "schedule:"
-    yield from indented(_schedule(schedule, names))
-    if schedule.for_few_rows is not None:
-        yield f"with at most {schedule.for_few_rows[0]} rows:"
-        yield from indented(_variant(schedule.for_few_rows[1], names))
+def _shared(level: Level, names: Printer) -> str:
+    option = f" with {'chunk' if level.loops[0].reduction else 'block'} = {level.step}"
+    return names.loops(level.loops) + option * (level.step > 1)
 
 
-def _schedule(schedule: Schedule, names: Printer) -> Iterator[str]:
-    staging = schedule.staging
-    yield f"workgroup_cycles = {schedule.workgroup_cycles}"
-    if staging.row is not None:
-        yield f"block = {staging.block} of {names.variable(staging.row)}"
-    if schedule.kernel.stream is not None:
-        yield f"chunk = {staging.chunk}"
-    for each in schedule.packings:
-        yield f"pack = true: {names.source(each.original)} into {names.source(each.packed)}"
-    for compute, tiling in zip(schedule.kernel.computes, schedule.tilings, strict=True):
-        yield f"{names.source(compute.targets[0])}: {', '.join(_tiling(compute, tiling, names)) or 'one point'}"
-
-
-def _tiling(compute: Compute, tiling: Tiling, names: Printer) -> Iterator[str]:
+def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
     def quoted(loop: Loop) -> str:
         return f'"{names.variable(loop)}"'
 
-    def tail(loop: Loop) -> str:
-        split = tiling.split(loop)
-        return "" if split.tail == "none" else f" (tail: {' '.join([split.tail, *map(str, split.smaller)])})"
+    def tail(level: Level) -> str:
+        sizes = map(str, level.smaller if level.tail == "peel" else ())
+        return "" if level.tail == "none" else f" (tail: {' '.join([level.tail, *sizes])})"
 
-    if tiling.order:
-        yield f"order = [{', '.join(map(quoted, tiling.order))}]"
-    if tiling.vector is not None:
-        vectors = -(-tiling.width // tiling.lanes)
-        yield f"vector = {quoted(tiling.vector)}, vectors = {vectors} of {tiling.lanes}{tail(tiling.vector)}"
-    if tiling.row is not None:
-        yield f"row = {quoted(tiling.row)}, rows = {tiling.rows}{tail(tiling.row)}"
-    for each in (tiling.accumulations[reduction.loops] for reduction in compute.reductions):
-        yield f"unroll = {each.unroll}" + (f" vectors along {names.variable(each.along)}" if each.along else "")
-    if tiling.prefetched:
+    if stage.outer:
+        yield f"order = [{', '.join(quoted(level.loops[0]) for level in stage.outer)}]"
+    if (vector := stage.vector) is not None:
+        across = next(level for level in reversed((vector, *stage.outer)) if level.loops == vector.loops)
+        yield f"vector = {quoted(*vector.loops)}"
+        yield f"vectors = {-(-across.step // vector.step)} of {vector.step}{tail(across)}"
+    if stage.rows is not None:
+        yield f"row = {quoted(*stage.rows.loops)}, rows = {stage.rows.step}{tail(stage.rows)}"
+    for reduction in stage.compute.reductions:
+        levels = stage.levels_of(reduction)
+        steps = [level.step for level in levels if level.binding == "serial"]
+        if levels and levels[-1].binding == "lanes":
+            yield f"unroll = {levels[-2].in_flight} vectors along {names.variable(*levels[-1].loops)}"
+        else:
+            yield f"unroll = {steps[-1] if steps else names.expr(Level(reduction.loops).size)}"
+    if stage.prefetched:
         yield "prefetch = true"
 
 
-def _statements(statements: Sequence[Statement], names: Printer) -> Iterator[str]:
-    spell = names.expr
-    for each in statements:
-        match each:
-            case Let():
-                yield f"{spell(each.variable)} = {each.operator}({spell(each.a)}, {spell(each.b)})"
-            case For():
-                step = f" by {spell(each.step)}" * (each.step != 1)
-                yield f"for {spell(each.counter)} from {spell(each.start)} to {spell(each.stop)}{step}:"
-                yield from indented(_statements(each.body, names))
-            case If():
-                yield f"if {names.guard(tuple(each.bounds))}:"
-                yield from indented(_statements(each.then, names))
-                yield "else:"
-                yield from indented(_statements(each.otherwise, names))
-            case Barrier():
-                yield "barrier"
-            case SharedTile():
-                size = "x".join(str(axis.tile) for axis in each.mapping.axes)
-                yield f"{size} of {names.source(each.compute.targets[0])} at {', '.join(map(spell, each.starts))}"
-            case Tile():
-                corner = ", ".join(f"{spell(loop)} = {spell(each.corner[loop])}" for loop in each.tiling.order)
-                masked = "" if each.active is None else f", {spell(each.active)} lanes"
-                guarded = ", guarded" * bool(each.is_guarded and each.compute.guards)
-                target = names.source(each.compute.targets[0])
-                yield f"{each.rows}x{each.width} of {target}{f' at {corner}' * bool(corner)}{masked}{guarded}"
+def _on_threads(stage: Stage, names: Printer) -> Iterator[str]:
+    if staged := next((level for level in stage.levels if level.binding == "staged"), None):
+        yield f"tile = {[level.step for level in stage.outer[-2:]]} by {staged.step} deep"
+    for whole, own in zip(stage.outer, stage.tile[1::2], strict=True):
+        if loops := " ".join(map(names.variable, own.loops)):
+            yield f"{own.threads} threads x {whole.step // own.threads} along {loops}"
+    if stage.sharing:
+        yield f"team = {stage.sharing.threads}{' neighbours' * (stage.sharing.spacing == 1)}"

@@ -1,131 +1,159 @@
-"""A schedule as data. Everything that the loops and the back end do is decided here first."""
+"""A schedule, for any device: a tree of loop levels, with each compute at the place where it runs.
+
+A level walks in steps through what the level before it on the same loops has left, or else through the whole loops.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-from iree_fusion_ext.ir.expr import Expr, Loop, Variable
-from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Load
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, product
+from iree_fusion_ext.kernel.kernel import Compute, Kernel
+from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 
-Tail: TypeAlias = Literal["none", "overlap", "mask", "peel"]
-"""What becomes of the end of a loop that its tile does not divide.
-
-`overlap` moves the last tile back, so that it computes a few points twice and needs no code of its own. `mask` takes
-the rest a vector at a time, with the lanes past the end switched off. `peel` takes it in smaller tiles.
-"""
+MAX_WORKGROUPS = 512
+"""On a CPU."""
 MAX_POINTS_TO_SCALE_LATE = 8
 """A tile of up to this many vectors scales the sum of each block of quantized weights, and not each weight."""
 MIN_ROWS_TO_TRANSPOSE = 4
 
+Binding: TypeAlias = Literal["shares", "workgroups", "serial", "blocks", "staged", "unrolled", "lanes", "threads"]
+"""What takes the steps of a level.
+
+- `shares`: each workgroup takes a run of them. `workgroups`: they take one each, in turn.
+  Neighbouring levels of either kind are counted through as one.
+- `serial`: a loop. `blocks`: a loop that sums each step by itself, so that a long sum's error does not grow.
+- `staged`: a loop whose threads first copy both factors of a product into shared memory.
+- `unrolled`: straight code. `lanes`: one vector. `threads`: one thread each.
+"""
+Tail: TypeAlias = Literal["none", "overlap", "peel", "mask", "clamp", "shorten"]
+"""What becomes of the end of a loop that the step does not divide.
+
+- `overlap`: the last step moves back, so that it computes a few points twice and needs no code of its own.
+- `peel`: smaller steps take it. `mask`: the last of those is a vector, with the lanes past the end switched off.
+- `clamp`: a thread past the end repeats the last point, since it must reach the barriers, and stores nothing.
+- `shorten`: the last step is shorter.
+"""
+LOOPING = ("shares", "workgroups", "serial", "blocks", "staged")
+
 
 @dataclass(frozen=True, eq=False)
 class Local(Variable):
-    """An index value inside a kernel."""
+    """A length that is found inside a kernel."""
 
     name: str
-    most: int | None = None
+    most: int
 
     @property
     def usual(self) -> int:
-        return self.most or super().usual
+        return self.most
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What a script sets. The cost model decides the rest."""
-
-    vector: str | None = None
-    vectors: int | None = None
-    row: str | None = None
-    rows: int | None = None
-    order: tuple[str, ...] = ()
-    overlap: bool = True
-    unroll: int | None = None
-    pack: bool = True
-    prefetch: bool = True
-    block: int | None = None
-    chunk: int | None = None
-    threads: int | None = None
-    team: int | None = None
-    tile: tuple[int, ...] = ()
-    split: int | None = None
-
-
-@dataclass(frozen=True)
-class Split:
-    size: int = 1
+@dataclass(frozen=True, eq=False)
+class Level:
+    loops: tuple[Loop, ...]
+    """They are counted through as one, in row-major order."""
+    binding: Binding = "serial"
+    step: int = 1
     tail: Tail = "none"
     smaller: tuple[int, ...] = ()
-    """For `peel`, the tiles for the rest, largest first."""
-
-
-@dataclass(frozen=True)
-class Accumulation:
-    """How the loops of one reduction run."""
-
-    along: Loop | None = None
-    """The loop that vectors run along, each lane with a partial result of its own."""
-    unroll: int = 1
-    """Of the innermost loop. With `along`, the number of vectors of partial results."""
-    block: int | None = None
-    """A sum of more terms than a few of these is added up in blocks, so that its error does not grow."""
+    """The steps for a tail that is peeled or masked, largest first."""
+    threads: int = 1
+    spacing: int = 1
+    """From the number of one of those threads to the next's. Both are powers of two."""
     in_flight: int = 1
-    """It takes this many independent sums for no product to wait for the one before it."""
+    """How many partial results a tile should have, so that no unrolled step of a reduction waits for the last."""
+    among: Loop | None = None
+    """Its iterations, and not all workgroups, take the steps in turn."""
+    alternates: Loop | None = None
+    """In the odd iterations of this loop, the steps run backwards."""
+    length: Local | None = None
+    counter: Loop = field(default_factory=lambda: Loop(0))
+    origin: Loop = field(default_factory=lambda: Loop(0))
+    """In the computes, these three stand for the length, the number and the start of the present step."""
 
-    def chains(self, points: int) -> int:
-        """How many partial sums each point of a small tile gets. The unrolled steps add to them in turn."""
-        return max(n for n in range(1, max(1, self.in_flight // points) + 1) if self.unroll % n == 0)
+    @property
+    def size(self) -> Expr:
+        return product(loop.size for loop in self.loops)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """How one compute runs: as register tiles of `row` by `vector`, the latter in vectors of `lanes`."""
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A compute, with the levels of all its loops, outermost first."""
 
-    vector: Loop | None = None
-    lanes: int = 1
-    row: Loop | None = None
-    splits: Mapping[Loop, Split] = field(default_factory=dict)
-    order: tuple[Loop, ...] = ()
-    """Of the tiles, outermost first. Loops that are not here are unrolled."""
-    accumulations: Mapping[tuple[Loop, ...], Accumulation] = field(default_factory=dict)
-    prefetched: tuple[Load, ...] = ()
-    """Packed operands that pass through the cache once. The tiles that share a panel fetch the next."""
+    compute: Compute
+    levels: tuple[Level, ...]
     cycles: float = 0
     """At the usual sizes."""
-    panel: Loop = field(default_factory=lambda: Loop(0))
-    """In a packed operand's address, the number of the tile along `vector`."""
-    lane: Loop = field(default_factory=lambda: Loop(0))
-    """In a packed operand's address, the place within that tile."""
+    prefetched: tuple[Load, ...] = ()
+    """Packed operands that pass through the cache once. The tiles that share a panel fetch the next."""
+    transposed: tuple[Load, ...] = ()
+    """Accesses that take whole columns of a tile, which is turned in registers."""
 
-    def split(self, loop: Loop | None) -> Split:
-        return Split() if loop is None else self.splits.get(loop, Split())
+    @cached_property
+    def outer(self) -> list[Level]:
+        """The loops around the tiles."""
+        return [level for level in self._over(self.compute.loops) if level.binding in LOOPING]
 
-    @property
-    def width(self) -> int:
-        return self.split(self.vector).size
+    @cached_property
+    def tile(self) -> list[Level]:
+        """The points that are computed together."""
+        return [level for level in self._over(self.compute.loops) if level.binding not in LOOPING]
 
-    @property
-    def rows(self) -> int:
-        return self.split(self.row).size
+    def levels_of(self, reduction: Reduce) -> list[Level]:
+        return [level for level in self._over(reduction.loops) if level.loops]
+
+    def _over(self, loops: Sequence[Loop]) -> list[Level]:
+        return [level for level in self.levels if all(loop in loops for loop in level.loops)]
+
+    @cached_property
+    def vector(self) -> Level | None:
+        """The level of the tile whose steps are vectors."""
+        return self.tile[-2] if self.tile and self.tile[-1].binding == "lanes" else None
+
+    @cached_property
+    def rows(self) -> Level | None:
+        """The outer level whose steps are the rows of a tile of vectors."""
+        inside = self.tile[-3].loops if self.vector and len(self.tile) > 2 else None
+        return next((level for level in self.outer if level.loops == inside), None)
+
+    @cached_property
+    def sharing(self) -> Level | None:
+        """The threads that have the same points, and each take a part of their reductions."""
+        reducing = (level for reduction in self.compute.reductions for level in self.levels_of(reduction))
+        return next((level for level in reducing if level.binding == "threads"), None)
 
 
-@dataclass(frozen=True)
-class Staging:
-    """How much the computes of a kernel hand to each other at a time, in scratch space."""
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Loops that several computes share. In them, a loop stands for the start of its present step."""
 
-    row: Loop | None = None
-    """One of the shared loops."""
-    block: int = 1
-    rows_innermost: bool = False
-    chunk: int = 1
-    """Of the stream."""
-    rows_left: Expr = 1
-    keys_left: Expr = 1
-    """The lengths of the present block and chunk. They are `Local` where the last one is shorter."""
-    first_key: Local = field(default_factory=lambda: Local("key"))
+    levels: tuple[Level, ...]
+    body: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Two ways to do the same work, of which a size picks one at run time."""
+
+    size: Expr
+    most: int
+    if_small: Node
+    otherwise: Node
+
+
+Node: TypeAlias = Stage | Scope | Choice
+
+
+def stages_in(nodes: Sequence[Node]) -> Iterator[Stage]:
+    for node in nodes:
+        if isinstance(node, Stage):
+            yield node
+        else:
+            yield from stages_in(node.body if isinstance(node, Scope) else (node.otherwise, node.if_small))
 
 
 @dataclass(frozen=True)
@@ -137,17 +165,19 @@ class Packing:
     outer: tuple[Loop, ...]
     """Loops that pick one of several matrices."""
     depth: tuple[Loop, ...]
-    tiling: Tiling
+    panels: Level
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     kernel: Kernel
-    """On flat buffers, with the loops that the rest refers to."""
-    tilings: tuple[Tiling, ...]
-    workgroup_cycles: int
-    """The outermost tiles, or the shared loops, are bound to as many workgroups as gives each about this much work."""
-    staging: Staging = field(default_factory=Staging)
+    """On flat buffers."""
+    body: tuple[Node, ...]
+    earlier: Mapping[Buffer, Schedule] = field(default_factory=dict)
+    """The dispatches that compute those of its inputs which are no tensors of the model."""
     packings: tuple[Packing, ...] = ()
-    for_few_rows: tuple[int, Schedule] | None = None
-    """Another schedule, for when `staging.row` turns out to have at most this many iterations."""
+    workgroup_cycles: int = 0
+    """With `shares`, there are as many workgroups as gives each about this much work."""
+    threads: int = 1
+    workspace: int = 0
+    """The elements of shared memory in which threads stage factors and exchange partial results."""

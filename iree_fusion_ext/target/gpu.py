@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from iree_fusion_ext.target.instructions import Instruction
+
 # The multiprocessors of each architecture's larger products. A target that names a product has its own number.
 _UNITS = {"sm_60": 56, "sm_70": 80, "sm_75": 68, "sm_80": 108, "sm_86": 82, "sm_87": 16, "sm_89": 128, "sm_120": 170}
 _UNITS |= {"gfx908": 120, "gfx90a": 104, "gfx942": 304, "gfx950": 256, "gfx1100": 48, "gfx1101": 30, "gfx1103": 6}
@@ -33,6 +35,7 @@ class Gpu:
     shared_bytes: int
     backend: str
     """As IREE names it."""
+    instructions: tuple[Instruction, ...] = ()
 
     @property
     def is_vulkan(self) -> bool:

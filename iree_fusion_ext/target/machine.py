@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+
+from iree_fusion_ext.target.instructions import Dot, Instruction, available
 
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
 _MAX_STACK_BYTES = 64 * 1024
 CACHE_LINE_BYTES = 64
-
-DotKind: TypeAlias = Literal["vnni", "pairs", "sdot"]
-"""`sdot` is AArch64's, on signed bytes. The others take one unsigned operand. `pairs` works on 16-bit lanes."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,16 @@ class Machine:
     registers: int
     stack_bytes: int
     """IREE's limit for one dispatch."""
-    dot: DotKind | None = None
-    """How it adds products of narrow integers to each lane."""
+    instructions: tuple[Instruction, ...] = ()
     core: Core = X86
     cache_bytes: int = 512 * 1024
     """A core's own cache. IREE's target does not tell, so this is the least that current cores have."""
     workgroup_cycles: int = 24_000
     """Enough work to hide the cost of handing a workgroup out, and little enough for threads to finish together."""
+
+    @property
+    def dots(self) -> tuple[Dot, ...]:
+        return tuple(row for row in self.instructions if isinstance(row, Dot))
 
     @staticmethod
     def of(triple: str, features: Collection[str], vector_bytes: int, stack_bytes: int) -> Machine | None:
@@ -53,13 +54,7 @@ class Machine:
         stack_bytes = min(stack_bytes, _MAX_STACK_BYTES)
         if triple.startswith("x86_64"):
             registers = 32 if "+avx512f" in features else 16
-            return Machine(vector_bytes // 4, registers, stack_bytes, _x86_dot(features, vector_bytes))
+            return Machine(vector_bytes // 4, registers, stack_bytes, available(features, vector_bytes // 4))
         if triple.startswith(("aarch64", "arm64")):
-            return Machine(4, 32, stack_bytes, "sdot" if "+dotprod" in features else None, NEOVERSE)
+            return Machine(4, 32, stack_bytes, available(features, 4), NEOVERSE)
         return None
-
-
-def _x86_dot(features: Collection[str], vector_bytes: int) -> DotKind | None:
-    if {16: "+ssse3", 32: "+avx2", 64: "+avx512bw"}.get(vector_bytes) not in features:
-        return None
-    return "vnni" if "+avx512vnni" in features or (vector_bytes == 32 and "+avxvnni" in features) else "pairs"

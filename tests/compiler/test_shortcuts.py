@@ -1,12 +1,14 @@
 """What saves time in a compilation changes nothing in its result."""
 
 import tempfile
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from iree_fusion_ext.backends.cpu import backend
+from iree_fusion_ext.backends import cpu
 from iree_fusion_ext.compiler import aside
+from iree_fusion_ext.kernel import detach
 from tests.programs import Program
 from tests.support import Compiled
 
@@ -25,9 +27,11 @@ def test_a_repeated_kernel_is_written_as_it_would_be_anew(monkeypatch):
     def kernels_and_calls():
         return [line for line in Compiled(text, flags=flags).module.splitlines() if b"cf.assert" not in line]
 
-    remembered = kernels_and_calls()
-    monkeypatch.setattr(backend, "written_once", lambda source, write: write())
-    assert kernels_and_calls() == remembered
+    with mock.patch.object(cpu, "choose", wraps=cpu.choose) as search:
+        remembered, searches = kernels_and_calls(), search.call_count
+        monkeypatch.setattr(detach, "_interned", detach._interned.__wrapped__)
+        assert kernels_and_calls() == remembered
+        assert (searches, search.call_count - searches) == (3, 6)
 
 
 @pytest.mark.parametrize("name, is_aside", [("plain", True), ("a, b={c}'\"", False)])

@@ -11,8 +11,8 @@ from iree_fusion_ext.ir.expr import Loop, divided
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 from iree_fusion_ext.kernel.verifier import InvalidKernelError, verify
-from iree_fusion_ext.schedule import program
-from iree_fusion_ext.schedule.schedule import Local
+from iree_fusion_ext.lowering import program
+from iree_fusion_ext.lowering.program import WORD, Block, For, Kind, Op, Register
 from tests.programs import Program
 from tests.samples import text_of
 from tests.support import ROOT, Compiled, cli
@@ -96,7 +96,7 @@ def test_a_change_that_correctness_needs_is_logged_and_cannot_be_switched_off():
 def copy():
     with modules.new_context(), mlir.Location.unknown():
         i, f32 = Loop(8), mlir.F32Type.get()
-        yield Store(Load(Buffer(f32, 8), (i,)), Load(Buffer(f32, 8), (i,)))
+        yield Store(Load(Buffer("out", f32, 8), (i,)), Load(Buffer("in", f32, 8), (i,)))
 
 
 def verified(store):
@@ -117,13 +117,22 @@ def test_the_verifier_finds_each_kind_of_mistake(copy):
             verified(replace(copy, value=value))
 
 
-def test_loops_may_not_use_what_they_have_not_defined():
-    with pytest.raises(InvalidKernelError, match="before its let"):
-        program.verify(program.Program([program.For(Local("i"), 0, Local("n"), 1, [])], 1, []))
+def test_the_verifier_of_loops_finds_each_kind_of_mistake():
+    counter, one, four = Register(WORD), Register(Kind("f32")), Register(Kind("f32", 4))
+    defined = [Op("constant", one, (), 1), Op("broadcast", four, (one,))]
+    mistakes = {
+        "before its definition": For(counter, 0, Register(WORD), 1, Block()),
+        "mixes numbers of lanes": Op("arith.addf", Register(four.kind), (one, four)),
+        "does not yield": For(counter, 0, 8, 1, Block([], [four]), [one], [Register(one.kind)], [Register(one.kind)]),
+    }
+    program.verify(program.Program(Block(defined), 1, Block()))
+    for message, statement in mistakes.items():
+        with pytest.raises(InvalidKernelError, match=message):
+            program.verify(program.Program(Block([*defined, statement]), 1, Block()))
 
 
 def test_polynomials_divide_exactly_or_not_at_all():
-    h, w = Local("h"), Local("w")
+    h, w = Register(WORD), Register(WORD)
     assert divided((h + 2) * (w + 1) * 6, (w + 1) * 2) == (h + 2) * 3
     assert divided(h * w + 1, w) is None
     assert divided(h * 3, 2) is None

@@ -6,8 +6,8 @@ from math import ceil
 import pytest
 
 from benchmarks.threads import tiles_of_the_busiest
-from iree_fusion_ext.schedule.program import Builder
-from iree_fusion_ext.schedule.workgroups import tiles_before, workgroups_for
+from iree_fusion_ext.lowering.builder import Builder
+from iree_fusion_ext.lowering.workgroups import tiles_before, workgroups_for
 
 
 @pytest.mark.parametrize("shares", [0, 1, 2, 4, 5, 17, 43, 10_000])

@@ -13,12 +13,12 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted, static
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number
-from iree_fusion_ext.kernel import words
 from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, converted, i32
 from iree_fusion_ext.rules.quantized.product import Product
+from iree_fusion_ext.target.instructions import Dot
 
 
-def multiplied(found: Product, data_is_signed: bool, along: Loop | None, dot: words.Dot | None) -> list[Value]:
+def multiplied(found: Product, data_is_signed: bool, along: Loop | None, dot: Dot | None) -> list[Value]:
     narrow = replace(found, data=_signed(found.data, data_is_signed), weights=_signed(found.weights, True))
     return [_epilogue(narrow, _sums(_in_words(narrow, along, dot) if along and dot else narrow))]
 
@@ -36,9 +36,9 @@ def _signed(operand: Quantized, is_signed: bool) -> Quantized:
     return replace(operand, read=Read(flipped, operand.read.index), is_signed=is_signed, zero=zero)
 
 
-def _in_words(found: Product, along: Loop, dot: words.Dot) -> Product:
+def _in_words(found: Product, along: Loop, dot: Dot) -> Product:
     """Both operands have `along` last, and it is a whole number of words. The weights that this adds are zero."""
-    extra = -static(along.size) % dot.count
+    extra = -static(along.size) % dot.depth
     longer = Loop(along.size + extra, reduction=True)
 
     def padded(source: Value, index: Sequence[Expr]) -> Read:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from iree_fusion_ext.engine.driver import is_forced, prefer
@@ -9,13 +11,14 @@ from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import constants
 from iree_fusion_ext.ir.expr import Loop, loops_in, static
 from iree_fusion_ext.ir.structured import Reducing, Structured
-from iree_fusion_ext.kernel import words
+from iree_fusion_ext.kernel import dots
 from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.quantized import in_floats
 from iree_fusion_ext.rules.quantized.in_integers import multiplied
 from iree_fusion_ext.rules.quantized.operands import Quantized
 from iree_fusion_ext.rules.quantized.product import Product, product_of
-from iree_fusion_ext.target.machine import DotKind, Machine
+from iree_fusion_ext.target.instructions import Dot
+from iree_fusion_ext.target.machine import Machine
 
 
 @rule("narrow-products", on=Reducing)
@@ -27,11 +30,11 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     if not products or (found := product_of(op.nest)) is None:
         return None
     element, costs = op.result.type.element_type, cost.current()
-    kind = costs.machine.dot if isinstance(costs.machine, Machine) and costs.has_kernels else None
-    along = _loop_for_words(found) if kind else None
-    dot = _dot_for(found.weights, along, kind) if along else None
+    available = costs.machine.dots if isinstance(costs.machine, Machine) and costs.has_kernels else ()
+    along = _loop_for_words(found) if available else None
+    dot = _dot_for(found.weights, along, available) if along else None
     # Widened data holds bytes of either sign.
-    keeps_sign = costs.is_gpu or dot is words.WIDE
+    keeps_sign = costs.is_gpu or (dot is not None and dot.data_bits > 8)
     data_is_signed = found.data.is_signed if keeps_sign else dot is None or dot.data_is_signed
     if _is_done(op, found, data_is_signed, along, dot):
         return None
@@ -49,12 +52,12 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     return Plan([op.op], lambda: multiplied(found, data_is_signed, along, dot), f"made {op.op.name} multiply bytes")
 
 
-def _in_f32(op: Structured, found: Product, dot: words.Dot | None) -> Plan | None:
+def _in_f32(op: Structured, found: Product, dot: Dot | None) -> Plan | None:
     if dot is None and in_floats.can_scale_afterwards(found):
         return Plan(
             [op.op], lambda: in_floats.scaled_afterwards(found), f"moved the scales of {op.op.name} out of its sums"
         )
-    if dot is words.WIDE and (conv := in_floats.faster_by_winograd(op)):
+    if dot and dot.data_bits > 8 and (conv := in_floats.faster_by_winograd(op)):
         return Plan(
             [op.op], lambda: in_floats.with_dequantized_filter(conv), "dequantized a filter ahead of time, for Winograd"
         )
@@ -69,24 +72,24 @@ def _loop_for_words(found: Product) -> Loop | None:
     return max(axes, key=lambda loop: (loop is index[-1], loop.size), default=None) if has_columns else None
 
 
-def _dot_for(weights: Quantized, along: Loop, kind: DotKind | None) -> words.Dot:
-    return next(each for each in words.DOTS[kind] if each is not words.SMALL or _is_small(weights, along))
+def _dot_for(weights: Quantized, along: Loop, available: Sequence[Dot]) -> Dot:
+    return next(dot for dot in available if not dot.saturates or _is_small(weights, along))
 
 
 def _is_small(weights: Quantized, along: Loop) -> bool:
     if (array := constants.array_of(weights.read.source)) is None:
         return False
     rows = np.moveaxis(array if weights.is_signed else array ^ np.int8(-128), weights.read.index.index(along), -1)
-    return words.has_small_pairs(rows[..., : rows.shape[-1] // 2 * 2]) if rows.shape[-1] > 1 else True
+    return dots.has_small_pairs(rows[..., : rows.shape[-1] // 2 * 2]) if rows.shape[-1] > 1 else True
 
 
-def _is_done(op: Structured, found: Product, data_is_signed: bool, along: Loop | None, dot: words.Dot | None) -> bool:
+def _is_done(op: Structured, found: Product, data_is_signed: bool, along: Loop | None, dot: Dot | None) -> bool:
     operands = (found.data, found.weights)
     stored = {(str(read.type), read.index) for read in op.nest.reads}
     wanted = {(f"i{dot.data_bits if dot else 8}", found.data.read.index), ("i8", found.weights.read.index)}
     is_bare = stored == wanted and all(each.zero.is_zero and each.scale is None for each in operands)
     is_in_words = not (along and dot) or (
-        all(each.read.index[-1] is along for each in operands) and static(along.size) % dot.count == 0
+        all(each.read.index[-1] is along for each in operands) and static(along.size) % dot.depth == 0
     )
     has_signs = (found.data.is_signed, found.weights.is_signed) == (data_is_signed, True)
     return is_bare and is_in_words and has_signs and str(op.result.type.element_type) == "i32"

@@ -36,7 +36,7 @@ def open_attention(attention: Attention) -> Plan | None:
     if (backend := cost.backend()) is None or not cost.current().has_kernels or not attention.is_plain:
         return None
     element = str(attention.op.operands[0].type.element_type)
-    if isinstance(backend, GpuBackend) and element != "f32" and element in backend.gpu.matrix_types:
+    if isinstance(backend, GpuBackend) and element != "f32" and element in backend.device.matrix_types:
         return None
     return Plan([attention.op], lambda: [_opened(attention)], "opened an attention into its products and its softmax")
 

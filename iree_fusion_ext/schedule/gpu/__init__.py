@@ -1,1 +1,1 @@
-"""Schedules for GPUs: how workgroups and their threads share a kernel."""
+"""Searches for a schedule on a GPU."""

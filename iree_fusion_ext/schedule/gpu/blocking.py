@@ -6,11 +6,11 @@ from math import ceil
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import require
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations, product, total
+from iree_fusion_ext.ir.expr import Loop, estimate, iterations
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
-from iree_fusion_ext.schedule.blocking import left, query_loop, row_bytes, row_operands
+from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.gpu.mappings import FEW_ROWS, power_above, power_below
-from iree_fusion_ext.schedule.schedule import Choices, Staging
+from iree_fusion_ext.schedule.staging import Staging, left, query_loop, row_bytes
 from iree_fusion_ext.target.gpu import Gpu
 
 WORKSPACE_BYTES = 10 * 1024
@@ -25,7 +25,7 @@ _CHUNKS = (64, 32, 16)
 
 
 def work_in(compute: Compute) -> int:
-    return iterations(compute.loops) * max(1, sum(iterations(each.loops) for each in compute.reductions))
+    return iterations(compute.loops) * max(1, sum(iterations(reduction.loops) for reduction in compute.reductions))
 
 
 def staging_of(kernel: Kernel, gpu: Gpu, choices: Choices) -> Staging:
@@ -33,9 +33,9 @@ def staging_of(kernel: Kernel, gpu: Gpu, choices: Choices) -> Staging:
     if len(kernel.computes) == 1:
         return Staging()
     room = gpu.shared_bytes - WORKSPACE_BYTES
-    if kernel.stream is not None:
-        return _for_stream(kernel, kernel.stream, room, gpu, choices)
-    scratch = row_bytes(kernel, 1)
+    if kernel.keys is not None:
+        return _for_attention(kernel, kernel.keys, room, gpu, choices)
+    scratch = row_bytes(kernel)
     needed = f"{scratch} bytes" if isinstance(scratch, int) else "an unknown amount"
     require(
         isinstance(scratch, int) and scratch <= room,
@@ -48,8 +48,8 @@ def staging_of(kernel: Kernel, gpu: Gpu, choices: Choices) -> Staging:
         # The workgroups of a decoding step each repeat the norm before the product, which is little beside it.
         is_decoding = rows <= FEW_ROWS and all(isinstance(loop.size, int) for loop in kernel.shared)
         prefer(
-            not any(_rereads(each) for each in (earlier if is_decoding else kernel.computes))
-            and not (is_decoding and any(each.is_product for each in earlier)),
+            not any(map(_rereads, earlier if is_decoding else kernel.computes))
+            and not (is_decoding and any(compute.is_product for compute in earlier)),
             "operand-too-large",
             "a product would have to stream its weights again for every few rows",
         )
@@ -64,8 +64,7 @@ def staging_of(kernel: Kernel, gpu: Gpu, choices: Choices) -> Staging:
 
 def _rereads(compute: Compute) -> bool:
     """Whether it is a product with a whole matrix that several of its points need."""
-    factors = [load for each in compute.reductions for load in each.factors]
-    return bool(factors) and all(compute.reuse(load) > 1 for load in factors)
+    return compute.is_product and all(compute.reuse(load) > 1 for load in compute.factors)
 
 
 def _blocked(kernel: Kernel, most_rows: int, gpu: Gpu, choices: Choices) -> Staging:
@@ -85,11 +84,11 @@ def _blocked(kernel: Kernel, most_rows: int, gpu: Gpu, choices: Choices) -> Stag
     return Staging(row, block, across is row, rows_left=left(row, block, "rows"))
 
 
-def _for_stream(kernel: Kernel, stream: Loop, room: int, gpu: Gpu, choices: Choices) -> Staging:
+def _for_attention(kernel: Kernel, keys: Loop, room: int, gpu: Gpu, choices: Choices) -> Staging:
     row = query_loop(kernel)
     others = iterations(loop for loop in kernel.shared if loop is not row)
     queries = estimate(row.size) if row else 1
-    plenty = [each for each in _QUERY_BLOCKS[:-1] if others * ceil(queries / each) >= gpu.units / 2]
+    plenty = [block for block in _QUERY_BLOCKS[:-1] if others * ceil(queries / block) >= gpu.units / 2]
     blocks = [choices.block] if choices.block else [*plenty, _QUERY_BLOCKS[-1], FEW_ROWS]
     chunks = [choices.chunk] if choices.chunk else _CHUNKS
     for block in [*(blocks if row else ()), 1]:
@@ -97,15 +96,11 @@ def _for_stream(kernel: Kernel, stream: Loop, room: int, gpu: Gpu, choices: Choi
         for chunk in chunks:
             # Few queries leave threads for more keys.
             chunk *= 1 if choices.chunk or block > FEW_ROWS else 4
-            chunk = min(chunk, power_above(stream.size)) if isinstance(stream.size, int) else chunk
-            scratch = row_bytes(kernel, chunk)
-            if block > 1:
-                scratch += total(product(loop.size for loop in own) * 4 for _, own in row_operands(kernel, row))
+            chunk = min(chunk, power_above(keys.size)) if isinstance(keys.size, int) else chunk
+            scratch = row_bytes(kernel, chunk, row if block > 1 else None)
             if isinstance(scratch, int) and scratch * block <= room:
                 row = row if block > 1 else None
-                keys = (
-                    stream.size if isinstance(stream.size, int) and stream.size < chunk else left(stream, chunk, "keys")
-                )
-                return Staging(row, block, False, chunk, left(row, block, "rows"), keys)
+                length = keys.size if isinstance(keys.size, int) and keys.size < chunk else left(keys, chunk, "keys")
+                return Staging(row, block, False, chunk, left(row, block, "rows"), length)
     require(False, "shared-memory-limit", f"a row of the result would not fit in {room} bytes of shared memory")
     raise AssertionError

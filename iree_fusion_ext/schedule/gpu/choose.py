@@ -8,13 +8,15 @@ from math import ceil
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, linearize, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
-from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
+from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce, loops_at
+from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.flatten import flatten
 from iree_fusion_ext.schedule.gpu import operands
-from iree_fusion_ext.schedule.gpu.blocking import work_in
-from iree_fusion_ext.schedule.gpu.mappings import Room, mapping_of, power_above, power_below, steps_in, tiles_in
-from iree_fusion_ext.schedule.gpu.schedule import GpuSchedule
-from iree_fusion_ext.schedule.schedule import Choices, Staging
+from iree_fusion_ext.schedule.gpu.blocking import staging_of, work_in
+from iree_fusion_ext.schedule.gpu.mappings import Room, mapping_of, power_above, power_below, steps_in
+from iree_fusion_ext.schedule.gpu.thread_mapping import ThreadMapping
+from iree_fusion_ext.schedule.schedule import Level, Schedule, Scope
+from iree_fusion_ext.schedule.staging import Staging
 from iree_fusion_ext.target.gpu import Gpu
 
 _THREADS, _MIN_THREADS = 256, 64
@@ -25,12 +27,13 @@ _MIN_STEPS_IN_A_PIECE = 16
 _WORKGROUPS_ON_A_UNIT = 2
 
 
-def choose(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> GpuSchedule:
+def choose(kernel: Kernel, gpu: Gpu, choices: Choices) -> Schedule:
+    staging = staging_of(kernel, gpu, choices)
     kernel = flatten(kernel, staging)
     if len(kernel.computes) > 1:
         return _staged(kernel, staging, gpu, choices)
-    whole = _alone(kernel.computes[0], gpu, choices)
-    return _split(whole, gpu, choices) or whole
+    [compute] = kernel.computes
+    return _split(compute, gpu, choices) or _alone(compute, gpu, choices)
 
 
 def _threads(wanted: int, gpu: Gpu, choices: Choices) -> int:
@@ -38,56 +41,74 @@ def _threads(wanted: int, gpu: Gpu, choices: Choices) -> int:
     return min(max(threads, _MIN_THREADS, gpu.subgroup), power_below(gpu.max_threads))
 
 
-def _alone(compute: Compute, gpu: Gpu, choices: Choices) -> GpuSchedule:
+def _whole_device(compute: Compute, gpu: Gpu, choices: Choices) -> ThreadMapping:
     # Smaller workgroups spread a small compute over more multiprocessors.
     threads = _threads(max(work_in(compute) // gpu.units, steps_in(compute) // _STEPS_EACH), gpu, choices)
-    mapping = mapping_of(compute, Room(threads, gpu.units, gpu.shared_bytes), choices)
-    return GpuSchedule(Kernel((compute,)), (mapping,))
+    return mapping_of(compute, Room(threads, gpu.units, gpu.shared_bytes), choices)
 
 
-def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> GpuSchedule:
+def _alone(compute: Compute, gpu: Gpu, choices: Choices) -> Schedule:
+    mapping = _whole_device(compute, gpu, choices)
+    stage = mapping.stage(compute, "workgroups")
+    return Schedule(Kernel((compute,)), (stage,), threads=mapping.threads, workspace=mapping.workspace)
+
+
+def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Schedule:
+    """Where blocks are few, several workgroups share the last compute of each, and all repeat the earlier ones."""
     *earlier, last = kernel.computes
     threads = _threads(max(map(work_in, kernel.computes)) // _STEPS_EACH, gpu, choices)
-    scratch = {
-        target.buffer: estimate(target.buffer.size) * ceil(target.bytes) for each in earlier for target in each.targets
-    }
+    scratch = {target.buffer: estimate(target.buffer.size) * ceil(target.bytes) for target in kernel.scratch_targets}
     # Each type that is reduced has a workspace of its own.
-    types = {str(reduction.type) for each in kernel.computes for reduction in each.reductions}
+    types = {str(reduction.type) for compute in kernel.computes for reduction in compute.reductions}
     room = Room(threads, None, (gpu.shared_bytes - sum(scratch.values())) // max(1, len(types)))
     blocks = ceil(iterations(kernel.shared) / staging.block)
     # Repeating the earlier computes may at most double the work.
     parts = min(ceil(_WORKGROUPS_ON_A_UNIT * gpu.units / blocks), work_in(last) // sum(map(work_in, earlier)))
-    is_shared_out = kernel.stream is None and parts > 1
-    mapping = mapping_of(last, replace(room, units=ceil(gpu.units / blocks)) if is_shared_out else room, choices)
-    mappings = (*(mapping_of(each, room, choices) for each in earlier), mapping)
-    return GpuSchedule(kernel, mappings, staging, min(parts, tiles_in(mapping)) if is_shared_out else 1)
+    is_shared_out = kernel.scan is None and parts > 1
+    final = mapping_of(last, replace(room, units=ceil(gpu.units / blocks)) if is_shared_out else room, choices)
+    mappings = [mapping_of(compute, room, choices) for compute in earlier]
+    part = Loop(min(parts, final.tiles) if is_shared_out else 1)
+    stages = [mapping.stage(compute, "serial") for mapping, compute in zip(mappings, earlier, strict=True)]
+    stages.append(final.stage(last, "workgroups", among=part) if is_shared_out else final.stage(last, "serial"))
+    scope = Scope(
+        (*staging.levels(kernel, "workgroups"), Level((part,), "workgroups")), staging.scanned(kernel, stages)
+    )
+    return Schedule(
+        kernel, (scope,), threads=threads, workspace=max(mapping.workspace for mapping in (*mappings, final))
+    )
 
 
-def _split(whole: GpuSchedule, gpu: Gpu, choices: Choices) -> GpuSchedule | None:
+def _split(compute: Compute, gpu: Gpu, choices: Choices) -> Schedule | None:
     """Two dispatches, where one would have too few workgroups for a long reduction."""
-    [compute], [mapping] = whole.kernel.computes, whole.mappings
-    if len(compute.reductions) != 1 or (combiner := compute.reductions[0].combiner) is None:
+    if len(compute.reductions) != 1 or compute.reductions[0].combiner is None:
         return None
-    [reduction], steps = compute.reductions, steps_in(compute) // mapping.team
-    is_worth_it = steps >= _MIN_STEPS_TO_SPLIT and 2 * tiles_in(mapping) <= gpu.units
-    most = min(_WORKGROUPS_ON_A_UNIT * gpu.units // tiles_in(mapping), steps // _MIN_STEPS_IN_A_PIECE)
+    [reduction], mapping = compute.reductions, _whole_device(compute, gpu, choices)
+    steps = steps_in(compute) // mapping.sharing
+    is_worth_it = steps >= _MIN_STEPS_TO_SPLIT and 2 * mapping.tiles <= gpu.units
+    most = min(_WORKGROUPS_ON_A_UNIT * gpu.units // mapping.tiles, steps // _MIN_STEPS_IN_A_PIECE)
     most = choices.split or (most if is_worth_it else 1)
     cuts = [(_divisor(loop.size, most), loop) for loop in operands.steps_of(reduction) if isinstance(loop.size, int)]
     count, loop = max(cuts, key=lambda cut: cut[0], default=(1, None))
-    if count == 1 or loop is None or reduction.term is None:
+    if count == 1 or loop is None:
         return None
-    assert isinstance(loop.size, int)
+    first, second = in_pieces(compute, loop, count)
+    return replace(_alone(second, gpu, Choices()), earlier={first.targets[0].buffer: _alone(first, gpu, choices)})
+
+
+def in_pieces(compute: Compute, loop: Loop, count: int) -> tuple[Compute, Compute]:
+    """One compute that reduces each of `count` equal pieces of a loop, and one that combines those."""
+    [reduction] = compute.reductions
+    assert reduction.combiner and reduction.term and isinstance(loop.size, int)
     piece, within, again = Loop(count), Loop(loop.size // count, reduction=True), Loop(count, reduction=True)
     loops = operands.in_memory_order(compute.loops, compute.targets[0])
-    sizes = [count, *(each.size for each in loops)]
-    partial = Load(Buffer(reduction.type, product(sizes)), (linearize([piece, *loops], sizes),))
+    sizes = [count, *(kept.size for kept in loops)]
+    partial = Load(Buffer("pieces", reduction.type, product(sizes)), (linearize([piece, *loops], sizes),))
     term = scalars.evaluated_at(reduction.term, {loop: piece * within.size + within})
-    steps_left = [within if each is loop else each for each in reduction.loops]
-    first = Compute((piece, *loops), (Store(partial, Reduce.of(combiner, steps_left, reduction.identity, term)),))
-    combined = Reduce.of(combiner, [again], reduction.inits[0], partial.at({piece: again}))
-    second = compute.rewritten(lambda node: combined if node is reduction else node)
-    return replace(_alone(second, gpu, Choices()), partials=_alone(first, gpu, choices))
+    of_a_piece = Reduce.of(reduction.combiner, loops_at(reduction.loops, {loop: within}), reduction.identity, term)
+    combined = Reduce.of(reduction.combiner, [again], reduction.inits[0], partial.at({piece: again}))
+    first = Compute((piece, *loops), (Store(partial, of_a_piece),))
+    return first, compute.rewritten(lambda node: combined if node is reduction else node)
 
 
 def _divisor(size: int, most: int) -> int:
-    return max(each for each in range(1, max(1, min(size, most)) + 1) if size % each == 0)
+    return max(count for count in range(1, max(1, min(size, most)) + 1) if size % count == 0)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
+from typing import TypeGuard
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, stride, terms
-from iree_fusion_ext.ir.scalars import Apply, Scalar
+from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.kernel.kernel import Compute
-from iree_fusion_ext.kernel.nodes import Load, Reduce, loops_behind
-
-_PRODUCTS = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts, loops_behind
 
 
 def largest(loads: Iterable[Load]) -> Load | None:
@@ -40,11 +40,8 @@ def steps_of(reduction: Reduce) -> tuple[Loop, ...]:
     return in_memory_order(reduction.loops, largest(reduction.loads)) if reduction.combiner else reduction.loops
 
 
-def factors_of(reduction: Reduce) -> tuple[Scalar, ...]:
-    """The two values that a sum of products multiplies, with all the arithmetic that makes each."""
-    term = reduction.term
-    is_product = isinstance(term, Apply) and term.name == _PRODUCTS.get(reduction.combiner or "")
-    return term.operands if term and is_product and str(term.type) in ("f32", "i32") else ()
+def can_stage(reduction: Reduce) -> TypeGuard[SumOfProducts]:
+    return isinstance(reduction, SumOfProducts) and bool(reduction.loops) and str(reduction.type) in ("f32", "i32")
 
 
 def runs_along_steps(factor: Scalar, reduction: Reduce, others: Sequence[Loop]) -> bool:
@@ -53,15 +50,14 @@ def runs_along_steps(factor: Scalar, reduction: Reduce, others: Sequence[Loop]) 
 
 def factors_by_axis(reduction: Reduce, rows: Sequence[Loop], columns: Sequence[Loop]) -> tuple[Scalar, ...]:
     """The factor that is the same for all columns, then the one that is the same for all rows, if there are such."""
-    factors = factors_of(reduction)
-    for left, right in (factors, factors[::-1]) if factors else ():
+    for left, right in permutations(reduction.multiplied) if can_stage(reduction) else ():
         if not {*columns} & {*loops_behind([left])} and not {*rows} & {*loops_behind([right])}:
             return left, right
     return ()
 
 
 @dataclass(frozen=True)
-class Product:
+class Roles:
     """The loops of a compute, by their roles in its longest sum of products."""
 
     batch: tuple[Loop, ...]
@@ -70,12 +66,12 @@ class Product:
     """They hold the loop along which the result is stored, unless that is a batch loop."""
 
     @staticmethod
-    def of(compute: Compute) -> Product | None:
-        reduction = max(filter(factors_of, compute.reductions), key=lambda each: iterations(each.loops), default=None)
+    def of(compute: Compute) -> Roles | None:
+        reduction = max(filter(can_stage, compute.reductions), key=lambda sum_: iterations(sum_.loops), default=None)
         if reduction is None:
             return None
         loops = in_memory_order(compute.loops, compute.targets[0])
-        first, second = (set(loops_behind([factor])) for factor in factors_of(reduction))
+        first, second = (set(loops_behind([factor])) for factor in reduction.multiplied)
         sides = [tuple(loop for loop in loops if loop in own) for own in (first - second, second - first)]
         rows, columns = sorted(sides, key=lambda side: loops.index(side[-1]) if side else -1)
-        return Product(tuple(loop for loop in loops if loop not in (*rows, *columns)), rows, columns)
+        return Roles(tuple(loop for loop in loops if loop not in (*rows, *columns)), rows, columns)

@@ -1,0 +1,115 @@
+"""What the partitioner and the rules see of a CPU, and how its ops are printed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from iree_fusion_ext.backends import support
+from iree_fusion_ext.backends.printer import Printer
+from iree_fusion_ext.engine.driver import prefer
+from iree_fusion_ext.ir.contraction import factors_of
+from iree_fusion_ext.ir.expr import loops_in
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Read
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.ir.tensors import HALVES
+from iree_fusion_ext.kernel.dots import DotProduct
+from iree_fusion_ext.kernel.kernel import Kernel
+from iree_fusion_ext.kernel.nodes import Load, Reduce
+from iree_fusion_ext.lowering.program import Op, kind_of
+from iree_fusion_ext.schedule.choices import Choices
+from iree_fusion_ext.schedule.cpu import blocking
+from iree_fusion_ext.schedule.cpu.choose import choose
+from iree_fusion_ext.schedule.schedule import Schedule
+from iree_fusion_ext.target.machine import Machine
+
+_MAX_TENSORS = 24
+_MAX_PUSH_CONSTANTS = 64
+_MAX_EXTREMES = 2
+# IREE widens these itself, with a pass that takes every operand for a scalar.
+_WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
+# For these LLVM calls the C library, which a module does not have.
+_COMPARED_IN_F16 = {"arith.maxnumf": "ogt", "arith.minnumf": "olt"}
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    device: Machine
+    choices: Choices = field(default_factory=Choices)
+    types = support.TYPES
+    hides_tests = stages_operands = False
+
+    def obstacle(self, nest: Nest) -> str | None:
+        if (reason := support.obstacle(nest, support.TYPES)) is not None:
+            return reason
+        if factors_of(nest) is None or str(nest.values[0].type) in ("f32", *HALVES) or self._takes_integers(nest):
+            return None
+        return "it is an integer product that no dot product of bytes fits"
+
+    def _takes_integers(self, nest: Nest) -> bool:
+        loads = nest.rewritten(lambda node: Load(node.source, node.index) if isinstance(node, Read) else node)
+        product = Reduce.carrying(tuple(nest.reduction_loops), (), tuple(loads.values))
+        return _is_depthwise(product) or DotProduct.of(product, self.device.dots) is not None
+
+    def advantage_of_iree(self, op: Structured) -> str | None:
+        return None
+
+    def can_fuse(self, kernel: Kernel) -> None:
+        support.check_size(kernel, _MAX_TENSORS)
+        self.can_launch(kernel)
+        products = [part for compute in kernel.computes for part in compute.reductions if part.factors]
+        integers = [product for product in products if str(product.type) == "i32" and not _is_depthwise(product)]
+        prefer(
+            not integers
+            or (len(kernel.computes) == 1 and all(DotProduct.of(product, self.device.dots) for product in integers)),
+            "needs-whole-words",
+            "a dot product takes its operands a word at a time, from memory",
+        )
+        blocking.staging_of(kernel, self.device, self.choices)
+
+    def can_launch(self, kernel: Kernel) -> None:
+        packed = sum(len(part.loads) - 1 for compute in kernel.computes for part in compute.reductions if part.factors)
+        support.check_push_constants(kernel, packed + _MAX_EXTREMES, _MAX_PUSH_CONSTANTS)
+
+    def schedule_of(self, kernel: Kernel) -> Schedule:
+        return choose(kernel, self.device, self.choices)
+
+    def printer(self, schedule: Schedule) -> Printer:
+        return _CpuPrinter()
+
+
+def _is_depthwise(product: Reduce) -> bool:
+    """Each lane then has factors of its own, and no sum that crosses a word."""
+    channels = [load.index[-1] for load in product.factors if load.index]
+    shared = [loop for loop in loops_in(*channels) if all(loop in load.loops for load in product.factors)]
+    return any(not loop.reduction for loop in shared)
+
+
+class _CpuPrinter(Printer):
+    def spelled(self, op: Op, type_: str, operands: Sequence[str]) -> str:
+        joined, is_f16 = ", ".join(operands), kind_of(op.result or 0).element == "f16"
+        match op.name:
+            case "fma":
+                return f"llvm.intr.fmuladd({joined}) : ({type_}, {type_}, {type_}) -> {type_}"
+            case "fence":
+                return f'llvm.call_intrinsic "llvm.arithmetic.fence"({joined}) : ({type_}) -> {type_}'
+            case "reduce":
+                return self._reduced(str(op.attribute), joined, kind_of(op.operands[0]).lanes, type_)
+            case name if is_f16 and name in _COMPARED_IN_F16:
+                (a, b), truth = operands, type_.replace("f16", "i1")
+                wins = self.let(f"arith.cmpf {_COMPARED_IN_F16[name]}, {joined} : {type_}")
+                is_taken = self.let(f"arith.ori {wins}, {self.let(f'arith.cmpf uno, {b}, {b} : {type_}')} : {truth}")
+                return f'"arith.select"({is_taken}, {a}, {b}) : ({truth}, {type_}, {type_}) -> {type_}'
+            case name if is_f16 and name in _WIDENED_FROM_F16:
+                wide = type_.replace("f16", "f32")
+                joined = ", ".join(self.let(f"arith.extf {operand} : {type_} to {wide}") for operand in operands)
+                return f"arith.truncf {self.let(f'{name} {joined} : {wide}')} : {wide} to {type_}"
+        return super().spelled(op, type_, operands)
+
+    def _reduced(self, combiner: str, vector: str, lanes: int, element: str) -> str:
+        if element == "f16":
+            wide = self.let(f"arith.extf {vector} : vector<{lanes}xf16> to vector<{lanes}xf32>")
+            return f"arith.truncf {self.let(self._reduced(combiner, wide, lanes, 'f32'))} : f32 to f16"
+        name = "add" if combiner.startswith("arith.add") else combiner.removeprefix("arith.")
+        return f"vector.reduction <{name}>, {vector} : vector<{lanes}x{element}> into {element}"

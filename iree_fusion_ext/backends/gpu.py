@@ -1,0 +1,156 @@
+"""What the partitioner and the rules see of a GPU, and how its ops are printed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from iree_fusion_ext.backends import support
+from iree_fusion_ext.backends.printer import Printer
+from iree_fusion_ext.fusion import attention
+from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir.contraction import factors_of
+from iree_fusion_ext.ir.expr import estimate, is_open, iterations, loops_in
+from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.structured import Structured
+from iree_fusion_ext.kernel.kernel import Kernel
+from iree_fusion_ext.kernel.nodes import Buffer
+from iree_fusion_ext.lowering.program import Op
+from iree_fusion_ext.schedule.choices import Choices
+from iree_fusion_ext.schedule.gpu import blocking
+from iree_fusion_ext.schedule.gpu.choose import choose
+from iree_fusion_ext.schedule.schedule import Schedule, stages_in
+from iree_fusion_ext.target.gpu import Gpu
+
+OPAQUE_ONE = "one"
+"""A parameter that is 1. A driver that fuses a product into a sum gets a product with this, and no other."""
+# Half of the range, since a position may run a tile or a padding past its end.
+_MAX_NARROW_SIZE = 2**30
+# One less than IREE binds on CUDA and HIP, to leave room for the pieces of a split reduction.
+_MAX_TENSORS = 15
+# Vulkan promises 128 bytes. The other is the limit of IREE's runtime.
+_VULKAN_PUSH_CONSTANTS, _PUSH_CONSTANTS = 32, 64
+# The one that keeps products rounded.
+_OWN_ARGUMENTS = 1
+# The rows, columns and depth of the smallest matrix instructions.
+_MATRIX_SIZE = 16
+
+
+@dataclass(frozen=True)
+class GpuBackend:
+    device: Gpu
+    choices: Choices = field(default_factory=Choices)
+    hides_tests = stages_operands = True
+
+    @property
+    def types(self) -> Collection[str]:
+        return self.device.types & support.TYPES
+
+    def obstacle(self, nest: Nest) -> str | None:
+        lacking = {str(read.type) for read in nest.reads} - self.device.types
+        return f"it works on {min(lacking)}" if lacking else support.obstacle(nest, self.types)
+
+    def has_matrix_instructions(self, nest: Nest) -> bool:
+        """Whether IREE would use them for the nest."""
+        factors = factors_of(nest.parts[0])
+        if (
+            factors is None
+            or factors[0].type != factors[1].type
+            or str(factors[0].type) not in self.device.matrix_types
+        ):
+            return False
+        left, right = (set(loops_in(*factor.index)) for factor in factors)
+        sides = (left - right, right - left, nest.reduction_loops)
+        is_static = all(isinstance(loop.size, int) for loop in left ^ right | {*nest.reduction_loops})
+        return is_static and all(iterations(side) >= _MATRIX_SIZE for side in sides)
+
+    def leaves_to_iree(self, nest: Nest) -> bool:
+        # In f32 the instructions at most double the rate, which does not pay for storing the scores of attention.
+        return self.has_matrix_instructions(nest) and not (
+            str(nest.reads[0].type) == "f32" and attention.weighs_by_softmax(nest)
+        )
+
+    def advantage_of_iree(self, op: Structured) -> str | None:
+        if self.leaves_to_iree(op.nest):
+            return "it has the device's matrix instructions"
+        products = [Structured.of(read.source) for read in op.nest.reads if op.nest.repeats(read) == 1]
+        if op.nest.is_elementwise and any(
+            view and graph.users(view.result) == [op.op] and self.leaves_to_iree(view.nest) for view in products
+        ):
+            return "it joins the product before it, which has the device's matrix instructions"
+        if op.nest.only_moves_data and all(
+            user and self.leaves_to_iree(user.nest) and op.result not in [read.source for read in user.nest.reads]
+            for user in map(Structured.match, graph.users(op.result))
+        ):
+            return "it starts the sums of a product that has the device's matrix instructions"
+        return None
+
+    def can_fuse(self, kernel: Kernel) -> None:
+        support.check_size(kernel, _MAX_TENSORS - len(kernel.computes[-1].stores))
+        self.can_launch(kernel)
+        blocking.staging_of(kernel, self.device, self.choices)
+
+    def can_launch(self, kernel: Kernel) -> None:
+        support.check_push_constants(
+            kernel, _OWN_ARGUMENTS, _VULKAN_PUSH_CONSTANTS if self.device.is_vulkan else _PUSH_CONSTANTS
+        )
+
+    def schedule_of(self, kernel: Kernel) -> Schedule:
+        return choose(kernel, self.device, self.choices)
+
+    def printer(self, schedule: Schedule) -> Printer:
+        return _GpuPrinter(schedule, self.device)
+
+
+class _GpuPrinter(Printer):
+    def __init__(self, schedule: Schedule, gpu: Gpu) -> None:
+        super().__init__(_word(schedule))
+        self.gpu = gpu
+        subgroup = f" subgroup_size = {gpu.subgroup}" * (gpu.subgroup > 1)
+        self.translation = f" workgroup_size = [{schedule.threads}, 1, 1]{subgroup}"
+
+    def memref_of(self, buffer: Buffer) -> str:
+        """Tensors can share a binding. Without this layout, IREE silently drops their offsets in it on CUDA."""
+        bound = "strided<[1], offset: ?>, #hal.descriptor_type<storage_buffer>"
+        return f"{super().memref_of(buffer)[:-1]}, {'#gpu.address_space<workgroup>' if buffer.is_scratch else bound}>"
+
+    def allocation(self, buffer: Buffer) -> str:
+        return f"memref.alloc() alignment = 16 : {self.memref_of(buffer)}"
+
+    def binding_offset(self) -> str:
+        """For Vulkan, IREE takes the buffers' layout only if it cannot see that an offset is zero."""
+        if not self.gpu.is_vulkan:
+            return super().binding_offset()
+        zero = self.let("stream.dispatch.workgroup.id[1] : index")
+        return self.let(f"arith.muli {zero}, {self.let('arith.constant 64 : index')} : index")
+
+    def spelled(self, op: Op, type_: str, operands: Sequence[str]) -> str:
+        match op.name:
+            case "fma":
+                return f"math.fma {', '.join(operands)} : {type_}"
+            case "fence":
+                self.parameters[OPAQUE_ONE], one = "f32", f"%{OPAQUE_ONE}"
+                one = one if type_ == "f32" else self.let(f"arith.truncf {one} : f32 to {type_}")
+                return f"arith.mulf {operands[0]}, {one} : {type_}"
+            case "thread":
+                return self.cast(self.let(f"gpu.thread_id x upper_bound {op.attribute}"), "index", type_)
+            case "barrier":
+                return "gpu.barrier"
+            case "exchange":
+                # A narrower shuffle than the subgroup does not compile for Vulkan, and is wrong on CUDA.
+                by, width = (self.let(f"arith.constant {number} : i32") for number in (op.attribute, self.gpu.subgroup))
+                self.lines.append(
+                    f"{(pair := self.fresh())}:2 = gpu.shuffle xor {operands[0]}, {by}, {width} : {type_}"
+                )
+                return f"{pair}#0"
+        return super().spelled(op, type_, operands)
+
+
+def _word(schedule: Schedule) -> str:
+    """A GPU takes several instructions for arithmetic in 64 bits, which only sizes that are unknown or huge need."""
+    kernel = schedule.kernel
+    sizes = [access.buffer.size for compute in kernel.computes for access in (*compute.loads, *compute.targets)]
+    sizes += [level.size for stage in stages_in(schedule.body) for level in stage.levels]
+    sizes += [loop.size for loop in (*kernel.shared, kernel.scan) if loop]
+    is_static = not any(map(is_open, [*sizes, *(expr for compute in kernel.computes for expr in compute.exprs())]))
+    return "i32" if is_static and max(map(estimate, sizes)) <= _MAX_NARROW_SIZE else "index"

@@ -1,0 +1,1 @@
+"""Turns a kernel and its schedule into typed loops, for any device."""

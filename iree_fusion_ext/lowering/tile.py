@@ -1,0 +1,82 @@
+"""Lowers one tile of a compute: its reductions, the arithmetic after them, and its stores."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from iree_fusion_ext.ir.expr import static, stride
+from iree_fusion_ext.ir.scalars import Constant
+from iree_fusion_ext.kernel.nodes import Guard, Load
+from iree_fusion_ext.lowering import transposes
+from iree_fusion_ext.lowering.builder import Held
+from iree_fusion_ext.lowering.levels import Cursor, Point, Walk
+from iree_fusion_ext.lowering.prefetches import prefetches_of
+from iree_fusion_ext.lowering.reductions import Reducer
+from iree_fusion_ext.lowering.values import Known, Values
+from iree_fusion_ext.schedule.schedule import Stage
+
+
+class Tile:
+    def __init__(self, walk: Walk, values: Values, stage: Stage, corner: Cursor) -> None:
+        self.walk, self.values, self.stage, self.corner = walk, values, stage, corner
+        self.code, self.compute = walk.code, stage.compute
+        self.cursors = walk.expanded(stage.tile, corner)
+        self.reducer = Reducer(walk, values, stage, corner, list(prefetches_of(walk, stage, corner)))
+
+    def lower(self) -> None:
+        if self.compute.condition is None or self.values.is_gpu:
+            return self._lower()
+        holds = self.values.value(self.compute.condition, Point(self.walk.point(self.cursors[0]).at), {})
+        with self.code.into(self.code.branch(holds).then):
+            self._lower()
+
+    def _lower(self) -> None:
+        """All threads take part in the reductions that start from constants. One of each few then finishes a point."""
+        reductions, sharing = self.compute.reductions, self.stage.sharing
+        early = [reduction for reduction in reductions if all(isinstance(init, Constant) for init in reduction.inits)]
+        known = [Known() for _ in self.cursors]
+        self.reducer.fill(early, [self.walk.point(cursor, is_clamped=True) for cursor in self.cursors if early], known)
+        is_first: Guard = ((self.walk.threads.digit(sharing.spacing, sharing.threads), 1),) if sharing else ()
+        groups = defaultdict[Guard, list[int]](list)
+        for number, cursor in enumerate(self.cursors):
+            groups[cursor.exists + is_first].append(number)
+        for guard, numbers in groups.items():
+            with self.code.within(guard):
+                points, own = [self.walk.point(self.cursors[n]) for n in numbers], [known[n] for n in numbers]
+                self.reducer.fill([reduction for reduction in reductions if reduction not in early], points, own)
+                self._load_transposed(points, own)
+                self._store(points, own)
+
+    def _blocks(self, access: Load, points: Sequence[Point]) -> list[range]:
+        if access not in self.stage.transposed or self.stage.rows is None:
+            return []
+        rows = static(self.corner.span(self.stage.rows).length)
+        return list(transposes.blocks(rows, len(points) // rows, points[0].lanes))
+
+    def _load_transposed(self, points: Sequence[Point], known: Sequence[Known]) -> None:
+        for load in self.compute.loads:
+            for block in self._blocks(load, points):
+                assert self.stage.rows is not None
+                steps = [stride(position, *self.stage.rows.loops) for position, _ in load.guard]
+                access = self.values.access(load, points[block[0]], {})
+                for number, vector in zip(
+                    block, transposes.load(self.values.memory, access, len(block), steps), strict=True
+                ):
+                    known[number][load] = vector
+
+    def _store(self, points: Sequence[Point], known: Sequence[Known]) -> None:
+        """A point's values all come before its stores, since one may overwrite what another reads."""
+        stores, values = self.compute.stores, self.values
+        blocks = [self._blocks(store.target, points) if points[0].active is None else [] for store in stores]
+        pairs = zip(points, known, strict=True)
+        computed: Iterable[Held] = ([values.value(store.value, *pair) for store in stores] for pair in pairs)
+        # A GPU's loads should be under way together. A CPU has too few registers for that.
+        for number, stored in enumerate(list(computed) if values.is_gpu else computed):
+            for store, value, own in zip(stores, stored, blocks, strict=True):
+                block = next((block for block in own if number in block), None)
+                if block is None:
+                    values.memory.store(value, values.access(store.target, points[number], known[number]))
+                elif number == block[-1]:
+                    column = [known[member][store.value] for member in block]
+                    transposes.store(values.memory, column, values.access(store.target, points[block[0]], {}))

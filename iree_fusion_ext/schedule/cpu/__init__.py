@@ -1,0 +1,1 @@
+"""Searches for a schedule on a CPU."""

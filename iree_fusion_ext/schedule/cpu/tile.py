@@ -1,0 +1,62 @@
+"""A register tile: a few rows of a few vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from iree_fusion_ext.ir.expr import Loop, is_usually_one, stride
+from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.kernel.nodes import Load, loops_behind
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, Level, Stage
+
+
+@dataclass(frozen=True)
+class Tile:
+    cycles: float
+    """Of the whole compute."""
+    across: Level | None = None
+    """Its step is the tile's width."""
+    lanes: int = 1
+    down: Level | None = None
+
+    @property
+    def vector(self) -> Loop | None:
+        return self.across.loops[0] if self.across else None
+
+    @property
+    def row(self) -> Loop | None:
+        return self.down.loops[0] if self.down else None
+
+    @property
+    def points(self) -> int:
+        """The vectors in it."""
+        return (self.down.step if self.down else 1) * (-(-self.across.step // self.lanes) if self.across else 1)
+
+    def stage(self, compute: Compute, order: Sequence[Loop], reducing: Sequence[Level] = ()) -> Stage:
+        """The loops that are not in `order` are unrolled."""
+        own = {self.vector: self.across, self.row: self.down}
+        levels = [own.get(loop) or Level((loop,)) for loop in order]
+        levels += [Level((loop,), "unrolled") for loop in compute.choosing_loops if loop not in order]
+        levels += [Level((self.row,), "unrolled")] if self.row else []
+        if (vector := self.vector) is None:
+            return Stage(compute, (*levels, *reducing), self.cycles)
+        levels += [Level((vector,), "unrolled", self.lanes), Level((vector,), "lanes")]
+        accesses = (*compute.loads, *compute.targets)
+        transposed = tuple(load for load in accesses if can_transpose(compute, load, vector, self.row, self.lanes))
+        return Stage(compute, (*levels, *reducing), self.cycles, transposed=transposed)
+
+
+def is_contiguous(load: Load, loop: Loop) -> bool:
+    """Whether a vector along `loop` is one load or one element broadcast, at least in most calls."""
+    step = stride(load.address, loop)
+    return (step in (0, 1) or is_usually_one(step)) and not (load.operands and loop in loops_behind(load.operands))
+
+
+def can_transpose(compute: Compute, load: Load, vector: Loop, row: Loop | None, lanes: int) -> bool:
+    """Whether a tile can load or store its columns whole, and turn them in registers."""
+    if row is None or lanes & (lanes - 1) or lanes < MIN_ROWS_TO_TRANSPOSE or load.gathered or load.bytes != 4:
+        return False
+    if load.guard and load in compute.targets:
+        return False
+    return stride(load.address, row) == 1 and not is_contiguous(load, vector) and not compute.reduction_around(load)
