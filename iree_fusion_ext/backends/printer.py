@@ -88,7 +88,7 @@ class Printer:
         if constant := offset(operand):
             name = self._combined("addi", [self.name_of(operand - constant), self.name_of(constant)])
         else:
-            factors = (unknowns if scale == 1 else (*unknowns, scale) for unknowns, scale in terms(operand))
+            factors: list[Sequence[Expr]] = [own if scale == 1 else (*own, scale) for own, scale in terms(operand)]
             name = self._combined("addi", [self._combined("muli", list(map(self.name_of, own))) for own in factors])
         self.define(operand, name)
         return name

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import chain, groupby
 
 from iree_fusion_ext.ir.expr import Expr, Variable, variables
 from iree_fusion_ext.kernel.printer import Printer, indented
@@ -51,7 +51,8 @@ class _Loops:
 
     def lines(self, block: Block) -> Iterator[str]:
         for is_shown, run in groupby(block.statements, self._is_shown):
-            yield from (line for statement in run for line in self._shown(statement)) if is_shown else _counted(run)
+            statements = list(run)
+            yield from chain.from_iterable(map(self._shown, statements)) if is_shown else _counted(statements)
 
     def _shown(self, statement: Statement) -> Iterator[str]:
         spell = self.names.expr
@@ -75,7 +76,7 @@ class _Loops:
         return "its test holds"
 
 
-def _counted(statements: Iterable[Statement]) -> list[str]:
-    ops = (op for op in statements_in(Block(list(statements))) if isinstance(op, Op) and op.name not in _UNCOUNTED)
+def _counted(statements: list[Statement]) -> list[str]:
+    ops = (op for op in statements_in(Block(statements)) if isinstance(op, Op) and op.name not in _UNCOUNTED)
     counts = Counter(op.name.rpartition(".")[2] for op in ops if op.result is None or kind_of(op.result) != WORD)
     return [", ".join(f"{count} {name}" for name, count in counts.items())] if counts else []

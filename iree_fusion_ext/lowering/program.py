@@ -55,7 +55,7 @@ class Op(NamedTuple):
     | `reduce` | A vector. | The combiner. |
     | `fma`, `fence` | `fence` keeps a product from fusing into the sum that uses it. | |
     | `call` | Whole registers. | The intrinsic. |
-    | `thread`, `barrier`, `exchange` | `exchange` takes a value from another thread. | The threads; the `xor` of the two. |
+    | `thread`, `barrier`, `exchange` | `exchange` takes a value from another thread. | Threads, or their `xor`. |
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""Keeps the least or the greatest of what a workgroup stores in one vector, so that nothing has to read it all again."""
+"""Keeps the least or the greatest of what a workgroup stores in one vector, so that nothing reads it all again."""
 
 from __future__ import annotations
 
