@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, TypeVar
 
 from iree_fusion_ext.errors import FusionError
@@ -42,13 +42,18 @@ class Names:
         return json.dumps({"version": _VERSION, **asdict(self)})
 
     @staticmethod
-    @lru_cache
     def from_json(text: str) -> Names:
         """Empty if they are of a later version."""
         fields = json.loads(text)
         if fields.get("version") != _VERSION:
             return Names()
         return Names(*([Named(**each) for each in fields[side]] for side in ("inputs", "outputs")))
+
+    @cached_property
+    def ties_axes(self) -> bool:
+        """Whether two axes of the inputs have one name."""
+        names = [name for named in self.inputs for _, name in named.named_axes()]
+        return len(set(names)) < len(names)
 
     def check_axes(self, shapes: Sequence[Sequence[int]]) -> None:
         seen: dict[str, tuple[int, str]] = {}

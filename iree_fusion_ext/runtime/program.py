@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ from iree_fusion_ext.runtime.metadata import METADATA, Metadata
 from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
-from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, is_on_a_gpu
+from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, is_host, is_on_a_gpu
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 from iree_fusion_ext.runtime.signature import Signature, ValueType, type_name
+from iree_fusion_ext.runtime.waiting import WithoutPreempting
 
 _DRIVER_OF_FORMAT = {
     rb"embedded-elf-|vmvx-bytecode|system-elf": "local-task",
@@ -62,6 +64,7 @@ class Program:
         if lacking := self._requirements.lacking_on(self.device_name):
             raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
         self._parameters = providers(parameters)
+        self._exports: dict[str | None, _Export] = {}
         self._start()
 
     def _start(self) -> None:
@@ -121,12 +124,17 @@ class Program:
 
     def function(self, name: str | None = None) -> Function:
         """Without a name, the only function, or `main`."""
+        if name not in self._exports:
+            self._exports[name] = _Export.of(self._module.lookup_function(self._chosen(name)))
+        return Function(self, self._exports[name])
+
+    def _chosen(self, name: str | None) -> str:
         names = self.function_names
         chosen = name or (names[0] if len(names) == 1 else "main")
         if chosen not in names:
             problem = f"there is no function '{name}'" if name else "choose a function with --function"
             raise FusionError(f"{problem}; the module has {', '.join(names) or 'none'}")
-        return Function(self, self._module.lookup_function(chosen))
+        return chosen
 
     def __call__(self, /, *arguments: Any, **by_name: Any) -> Results[np.ndarray]:
         return self.function()(*arguments, **by_name)
@@ -143,26 +151,44 @@ class Program:
         self._follow_a_fork()
         results, self._was_called = rt.VmVariantList(1), True
         try:
-            with gpu_drivers.using(self.device_name):
+            with WithoutPreempting() if is_host(self.device_name) else gpu_drivers.using(self.device_name):
                 self._context.invoke(function, arguments, results)
         except (RuntimeError, ValueError, IndexError) as error:
             raise FusionError(f"calling {function.name} failed: {status_of(error)}") from None
         return results
 
 
-class Function:
-    def __init__(self, program: Program, function: rt.VmFunction) -> None:
-        self.program = program
-        self.name: str = function.name
-        self._function = function
+@dataclass(frozen=True)
+class _Export:
+    """What a module says about a function. It is read once, since that takes longer than a small call."""
+
+    function: rt.VmFunction
+    signature: Signature | None
+    names: Names
+    sharing: Sharing
+    takes_fences: bool
+    input_limits: dict[int, int]
+
+    @staticmethod
+    def of(function: rt.VmFunction) -> _Export:
         entries = exports.reflection(function)
-        declaration = entries.get("iree.abi.declaration")
-        self.signature = Signature.parse(declaration) if declaration else None
-        self.names = Names.from_json(entries.get(NAMES, "{}"))
-        self._sharing = Sharing.from_json(entries.get(SHARING, "{}"))
-        self._takes_fences = entries.get("iree.abi.model") == "coarse-fences"
-        limits = json.loads(entries.get("iree_fusion.input_limits", "{}"))
-        self.input_limits = {int(number): limit for number, limit in limits.items()}
+        declaration, limits = entries.get("iree.abi.declaration"), entries.get("iree_fusion.input_limits", "{}")
+        return _Export(
+            function,
+            Signature.parse(declaration) if declaration else None,
+            Names.from_json(entries.get(NAMES, "{}")),
+            Sharing.from_json(entries.get(SHARING, "{}")),
+            entries.get("iree.abi.model") == "coarse-fences",
+            {int(number): limit for number, limit in json.loads(limits).items()},
+        )
+
+
+class Function:
+    def __init__(self, program: Program, export: _Export) -> None:
+        self.program, self._function = program, export.function
+        self.name: str = export.function.name
+        self.signature, self.names, self.input_limits = export.signature, export.names, export.input_limits
+        self._sharing, self._takes_fences = export.sharing, export.takes_fences
 
     @property
     def input_names(self) -> list[str]:
@@ -238,7 +264,8 @@ class Function:
                 f"{self.name} takes {len(kinds)} inputs ({', '.join(map(str, kinds))}), but was given {len(arguments)}"
             )
         placed = [self._place(number, *each, lends) for number, each in enumerate(zip(arguments, kinds, strict=True))]
-        self.names.check_axes([each.shape if isinstance(each, Resident) else () for each in placed])
+        if self.names.ties_axes:
+            self.names.check_axes([value.shape if isinstance(value, Resident) else () for value in placed])
         return placed
 
     def _place(self, number: int, argument: Any, kind: ValueType | None, lends: bool) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import iree.runtime as rt
@@ -15,6 +16,8 @@ from iree_fusion_ext.runtime.signature import type_name
 
 ALIGNMENT = 64
 """IREE's own kernels may load whole vectors from a buffer's start with aligned instructions."""
+_HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL)
+_HOST_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _DLPACK_CPU = 1
 _DLPACK_GPUS = {"cuda": 2, "hip": 10}
 
@@ -47,7 +50,7 @@ class Resident:
                     allowed_usage=rt.BufferUsage.DEFAULT,
                     device=device,
                     buffer=array,
-                    element_type=_element_type(array),
+                    element_type=_element_type(array.dtype),
                 )
         except RUNTIME_ERRORS as error:
             raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
@@ -59,11 +62,8 @@ class Resident:
         is_plain = array.size and array.flags.c_contiguous and array.flags.writeable
         if not (is_host(device_name) and is_plain and array.ctypes.data % alignment == 0):
             return None
-        memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL
-        buffer = device.allocator.import_host_allocation(
-            array.reshape(-1).view(np.uint8), int(memory), int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
-        )
-        return Resident(rt.HalBufferView(buffer, array.shape, int(_element_type(array))), device, device_name, array)
+        buffer = device.allocator.import_host_allocation(array.reshape(-1).view(np.uint8), _HOST_MEMORY, _HOST_USAGE)
+        return Resident(rt.HalBufferView(buffer, array.shape, int(_element_type(array.dtype))), device, device_name, array)
 
     @staticmethod
     def imported(tensor: Any, device: rt.HalDevice, device_name: str) -> Resident:
@@ -152,7 +152,8 @@ def _dlpack_device(device_name: str) -> tuple[int, int] | None:
     return (_DLPACK_CPU, 0) if is_host(device_name) else None
 
 
-def _element_type(array: np.ndarray) -> rt.HalElementType:
-    if (element := rt.dtypes.map_dtype_to_hal_element_type(array.dtype)) is None:
-        raise FusionError(f"IREE has no element type for {array.dtype}")
+@cache
+def _element_type(dtype: np.dtype) -> rt.HalElementType:
+    if (element := rt.dtypes.map_dtype_to_hal_element_type(dtype)) is None:
+        raise FusionError(f"IREE has no element type for {dtype}")
     return element
