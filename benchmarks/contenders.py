@@ -180,7 +180,7 @@ def onnx_runtime(case: Case, model: Path) -> Entrant:
     return _peer("ONNX Runtime", case, lambda: infer()[0])
 
 
-def openvino(case: Case, model: Path) -> Entrant:
+def openvino_request(model: Path):
     import openvino
 
     # By default it rounds the data of a product with quantized weights to bytes, which no file asks for.
@@ -190,5 +190,9 @@ def openvino(case: Case, model: Path) -> Entrant:
         "INFERENCE_NUM_THREADS": THREADS,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
+    return openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
+
+
+def openvino(case: Case, model: Path) -> Entrant:
+    request = openvino_request(model)
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])

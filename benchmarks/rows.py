@@ -21,8 +21,8 @@ class Row:
     facts: dict[str, float | None] = field(default_factory=dict)
 
     @staticmethod
-    def timed(name: str, calls: Mapping[str, Callable[[], float]], seconds: float) -> Row:
-        return Row.of(name, timing.interleaved(calls, seconds, pause=_PAUSE_SECONDS))
+    def timed(name: str, calls: Mapping[str, Callable[[], float]], seconds: float, rounds: int = 10) -> Row:
+        return Row.of(name, timing.interleaved(calls, seconds, rounds, _PAUSE_SECONDS))
 
     @staticmethod
     def of(name: str, timings: Mapping[str, timing.Timing]) -> Row:

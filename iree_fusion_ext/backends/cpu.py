@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from iree_fusion_ext.backends import support
+from iree_fusion_ext.backends.backend import schedule_of
 from iree_fusion_ext.backends.printer import Printer
 from iree_fusion_ext.engine.driver import prefer
+from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import factors_of
-from iree_fusion_ext.ir.expr import loops_in
+from iree_fusion_ext.ir.expr import is_open, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import HALVES
+from iree_fusion_ext.ir.tensors import HALVES, byte_count
+from iree_fusion_ext.kernel import host_scalars
+from iree_fusion_ext.kernel.detach import detached
 from iree_fusion_ext.kernel.dots import DotProduct
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce
@@ -21,12 +25,16 @@ from iree_fusion_ext.lowering.program import Op, kind_of
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.cpu import blocking
 from iree_fusion_ext.schedule.cpu.choose import choose
-from iree_fusion_ext.schedule.schedule import Schedule
+from iree_fusion_ext.schedule.schedule import Schedule, stages_in
 from iree_fusion_ext.target.machine import Machine
 
 _MAX_TENSORS = 24
 _MAX_PUSH_CONSTANTS = 64
 _MAX_EXTREMES = 2
+# Estimates are rough, so a copy stays unless it clearly costs more. A run-time size may leave most lanes idle.
+_MARGIN, _FOR_IDLE_LANES = 1.1, 1.5
+# Of a copy on one core, and how much longer one takes that also transposes.
+_DISPATCH_CYCLES, _CACHED_BYTES_PER_CYCLE, _BYTES_PER_CYCLE, _TURNING = 5000, 20, 6, 1.5
 # IREE widens these itself, with a pass that takes every operand for a scalar.
 _WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
 # For these LLVM calls the C library, which a module does not have.
@@ -38,7 +46,7 @@ class CpuBackend:
     device: Machine
     choices: Choices = field(default_factory=Choices)
     types = support.TYPES
-    hides_tests = stages_operands = False
+    stages_operands = False
 
     def obstacle(self, nest: Nest) -> str | None:
         if (reason := support.obstacle(nest, support.TYPES)) is not None:
@@ -68,11 +76,35 @@ class CpuBackend:
         )
         blocking.staging_of(kernel, self.device, self.choices)
 
+    def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
+        return self._saves_less(apart, joined, self._cycles_to_copy(padded))
+
+    def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
+        return self._saves_less(apart, joined, share * _TURNING * self._cycles_to_copy(transposed))
+
+    def _saves_less(self, apart: Kernel, joined: Kernel, copying: float) -> bool:
+        """Whether leaving a copy out saves less than it adds to the kernel."""
+        [compute, *others] = apart.computes
+        if others or {str(reduction.type) for reduction in compute.reductions} != {"f32"}:
+            return True
+        return self._cycles(apart) + copying < _MARGIN * self._cycles(joined)
+
+    def _cycles(self, kernel: Kernel) -> float:
+        schedule = schedule_of(detached(kernel.rewritten(host_scalars.inlined))[0], self)
+        is_a_guess = any(stage.vector and is_open(stage.vector.size) for stage in stages_in(schedule.body))
+        return schedule.cycles * (_FOR_IDLE_LANES if is_a_guess else 1)
+
+    def _cycles_to_copy(self, tensor: Value) -> float:
+        size = byte_count(tensor)
+        return _DISPATCH_CYCLES + size / (
+            _CACHED_BYTES_PER_CYCLE if size <= self.device.cache_bytes else _BYTES_PER_CYCLE
+        )
+
     def can_launch(self, kernel: Kernel) -> None:
         packed = sum(len(part.loads) - 1 for compute in kernel.computes for part in compute.reductions if part.factors)
         support.check_push_constants(kernel, packed + _MAX_EXTREMES, _MAX_PUSH_CONSTANTS)
 
-    def schedule_of(self, kernel: Kernel) -> Schedule:
+    def search(self, kernel: Kernel) -> Schedule:
         return choose(kernel, self.device, self.choices)
 
     def printer(self, schedule: Schedule) -> Printer:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from iree_fusion_ext.backends.backend import Backend
+from iree_fusion_ext.backends.backend import Backend, schedule_of
 from iree_fusion_ext.backends.executable import Executable, executable_of
 from iree_fusion_ext.backends.gpu import OPAQUE_ONE
 from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding
@@ -26,13 +26,6 @@ from iree_fusion_ext.lowering.lower import lower
 from iree_fusion_ext.schedule import printer as schedule_printer
 from iree_fusion_ext.schedule.cpu import packing
 from iree_fusion_ext.schedule.schedule import Schedule
-
-
-@memo.of_context
-def _schedule_of(kernel: Kernel, backend: Backend) -> Schedule:
-    schedule = backend.schedule_of(kernel)
-    verifier.verify(schedule.kernel)
-    return schedule
 
 
 @memo.of_context
@@ -54,7 +47,7 @@ class Scheduled:
         kernel = kernel.rewritten(host_scalars.inlined).rewritten(round_trips.shortened)
         verifier.verify(kernel)
         plain, operands = detached(kernel)
-        return Scheduled(kernel, backend, _schedule_of(plain, backend), operands)
+        return Scheduled(kernel, backend, schedule_of(plain, backend), operands)
 
     @property
     def name(self) -> str:

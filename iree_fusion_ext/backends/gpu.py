@@ -9,6 +9,7 @@ from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.printer import Printer
 from iree_fusion_ext.fusion import attention
 from iree_fusion_ext.ir import graph
+from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.expr import estimate, is_open, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
@@ -40,7 +41,7 @@ _MATRIX_SIZE = 16
 class GpuBackend:
     device: Gpu
     choices: Choices = field(default_factory=Choices)
-    hides_tests = stages_operands = True
+    stages_operands = True
 
     @property
     def types(self) -> Collection[str]:
@@ -90,12 +91,18 @@ class GpuBackend:
         self.can_launch(kernel)
         blocking.staging_of(kernel, self.device, self.choices)
 
+    def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
+        return False
+
+    def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
+        return True
+
     def can_launch(self, kernel: Kernel) -> None:
         support.check_push_constants(
             kernel, _OWN_ARGUMENTS, _VULKAN_PUSH_CONSTANTS if self.device.is_vulkan else _PUSH_CONSTANTS
         )
 
-    def schedule_of(self, kernel: Kernel) -> Schedule:
+    def search(self, kernel: Kernel) -> Schedule:
         return choose(kernel, self.device, self.choices)
 
     def printer(self, schedule: Schedule) -> Printer:

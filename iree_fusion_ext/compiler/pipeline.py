@@ -139,8 +139,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     machine = inspection.machine_of(module)
     makes_kernels = machine is not None and "form-kernels" not in options.disable
     driver.pricing = replace(
-        target.costs,
-        machine=machine if makes_kernels else None,
+        target.costs.on(machine if makes_kernels else None),
         has_kernels=makes_kernels and script.calls("form-kernels"),
         has_winograd="winograd" not in options.disable and script.calls("winograd") and not options.prefer_size,
         prefers_size=options.prefer_size,

@@ -22,7 +22,7 @@ from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fu
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import HALVES, behind_reshapes, bit_width, element_count
+from iree_fusion_ext.ir.tensors import HALVES, Pad, behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
@@ -34,10 +34,6 @@ class Backend(Protocol):
     """What the partitioner needs to know of a device."""
 
     @property
-    def hides_tests(self) -> bool:
-        """Whether testing a load's position costs less than a padded copy would, however often it is read."""
-
-    @property
     def stages_operands(self) -> bool:
         """Whether a product computes each element of an operand once for a whole workgroup."""
 
@@ -46,6 +42,12 @@ class Backend(Protocol):
 
     def advantage_of_iree(self, op: Structured) -> str | None:
         """Why IREE's own code for the op is likely to be faster, if it is."""
+
+    def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
+        """Over a reduction that tests the position of each load. The kernels are with the copy and without."""
+
+    def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
+        """Over a window that reads the image as it lies, which saves that `share` of the copy."""
 
     def can_fuse(self, kernel: Kernel) -> None:
         """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
@@ -78,8 +80,7 @@ class KernelGroup:
         if not uses:
             return None
         if (view := Structured.match(producer.op)) is None or constants.splat_of(view.result) is not None:
-            kernel = views.inlined(self.kernel, producer.op, self.backend.hides_tests)
-            return None if kernel is None else self._fusion(kernel)
+            return self._viewed(uses, producer)
         nest = view.nest
         is_ahead_of_time = (
             not nest.only_moves_data and constants.is_constant(view.result) and not is_dequantization(nest)
@@ -112,13 +113,26 @@ class KernelGroup:
 
         return Fusion(commit, repeats=repeats)
 
+    def _viewed(self, uses: Uses, producer: Producer) -> Fusion | None:
+        if (kernel := views.inlined(self.kernel, producer.op, may_test_often=True)) is None:
+            return None
+        if (pad := Pad.match(producer.op)) is not None and views.would_test_often(uses):
+            prefer(
+                not self.backend.prefers_padded_copy(self.kernel, kernel, pad.result),
+                "copy-is-cheaper",
+                "a test on every load would cost more than a padded copy",
+            )
+        return self._fusion(kernel)
+
     def _moved(self, view: Structured, uses: Uses, producer: Producer) -> Kernel:
-        nest = view.nest
-        prefer(
-            not (_moves_last_axis(nest) and any(_slides(load) or compute.choosing_loops for compute, load in uses)),
-            "copy-is-cheaper",
-            "a window would gather every element several times",
-        )
+        nest, joined = view.nest, edits.inlined(self.kernel, view)
+        if _moves_last_axis(nest) and any(_slides(load) or compute.choosing_loops for compute, load in uses):
+            share = _share_saved(view) if producer.is_owned else 0
+            prefer(
+                not self.backend.prefers_transposed_copy(self.kernel, joined, view.result, share),
+                "copy-is-cheaper",
+                "a window would gather every element several times",
+            )
         # The product behind it can store its result transposed, at no cost, and keep its consumer's loops long.
         stores_it = (
             producer.is_owned and in_reduction(uses) and _follows_contraction(nest) and not _moves_last_axis(nest)
@@ -128,7 +142,7 @@ class KernelGroup:
             "stored-by-producer",
             "the product before it stores its result in this order",
         )
-        return edits.inlined(self.kernel, view)
+        return joined
 
     def _computed(self, view: Structured, uses: Uses, producer: Producer) -> Fusion:
         nest, kernel = view.nest, self.kernel
@@ -238,6 +252,13 @@ def _slides(load: Load) -> bool:
 
 def _moves_last_axis(nest: Nest) -> bool:
     return any(read.index[-1:] != nest.outputs[0].index[-1:] for read in nest.reads)
+
+
+def _share_saved(transpose: Structured) -> float:
+    """Of a transposing copy, if it is left out. An op that could have shared its kernel must then be stored alone."""
+    if any(Pad.of(read.source) for read in transpose.nest.reads):
+        return 0.7
+    return 0.3 if _feeders(transpose.nest) and _is_sole_user(transpose) else 1
 
 
 def _narrows(nest: Nest) -> bool:

@@ -24,7 +24,7 @@ _MAX_PARTS_TO_TRY = 3
 _MAX_PARTS_TO_SUM = 8
 
 
-def inlined(kernel: Kernel, op: Operation, hides_tests: bool = False) -> Kernel | None:
+def inlined(kernel: Kernel, op: Operation, may_test_often: bool = False) -> Kernel | None:
     """None if the op is no view."""
     uses = uses_of(kernel, op)
     loads = list(dict.fromkeys(load for _, load in uses))
@@ -41,7 +41,7 @@ def inlined(kernel: Kernel, op: Operation, hides_tests: bool = False) -> Kernel 
     if (splat := constants.splat_of(loads[0].source)) is not None:
         return with_loads(kernel, {load: access.zero_outside(load.guard, splat) for load in loads})
     if (pad := Pad.match(op)) is not None:
-        _check_guards(uses, hides_tests)
+        _check_guards(uses, may_test_often)
         return with_loads(kernel, {load: access.through_pad(pad, load) for load in loads})
     if (concat := Concat.match(op)) is not None:
         return _part_by_part(kernel, concat, uses) or _trying_each_part(kernel, concat, uses)
@@ -86,12 +86,16 @@ def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
     return compute.with_targets(guard)
 
 
-def _check_guards(uses: Uses, hides_tests: bool = False) -> None:
-    require(not any(load.gathered for _, load in uses), "copy-is-cheaper", "a look-up would have to test its positions")
+def would_test_often(uses: Uses) -> bool:
+    """Whether guards on the loads would be tested many times for each element."""
     reused = any(load.guard or (compute.reduction_around(load) and compute.reuse(load) > 1) for compute, load in uses)
-    is_rare = all(compute.is_conditional for compute, _ in uses)
+    return reused and not all(compute.is_conditional for compute, _ in uses)
+
+
+def _check_guards(uses: Uses, may_test_often: bool = False) -> None:
+    require(not any(load.gathered for _, load in uses), "copy-is-cheaper", "a look-up would have to test its positions")
     prefer(
-        hides_tests or is_rare or not reused,
+        may_test_often or not would_test_often(uses),
         "copy-is-cheaper",
         "a test on every load would cost more than a padded copy",
     )

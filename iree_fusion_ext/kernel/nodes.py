@@ -221,7 +221,7 @@ class Reduce(Scalar):
     def loads(self) -> list[Load]:
         return scalars.find(Load, self.updates)
 
-    @property
+    @cached_property
     def slides(self) -> bool:
         """As a convolution or a pooling does."""
         return any(_overlaps(expr) for load in self.loads for expr in load.index)

@@ -91,6 +91,18 @@ class Builder:
         lanes = tuple(order)
         return self.op("shuffle", Kind(a.kind.element, len(lanes)), a, b, attribute=lanes)
 
+    def picked(self, vectors: Sequence[Register], places: Sequence[tuple[int, int]]) -> Register:
+        """Each place is the number of a vector, and a lane of that."""
+        first, *others = sorted({number for number, _ in places})
+        result, order = vectors[first], [lane for _, lane in places]
+        for other in others or [first]:
+            taken = (
+                len(places) + lane if number == other else old
+                for (number, lane), old in zip(places, order, strict=True)
+            )
+            result, order = self.shuffle(result, vectors[other], taken), list(range(len(places)))
+        return result
+
     def resized(self, vector: Register, lanes: int) -> Register:
         """Its first lanes, or its lanes over and over."""
         if 1 in (lanes, vector.kind.lanes):

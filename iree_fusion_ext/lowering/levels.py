@@ -117,7 +117,9 @@ class Walk:
         start = whole.start + number * level.step
         if level.tail == "overlap":
             start = self.code.let("start", "min", start, whole.stop - level.step)
-        first = cursor.entered(level, Span(start, start), number)
+        first = cursor.entered(
+            level, Span(start, start), number + self.code.let("before", "div", whole.start, level.step)
+        )
         for span in self._pieces(level, start, whole.stop):
             yield from self._at(others, Cursor({**first.spans, level.loops: span}, first.named))
 

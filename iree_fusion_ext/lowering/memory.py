@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from iree_fusion_ext.ir.expr import Expr, is_usually_one
+from iree_fusion_ext.ir.expr import Expr, is_usually_one, static
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import PREDICATES
 from iree_fusion_ext.kernel.nibbles import is_nibble
@@ -14,6 +14,7 @@ from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.lowering import nibbles
 from iree_fusion_ext.lowering.builder import Builder
 from iree_fusion_ext.lowering.program import TRUTH, WORD, Kind, Register
+from iree_fusion_ext.schedule.schedule import SHUFFLED_STEPS
 
 LaneGuard: TypeAlias = Sequence[tuple[Expr, Expr, Expr]]
 """For each bound: the first lane's position, the step from lane to lane, and the size."""
@@ -95,17 +96,45 @@ class Memory:
             return self.contiguous(access)
         if access.step == 0 and all(by == 0 for _, by, _ in access.guard):
             return self.code.broadcast(self._element(self.lane_of(access, 0)), access.lanes)
+        if access.step in SHUFFLED_STEPS and all(by in (0, access.step) for _, by, _ in access.guard):
+            return self._shuffled(access, static(access.step))
         if is_usually_one(access.step):
             is_one = self.code.holds(((access.step - 1, 1),))
             return self.code.either(is_one, lambda: [self.contiguous(access)], lambda: [self._lane_by_lane(access)])[0]
         return self._lane_by_lane(access)
 
+    def _shuffled(self, access: Access, step: int) -> Register:
+        """From whole vectors, which reach no further than the first lane and the last."""
+        lanes, low = access.lanes, min(0, step * (access.lanes - 1))
+        span = abs(step) * (lanes - 1) + 1
+        starts = [low + min(start, span - lanes) for start in range(0, span, lanes)]
+
+        def vector(start: int) -> Register:
+            guard: list[tuple[Expr, Expr, Expr]] = [
+                (first, 0, size) if by == 0 else (first + start, 1, size) for first, by, size in access.guard
+            ]
+            if access.active is not None:
+                sign = 1 if step > 0 else -1
+                guard.append((sign * start, sign, abs(step) * (access.active - 1) + 1))
+            return self.contiguous(Access(access.buffer, access.address + start, 1, lanes, guard))
+
+        parts = [(step * lane - low) // lanes for lane in range(lanes)]
+        places = [(part, step * lane - starts[part]) for lane, part in enumerate(parts)]
+        return self.code.picked(list(map(vector, starts)), places)
+
     def _lane_by_lane(self, access: Access) -> Register:
         return self.code.from_elements([self._element(self.lane_of(access, lane)) for lane in range(access.lanes)])
 
     def contiguous(self, access: Access) -> Register:
-        masked = (self.mask(access.mask, access.lanes), self.code.constant(0, access.kind)) if access.mask else ()
-        return self.code.load(access.buffer, access.kind, access.address, *masked)
+        code, address = self.code, access.address
+        if not access.mask:
+            return code.load(access.buffer, access.kind, address)
+        # A load from a page that is not mapped takes hundreds of cycles, even with all its lanes switched off.
+        if for_all_lanes := [bound for bound in access.guard if bound[1] == 0]:
+            address = code.op("arith.select", WORD, self.mask(for_all_lanes, 1), address, 0)
+        return code.load(
+            access.buffer, access.kind, address, self.mask(access.mask, access.lanes), code.constant(0, access.kind)
+        )
 
     def _element(self, access: Access) -> Register:
         code, buffer = self.code, access.buffer

@@ -1,12 +1,13 @@
-"""The tiles that share a panel of weights each fetch their share of the next, so that no tile waits for memory."""
+"""Fetches what later tiles read, so that none waits for memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from iree_fusion_ext.ir.expr import Expr, Loop, linearize, product, stride, substitute
+from iree_fusion_ext.ir.expr import Expr, Loop, estimate, linearize, offset, product, stride, substitute
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.lowering.levels import Cursor, Point, Walk
 from iree_fusion_ext.lowering.memory import Memory
@@ -31,6 +32,7 @@ class Prefetch:
 
 
 def prefetches_of(walk: Walk, stage: Stage, corner: Cursor) -> Iterator[Prefetch]:
+    """The tiles that share a panel of weights each fetch their share of the next."""
     # A single row streams its weights, which the hardware follows best by itself.
     if stage.rows is None or corner.span(stage.rows).length == 1:
         return
@@ -48,3 +50,19 @@ def prefetches_of(walk: Walk, stage: Stage, corner: Cursor) -> Iterator[Prefetch
         elements = share if isinstance(share, int) else panels.step / 2
         ahead = replace(load, index=(following + done * share,))
         yield Prefetch(ahead, loops[-1], share, elements * load.bytes / CACHE_LINE_BYTES)
+
+
+def fetch_ahead(memory: Memory, stage: Stage, load: Load, points: Sequence[Point]) -> None:
+    """The cache lines that the next tile along the lanes reads in these steps."""
+    assert stage.vector is not None
+    width = next(level.step for level in reversed(stage.outer) if level.loops == stage.vector.loops)
+    step, line = estimate(stride(load.address, *stage.vector.loops)), int(CACHE_LINE_BYTES / load.bytes)
+    runs = defaultdict[Expr, list[int]](list)
+    for address in (point.first(load.address) for point in points):
+        runs[address - offset(address)].append(offset(address))
+    for base, starts in runs.items():
+        lowest = min(starts)
+        # What hangs over the end of a run is the start of the following tile's.
+        lines = {(start - lowest + lane) // line for start in starts for lane in range(0, step * points[0].lanes, line)}
+        for number in sorted(lines):
+            memory.prefetch(load.buffer, base + lowest + step * width + number * line)

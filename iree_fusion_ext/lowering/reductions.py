@@ -8,13 +8,13 @@ from functools import partial, reduce
 from itertools import permutations
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.expr import Expr, static, substitute, variables
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Accumulator, Apply
 from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts
 from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
-from iree_fusion_ext.lowering.prefetches import Prefetch
+from iree_fusion_ext.lowering.prefetches import Prefetch, fetch_ahead
 from iree_fusion_ext.lowering.program import Kind
 from iree_fusion_ext.lowering.staged import StagedProduct
 from iree_fusion_ext.lowering.values import Known, Values
@@ -131,18 +131,34 @@ class _Loops:
 
     def _steps(self, cursors: Sequence[Cursor], held: Held) -> Held:
         held, size, count = list(held), len(self.reduction.inits), len(self.points)
-        for number, cursor in enumerate(cursors):
-            place = self.walk.point(cursor)
-            points, known = [point.moved(place) for point in self.points], [Known() for _ in self.points]
-            for prefetch in self.tile.prefetches if number == 0 else ():
-                if prefetch.innermost in self.reduction.loops:
-                    prefetch.issue(self.values.memory, points[0], len(cursors))
-            self.tile.fill(self.nested, points, known)
-            for slot, (point, own) in enumerate(zip(points, known, strict=True), number * count):
-                first = slot * size % len(held)
-                new = self._updated(point, held[first : first + size], own)
-                held[first : first + size] = [self.values.where_active(place, new[0], held[first]), *new[1:]]
+        places = list(map(self.walk.point, cursors))
+        points = [point.moved(place) for place in places for point in self.points]
+        known = [Known() for _ in points]
+        for prefetch in self.tile.prefetches:
+            if prefetch.innermost in self.reduction.loops:
+                prefetch.issue(self.values.memory, points[0], len(cursors))
+        for load in self.tile.stage.fetched_ahead:
+            if load in self.reduction.loads and not self.nested:
+                fetch_ahead(self.values.memory, self.tile.stage, load, points)
+        for first in range(0, len(points), count):
+            self.tile.fill(self.nested, points[first : first + count], known[first : first + count])
+        for slot in self._in_order_of_use(points):
+            first = slot * size % len(held)
+            new = self._updated(points[slot], held[first : first + size], known[slot])
+            held[first : first + size] = [
+                self.values.where_active(places[slot // count], new[0], held[first]),
+                *new[1:],
+            ]
         return held
+
+    def _in_order_of_use(self, points: Sequence[Point]) -> Sequence[int]:
+        """Where windows overlap, all that needs one vector of the image comes together, so that none is kept."""
+        image = next((load for load in self.reduction.loads if load in self.tile.stage.sliding), None)
+        if image is None:
+            return range(len(points))
+        distances = [point.first(image.address) - points[0].first(image.address) for point in points]
+        usual = [substitute(distance, {size: size.usual for size in variables(distance)}) for distance in distances]
+        return sorted(range(len(points)), key=lambda slot: static(usual[slot]))
 
     def _updated(self, point: Point, held: Held, known: Known) -> Held:
         if isinstance(self.reduction, SumOfProducts):

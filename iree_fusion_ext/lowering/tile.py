@@ -49,13 +49,19 @@ class Tile:
                 self._store(points, own)
 
     def _blocks(self, access: Load, points: Sequence[Point]) -> list[range]:
-        if access not in self.stage.transposed or self.stage.rows is None:
+        """The numbers of each few points, one below another, that the access takes together."""
+        if self.stage.rows is None:
             return []
         rows = static(self.corner.span(self.stage.rows).length)
-        return list(transposes.blocks(rows, len(points) // rows, points[0].lanes))
+        vectors, is_masked_store = len(points) // rows, points[0].active is not None and access in self.compute.targets
+        if access in self.stage.interleaved:
+            return [range(first, len(points), vectors) for first in range(vectors)]
+        if access in self.stage.transposed and not is_masked_store:
+            return list(transposes.blocks(rows, vectors, points[0].lanes))
+        return []
 
     def _load_transposed(self, points: Sequence[Point], known: Sequence[Known]) -> None:
-        for load in self.compute.loads:
+        for load in (load for load in self.compute.loads if load not in self.stage.interleaved):
             for block in self._blocks(load, points):
                 assert self.stage.rows is not None
                 steps = [stride(position, *self.stage.rows.loops) for position, _ in load.guard]
@@ -68,7 +74,7 @@ class Tile:
     def _store(self, points: Sequence[Point], known: Sequence[Known]) -> None:
         """A point's values all come before its stores, since one may overwrite what another reads."""
         stores, values = self.compute.stores, self.values
-        blocks = [self._blocks(store.target, points) if points[0].active is None else [] for store in stores]
+        blocks = [self._blocks(store.target, points) for store in stores]
         pairs = zip(points, known, strict=True)
         computed: Iterable[Held] = ([values.value(store.value, *pair) for store in stores] for pair in pairs)
         # A GPU's loads should be under way together. A CPU has too few registers for that.
@@ -79,4 +85,5 @@ class Tile:
                     values.memory.store(value, values.access(store.target, points[number], known[number]))
                 elif number == block[-1]:
                     column = [known[member][store.value] for member in block]
-                    transposes.store(values.memory, column, values.access(store.target, points[block[0]], {}))
+                    turn = transposes.store_interleaved if store.target in self.stage.interleaved else transposes.store
+                    turn(values.memory, column, values.access(store.target, points[block[0]], {}))

@@ -52,3 +52,12 @@ def store(memory: Memory, values: Held, access: Access) -> None:
         part, first = divmod(lane * count, lanes)
         column = shuffle(values[part], values[part], range(first, first + count))
         memory.store(column, replace(memory.lane_of(access, lane), lanes=count))
+
+
+def store_interleaved(memory: Memory, values: Held, access: Access) -> None:
+    """The access is that of the first vector, whose lanes lie as far apart as there are vectors."""
+    count, lanes = len(values), access.lanes
+    for start in range(0, count * lanes, lanes):
+        places = [((start + lane) % count, (start + lane) // count) for lane in range(lanes)]
+        guard = [] if access.active is None else [(start, 1, count * access.active)]
+        memory.store(memory.code.picked(values, places), Access(access.buffer, access.address + start, 1, lanes, guard))

@@ -63,7 +63,9 @@ class Resident:
         if not (is_host(device_name) and is_plain and array.ctypes.data % alignment == 0):
             return None
         buffer = device.allocator.import_host_allocation(array.reshape(-1).view(np.uint8), _HOST_MEMORY, _HOST_USAGE)
-        return Resident(rt.HalBufferView(buffer, array.shape, int(_element_type(array.dtype))), device, device_name, array)
+        return Resident(
+            rt.HalBufferView(buffer, array.shape, int(_element_type(array.dtype))), device, device_name, array
+        )
 
     @staticmethod
     def imported(tensor: Any, device: rt.HalDevice, device_name: str) -> Resident:

@@ -1,7 +1,8 @@
 """Keeps the caller of a CPU kernel from holding up the worker that wakes it.
 
-IREE's caller spins, once it is woken, until the worker has also set a flag. Linux often wakes it on that worker's core and
-in its place, and the spin then lasts until the next timer tick, up to 4 ms. A batch thread never takes a core on waking.
+IREE's caller spins, once it is woken, until the worker has also set a flag. Linux often wakes it on that worker's core
+and in its place, and the spin then lasts until the next timer tick, up to 4 ms. A batch thread never takes a core on
+waking.
 """
 
 from __future__ import annotations

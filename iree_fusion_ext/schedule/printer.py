@@ -67,7 +67,7 @@ def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
             yield f"unroll = {levels[-2].in_flight} vectors along {names.variable(*levels[-1].loops)}"
         else:
             yield f"unroll = {steps[-1] if steps else names.expr(Level(reduction.loops).size)}"
-    if stage.prefetched:
+    if stage.prefetched or stage.fetched_ahead:
         yield "prefetch = true"
 
 

@@ -19,6 +19,8 @@ MAX_WORKGROUPS = 512
 MAX_POINTS_TO_SCALE_LATE = 8
 """A tile of up to this many vectors scales the sum of each block of quantized weights, and not each weight."""
 MIN_ROWS_TO_TRANSPOSE = 4
+SHUFFLED_STEPS = (-1, 2, 3, 4)
+"""Lanes that lie this far apart are picked from whole vectors, and not loaded one by one."""
 
 Binding: TypeAlias = Literal["shares", "workgroups", "serial", "blocks", "staged", "unrolled", "lanes", "threads"]
 """What takes the steps of a level.
@@ -90,8 +92,14 @@ class Stage:
     """At the usual sizes."""
     prefetched: tuple[Load, ...] = ()
     """Packed operands that pass through the cache once. The tiles that share a panel fetch the next."""
+    fetched_ahead: tuple[Load, ...] = ()
+    """Operands that are read in more streams than the hardware follows. A tile fetches what its neighbour needs."""
     transposed: tuple[Load, ...] = ()
     """Accesses that take whole columns of a tile, which is turned in registers."""
+    interleaved: tuple[Load, ...] = ()
+    """Targets in which a tile's columns lie end to end, so that shuffles make whole vectors of them."""
+    sliding: tuple[Load, ...] = ()
+    """Images of which the rows of a tile share vectors, since their windows overlap."""
 
     @cached_property
     def outer(self) -> list[Level]:
@@ -181,3 +189,9 @@ class Schedule:
     threads: int = 1
     workspace: int = 0
     """The elements of shared memory in which threads stage factors and exchange partial results."""
+
+    @property
+    def cycles(self) -> float:
+        """Of a kernel with one compute, and of the copies that each call makes for it."""
+        copies = (schedule.cycles for buffer, schedule in self.earlier.items() if not buffer.is_constant)
+        return sum(stage.cycles for stage in stages_in(self.body)) + sum(copies)

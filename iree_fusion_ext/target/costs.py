@@ -37,6 +37,11 @@ class Costs:
     machine: Machine | Gpu | None = None
     """The device that kernels are scheduled for. None where IREE schedules everything."""
 
+    def on(self, machine: Machine | Gpu | None) -> Costs:
+        """The rates are for vectors of up to eight lanes. Not every CPU with sixteen multiplies twice as fast."""
+        speed = 1.75 if isinstance(machine, Machine) and machine.lanes > 8 else 1
+        return replace(self, machine=machine, operations_per_nanosecond=speed * self.operations_per_nanosecond)
+
     def nanoseconds(self, gain: Gain) -> float:
         return (
             gain.dispatches * self.dispatch_nanoseconds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -31,7 +32,7 @@ from iree_fusion_ext.ir import build, build_linalg
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, product
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Accumulator
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 
 
 def accumulate(
@@ -48,10 +49,19 @@ def accumulate(
     if 0 in (*shape, *over):
         return full(shape, start, dtype)
     held = Element(dtype, Accumulator(0, type_of(dtype)), is_on_host=False)
-    output = Output(held.apply(combiner, held, element).node, outer, build.fill(shape, start.node))
+    output = Output(
+        _without_signed_zeros(held.apply(combiner, held, element).node), outer, build.fill(shape, start.node)
+    )
     nest = Nest((*outer, *inner), (output,)) if inner else Nest(outer, (Output(element.node, outer),))
     is_matrix = len(outer) >= 2 and len(inner) == 1
     return Stored(build_linalg.contraction(nest) if is_matrix else build_linalg.generic(nest)[0], shape, dtype)
+
+
+def _without_signed_zeros(update: Scalar) -> Scalar:
+    """ONNX does not say which zero is the greater, and telling them apart would double the work on x86."""
+    if not isinstance(update, Apply) or update.name not in ("arith.maximumf", "arith.minimumf"):
+        return update
+    return replace(update, attributes=(("fastmath", mlir.Attribute.parse("#arith.fastmath<nsz>")),))
 
 
 def _on_host(

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import ceil, prod
 
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations, stride
+from iree_fusion_ext.ir.expr import Loop, estimate
 from iree_fusion_ext.kernel import dots, nibbles
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
-from iree_fusion_ext.kernel.nodes import Buffer, Load
+from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer
 from iree_fusion_ext.schedule.choices import Choices
-from iree_fusion_ext.schedule.cpu import blocking, extremes, packing, reductions
+from iree_fusion_ext.schedule.cpu import blocking, extremes, packing, reductions, windows
+from iree_fusion_ext.schedule.cpu.order import in_many_streams, order_of
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.cpu.tile_search import choose_tile
 from iree_fusion_ext.schedule.flatten import flatten
@@ -22,7 +23,6 @@ from iree_fusion_ext.schedule.staging import Staging
 from iree_fusion_ext.target.instructions import LOOK_UP
 from iree_fusion_ext.target.machine import Machine
 
-_MIN_ROWS_TO_WAIT = 64
 _SHORT, _PLENTY = 8, 256
 
 
@@ -44,7 +44,8 @@ class _Search:
         self.copies: dict[Buffer, Schedule] = {}
 
     def kernel(self, kernel: Kernel, staging: Staging) -> tuple[Kernel, Node]:
-        kernel = flatten(kernel, staging).rewritten(partial(dots.with_dot, dots=self.machine.dots))
+        kernel = flatten(kernel, staging).rewritten(windows.in_memory_order)
+        kernel = kernel.rewritten(partial(dots.with_dot, dots=self.machine.dots))
         kernel = kernel.rewritten(nibbles.looked_up) if LOOK_UP in self.machine.instructions else kernel
         stages = [self._stage(compute, kernel, staging.row) for compute in kernel.computes]
         if len(stages) == 1:
@@ -55,16 +56,17 @@ class _Search:
         machine, choices, name = self.machine, self.choices, Printer(kernel).variable
         tile = choose_tile(compute, machine, choices, name)
         compute = self._packed(compute, tile, first_row) if choices.pack else compute
-        order, streamed = _order(compute, tile, machine)
-        chosen = _in_chosen_order(order, choices, name)
-        prefetched = tuple(streamed) if choices.prefetch and chosen == order else ()
+        order = order_of(compute, tile, machine).as_chosen(choices.order, name)
+        prefetched = tuple(order.streamed) if choices.prefetch else ()
         if prefetched and tile.across and compute.is_scanned:
             # Of weights that pass through the cache at each step, those read last are still there.
             tile = replace(tile, across=replace(tile.across, alternates=kernel.scan))
         unroll = choices.unroll or (1 if compute.is_conditional else None)
         reducing = {part.loops: reductions.levels_of(part, tile, machine, unroll) for part in compute.reductions}
-        stage = tile.stage(compute, chosen, [level for levels in reducing.values() for level in levels])
-        return extremes.kept_in_lanes(replace(stage, prefetched=prefetched), machine.lanes)
+        stage = tile.stage(compute, order.loops, [level for levels in reducing.values() for level in levels])
+        stage = replace(stage, levels=(order.groups, *stage.levels)) if order.groups else stage
+        ahead = tuple(in_many_streams(compute, tile, machine)) if choices.prefetch else ()
+        return extremes.kept_in_lanes(replace(stage, prefetched=prefetched, fetched_ahead=ahead), machine.lanes)
 
     def _packed(self, compute: Compute, tile: Tile, first_row: Loop | None) -> Compute:
         for load in packing.worth_packing(compute, tile, first_row, self.machine):
@@ -83,52 +85,10 @@ def _alone(stage: Stage) -> Stage:
 def _shared_out(levels: Sequence[Level]) -> tuple[Level, ...]:
     """Binds the outer ones to workgroups. Short ones stay loops, since finding a tile takes divisions."""
     counts = [ceil(estimate(level.size) / level.step) for level in levels]
-    bound, is_static = len(levels), [isinstance(level.size, int) for level in levels]
+    bound, is_static = len({level.loops for level in levels}), [isinstance(level.size, int) for level in levels]
     while bound > 1 and is_static[bound - 1]:
         is_short = not all(is_static) and prod(counts[bound - 1 :]) <= _SHORT and prod(counts[: bound - 1]) >= _PLENTY
         if counts[bound - 1] > 1 and not is_short:
             break
         bound -= 1
     return *(replace(level, binding="shares") for level in levels[:bound]), *levels[bound:]
-
-
-def _in_chosen_order(order: list[Loop], choices: Choices, name: Callable[[Loop], str]) -> list[Loop]:
-    """The loops that a script names change places among themselves."""
-    named = [loop for loop in order if name(loop) in choices.order]
-    moved = iter(sorted(named, key=lambda loop: choices.order.index(name(loop))))
-    return [next(moved) if loop in named else loop for loop in order]
-
-
-def _order(compute: Compute, tile: Tile, machine: Machine) -> tuple[list[Loop], list[Load]]:
-    """Outermost first, and the packed operands that are too large for the cache and so pass through it once."""
-    vector, target = tile.vector, compute.targets[0].address
-    order = sorted(
-        (loop for loop in compute.loops if loop not in compute.choosing_loops),
-        key=lambda loop: (loop is vector, -estimate(stride(target, loop))),
-    )
-    if tile.row is not None and not compute.reductions:
-        # A transpose then reads a few rows from end to end, which the hardware prefetches.
-        return sorted(order, key=lambda loop: loop is tile.row), []
-    reused = [load for load in compute.factors if vector in load.loops and not {*compute.loops} <= {*load.loops}]
-    columns = [loop for loop in order if any(loop in load.loops for load in reused)]
-    rows = [loop for loop in order if loop not in columns]
-    if not reused or not rows or tile.across is None:
-        return order, []
-    if _stay_in_the_cache(compute, reused, columns, rows, machine):
-        return [*columns[:-1], *rows, columns[-1]], []
-    streams = [load for load in reused if load not in compute.block_constants and not load.gathered]
-    return [*columns, *rows], [load for load in streams if tile.across.counter in load.loops]
-
-
-def _stay_in_the_cache(
-    compute: Compute, reused: Sequence[Load], columns: Sequence[Loop], rows: Sequence[Loop], machine: Machine
-) -> bool:
-    """Whether all the panels along the last of `columns` can, while the rows pass by."""
-    # Narrow weights are widened as they are read, which takes as long as loading wide ones would.
-    column = 4 * sum(iterations(reduction.loops) for reduction in compute.reductions)
-    fits = column * iterations(columns[-1:]) <= machine.cache_bytes // 2
-    # Of many matrices that each fit, few rows would spend their time waiting for the next.
-    waits = iterations(rows) < _MIN_ROWS_TO_WAIT and column * iterations(columns) > machine.cache_bytes
-    loops = [columns[-1], *(loop for reduction in compute.reductions for loop in reduction.loops)]
-    is_known = all(isinstance(loop.size, int) for loop in loops)
-    return fits and is_known and not (waits and any(load.buffer.is_constant for load in reused))

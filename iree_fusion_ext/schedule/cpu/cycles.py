@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import TypeAlias
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, loops_in, stride
@@ -11,7 +13,8 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, positions_in
 from iree_fusion_ext.schedule.cpu.packing import CYCLES_PER_TURNED_ELEMENT, can_pack
-from iree_fusion_ext.schedule.cpu.tile import can_transpose, is_contiguous
+from iree_fusion_ext.schedule.cpu.tile import can_interleave, can_transpose, is_contiguous, is_shuffled
+from iree_fusion_ext.schedule.cpu.windows import Overlap
 from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE
 from iree_fusion_ext.target.machine import CACHE_LINE_BYTES, Core
 
@@ -19,13 +22,15 @@ _HORIZONTAL_CYCLES = 20
 _CYCLES_PER_STREAMED_VECTOR = 3
 _LOADS_PER_TRANSPOSED_VECTOR = 5
 _LOADS_PER_WIDENED_SCALAR = 6
+_LOADS_PER_UNCACHED_VECTOR = 3
+_OPERATIONS_PER_TEST = 2
 
-_Counts = Counter[tuple[bool, bool]]
+Dependence: TypeAlias = dict[Scalar, set[Loop]]
 
 
 def scattered_loads(reduction: Reduce, vector: Loop) -> list[Load]:
     """Those that take a vector lane by lane, which is much code to unroll."""
-    return [load for load in reduction.loads if not is_contiguous(load, vector)]
+    return [load for load in reduction.loads if not is_contiguous(load, vector) and not is_shuffled(load, vector)]
 
 
 def along(reduction: Reduce, lanes: int) -> Loop | None:
@@ -56,68 +61,117 @@ def packing_cycles(compute: Compute, vector: Loop) -> float:
     return CYCLES_PER_TURNED_ELEMENT * sum(iterations(load.loops) for load in turned if not load.buffer.is_constant)
 
 
-def dependence(compute: Compute) -> dict[Scalar, set[Loop]]:
-    depends: dict[Scalar, set[Loop]] = {}
+def dependence(compute: Compute) -> Dependence:
+    depends: Dependence = {}
     for node in (*compute.nodes, *compute.targets):
         own = compute.loops if isinstance(node, Accumulator | InBounds) else loops_in(*positions_in(node))
         depends[node] = set(own).union(*(depends[operand] for operand in node.operands))
     return depends
 
 
+class _Work:
+    """Loads and operations, counted by whether they repeat for each vector and for each row."""
+
+    def __init__(self) -> None:
+        self.loads, self.operations, self.tests = (defaultdict[tuple[bool, bool], float](float) for _ in range(3))
+
+    def totals(self, vectors: int, rows: int, at_borders: float) -> tuple[float, float]:
+        loads, operations, tests = (
+            sum(count * (vectors if across else 1) * (rows if down else 1) for (across, down), count in counts.items())
+            for counts in (self.loads, self.operations, self.tests)
+        )
+        return loads, operations + at_borders * tests
+
+
 class TileModel:
-    """The work of one tile, counted by whether it repeats for each vector and for each row."""
+    """The work of one tile of any shape, with its lanes along `vector` and its rows along `row`."""
 
     def __init__(
-        self,
-        compute: Compute,
-        depends: dict[Scalar, set[Loop]],
-        vector: Loop,
-        lanes: int,
-        row: Loop | None,
-        may_pack: bool,
+        self, compute: Compute, depends: Dependence, vector: Loop, lanes: int, row: Loop | None, may_pack: bool
     ) -> None:
-        quantized = [load for load in compute.factors if load.bytes <= 1]
-
-        def access(load: Load, transposing: bool) -> int:
-            if load in quantized and vector not in load.loops:
-                return _LOADS_PER_WIDENED_SCALAR
-            if is_contiguous(load, vector) or (may_pack and can_pack(compute, load, vector)):
-                return 1
-            if transposing and can_transpose(compute, load, vector, row, lanes):
-                return _LOADS_PER_TRANSPOSED_VECTOR
-            # Lanes that lie far apart each need a cache line of their own.
-            return (3 if estimate(stride(load.address, vector)) * load.bytes >= CACHE_LINE_BYTES else 2) * lanes
-
-        def count(nodes: Sequence[Scalar], transposing: bool = False) -> tuple[_Counts, _Counts]:
-            loads, operations = _Counts(), _Counts()
-            for node in nodes:
-                kind = vector in depends[node], row in depends[node]
-                if isinstance(node, Load):
-                    loads[kind] += access(node, transposing)
-                elif isinstance(node, Apply):
-                    operations[kind] += 1
-            return loads, operations
-
+        self.compute, self.depends, self.vector, self.lanes, self.row = compute, depends, vector, lanes, row
+        self.may_pack = may_pack
         self.reductions = []
         for reduction in compute.reductions:
-            loads, operations = count(scalars.walk(reduction.updates))
+            work = self._work(scalars.walk(reduction.updates), reduction)
             if reduction.factors:
-                operations[True, row is not None] -= 1  # The product and the sum are one instruction.
+                work.operations[True, row is not None] -= 1  # The product and the sum are one instruction.
             streamed = sum(vector in load.loops and compute.reuse(load) == 1 for load in reduction.factors)
-            self.reductions.append((iterations(reduction.loops), loads, operations, streamed))
+            overlap = Overlap.of(reduction, vector, row)
+            shared = self._loads(overlap.image, reduction) if overlap else 0
+            self.reductions.append((iterations(reduction.loops), work, streamed, overlap, shared))
         inside = {node for reduction in compute.reductions for node in scalars.walk(reduction.updates)}
-        rest = [*(node for node in compute.nodes if node not in inside), *compute.targets]
-        self.rest = {transposing: count(rest, transposing) for transposing in (False, True)}
+        self._rest = [*(node for node in compute.nodes if node not in inside), *compute.targets]
+        self._rest_by_shape: dict[tuple[bool, bool], _Work] = {}
+        self._bounds = [
+            (*(abs(estimate(stride(position, loop))) if loop else 0 for loop in (vector, row)), estimate(size))
+            for position, size in dict.fromkeys(
+                bound for part in compute.reductions for load in part.loads for bound in load.guard
+            )
+        ]
+
+    def _work(self, nodes: Sequence[Scalar], reduction: Reduce | None, turned: Collection[Load] = ()) -> _Work:
+        work = _Work()
+        for node in nodes:
+            kind = self.vector in self.depends[node], self.row in self.depends[node]
+            if isinstance(node, Load):
+                # LLVM takes a vector of an odd length in pieces.
+                pieces = self.lanes.bit_count() if self.vector in node.loops else 1
+                work.loads[kind] += (
+                    _LOADS_PER_TRANSPOSED_VECTOR if node in turned else pieces * self._loads(node, reduction)
+                )
+                work.tests[kind] += _OPERATIONS_PER_TEST * bool(node.guard and reduction)
+            elif isinstance(node, Apply):
+                work.operations[kind] += 1
+        return work
+
+    def _loads(self, load: Load, reduction: Reduce | None) -> float:
+        compute, vector = self.compute, self.vector
+        if load.bytes <= 1 and load in compute.factors and vector not in load.loops:
+            return _LOADS_PER_WIDENED_SCALAR
+        if self.may_pack and can_pack(compute, load, vector):
+            return 1
+        if is_contiguous(load, vector):
+            # A window that slides along the lanes starts anywhere, and so mostly lies in two cache lines.
+            is_sliding = (
+                reduction
+                and vector in load.loops
+                and any(stride(load.address, tap) in range(1, self.lanes) for tap in reduction.loops)
+            )
+            if is_sliding:
+                return 1 + self.lanes * load.bytes / CACHE_LINE_BYTES
+            # Each few channels of a window's pixels lie in lines of their own, which the last tile did not bring in.
+            is_window = reduction and reduction.slides and vector in load.loops and not load.buffer.is_constant
+            return _LOADS_PER_UNCACHED_VECTOR if is_window and compute.reuse(load) == 1 else 1
+        if is_shuffled(load, vector) and load not in compute.targets:
+            return 2 * abs(estimate(stride(load.address, vector)))
+        # Lanes that lie far apart each need a cache line of their own.
+        return (3 if estimate(stride(load.address, vector)) * load.bytes >= CACHE_LINE_BYTES else 2) * self.lanes
+
+    def _after_the_reductions(self, rows: int) -> _Work:
+        compute, vector, row = self.compute, self.vector, self.row
+        shape = transposes, is_whole = rows % MIN_ROWS_TO_TRANSPOSE == 0, row is not None and rows == row.size
+        if shape not in self._rest_by_shape:
+            accesses = (*compute.loads, *compute.targets)
+            turned = [load for load in accesses if transposes and can_transpose(compute, load, vector, row, self.lanes)]
+            turned += [target for target in compute.targets if is_whole and can_interleave(target, vector, row)]
+            self._rest_by_shape[shape] = self._work(self._rest, None, turned)
+        return self._rest_by_shape[shape]
+
+    def _at_borders(self, vectors: int, rows: int) -> float:
+        """The share of the tiles that a guard cuts through. Only those test their loads."""
+        spans = ((max(1, across * vectors * self.lanes + down * rows), size) for across, down, size in self._bounds)
+        return 1 - prod(max(0, 1 - 2 * span / max(1, size)) for span, size in spans)
 
     def cycles(self, vectors: int, rows: int, core: Core) -> float:
-        def total(counts: _Counts) -> float:
-            return sum(n * (vectors if v else 1) * (rows if r else 1) for (v, r), n in counts.items())
-
-        rest = self.rest[rows % MIN_ROWS_TO_TRANSPOSE == 0]
-        cycles = 4 + 2 * total(rest[0]) / core.loads + total(rest[1]) / core.operations
-        for steps, loads, operations, streamed in self.reductions:
+        loads, operations = self._after_the_reductions(rows).totals(vectors, rows, 0)
+        cycles, at_borders = 4 + 2 * loads / core.loads + operations / core.operations, self._at_borders(vectors, rows)
+        for steps, work, streamed, overlap, shared in self.reductions:
+            share = overlap.share(rows) if overlap else 1
+            loads, operations = work.totals(vectors, rows, at_borders * share)
+            loads -= shared * vectors * rows * (1 - share)
             # Loads are never quite free, which favours the squarer of two tiles that both keep the ports busy.
-            loading = total(loads) / core.loads
-            busy = max(loading, total(operations) / core.operations, core.latency) + 0.15 * loading + 0.1 * vectors
+            loading = loads / core.loads
+            busy = max(loading, operations / core.operations, core.latency) + 0.15 * loading + 0.1 * vectors
             cycles += steps * max(busy, _CYCLES_PER_STREAMED_VECTOR * streamed * vectors if rows == 1 else 0)
         return cycles

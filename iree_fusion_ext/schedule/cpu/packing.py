@@ -20,7 +20,8 @@ from iree_fusion_ext.target.machine import Machine
 
 CYCLES_PER_TURNED_ELEMENT = 1.5
 _MIN_REUSE_TO_PACK = 8
-_MIN_REUSE_TO_GATHER_ROWS = 48
+_MIN_REUSE_TO_GATHER_ROWS, _MIN_REUSE_TO_ALIGN_ROWS = 48, 512
+_ALIASING_BYTES = 1024
 
 
 def can_pack(compute: Compute, load: Load, vector: Loop) -> bool:
@@ -50,10 +51,15 @@ def worth_packing(compute: Compute, tile: Tile, first_row: Loop | None, machine:
 def _pays(compute: Compute, load: Load, vector: Loop, machine: Machine) -> bool:
     if load.buffer.is_constant or stride(load.address, vector) != 1:
         return True
-    # Rows far apart in memory fall into few cache sets and evict each other.
-    return (
-        compute.reuse(load) >= _MIN_REUSE_TO_GATHER_ROWS and load.bytes * iterations(load.loops) > machine.cache_bytes
-    )
+    if load.bytes * iterations(load.loops) <= machine.cache_bytes:
+        return False
+    # Rows that lie a power of two apart fall into few cache sets, and evict each other.
+    steps = [stride(load.address, loop) for loop in load.loops if loop.reduction]
+    if any(isinstance(step, int) and step * load.bytes % _ALIASING_BYTES == 0 for step in steps):
+        return compute.reuse(load) >= _MIN_REUSE_TO_GATHER_ROWS
+    # A run-time size may be 1, and the copy would then take longer than the product.
+    sharing = (loop for loop in compute.loops if loop not in load.loops and isinstance(loop.size, int))
+    return iterations(sharing) >= _MIN_REUSE_TO_ALIGN_ROWS
 
 
 def of(compute: Compute, load: Load, tile: Tile, name: str) -> Packing:

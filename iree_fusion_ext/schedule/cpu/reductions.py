@@ -10,10 +10,10 @@ from iree_fusion_ext.ir.scalars import Apply
 from iree_fusion_ext.kernel.nodes import Reduce
 from iree_fusion_ext.schedule.cpu import cycles
 from iree_fusion_ext.schedule.cpu.tile import Tile
+from iree_fusion_ext.schedule.cpu.windows import unrolled_loops
 from iree_fusion_ext.schedule.schedule import Level, Local
 from iree_fusion_ext.target.machine import Machine
 
-_FULLY_UNROLLED_STEPS = 9
 _UNROLL = 4
 # More updates than this in one loop body cost compile time and gain nothing.
 _MAX_UPDATES_IN_BODY = 48
@@ -61,10 +61,8 @@ def _unrolling(reduction: Reduce, tile: Tile, machine: Machine, chosen: int | No
         return 1, 1
     name = reduction.term.name if isinstance(reduction.term, Apply) else None
     limit = next((dot.max_unroll for dot in machine.dots if dot.name == name), None)
-    if chosen is None and size <= _FULLY_UNROLLED_STEPS and limit is None:
-        whole = iterations(reduction.loops)
-        is_short = all(isinstance(loop.size, int) for loop in reduction.loops) and whole <= _FULLY_UNROLLED_STEPS
-        return max(1, whole if is_short else size), 1
+    if chosen is None and limit is None and (short := unrolled_loops(reduction)):
+        return max(1, iterations(short)), 1
     most = chosen or max(1, min(limit or _UNROLL, _MAX_UPDATES_IN_BODY // tile.points))
     waits = reduction.combiner == "arith.addf" and reduction.factors
     unroll = max(count for count in range(1, most + 1) if size % count == 0)

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from iree_fusion_ext.ir.expr import Loop, is_usually_one, stride
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import Load, loops_behind
-from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, Level, Stage
+from iree_fusion_ext.schedule.cpu.windows import Overlap
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, SHUFFLED_STEPS, Level, Stage
+
+_MAX_INTERLEAVED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,31 @@ class Tile:
         levels += [Level((vector,), "unrolled", self.lanes), Level((vector,), "lanes")]
         accesses = (*compute.loads, *compute.targets)
         transposed = tuple(load for load in accesses if can_transpose(compute, load, vector, self.row, self.lanes))
-        return Stage(compute, (*levels, *reducing), self.cycles, transposed=transposed)
+        is_whole = self.down is not None and self.down.step == self.down.size
+        interleaved = tuple(
+            target for target in compute.targets if is_whole and can_interleave(target, vector, self.row)
+        )
+        overlaps = (Overlap.of(reduction, vector, self.row) for reduction in compute.reductions)
+        sliding = tuple(overlap.image for overlap in overlaps if overlap)
+        return Stage(compute, (*levels, *reducing), self.cycles, (), (), transposed, interleaved, sliding)
 
 
 def is_contiguous(load: Load, loop: Loop) -> bool:
     """Whether a vector along `loop` is one load or one element broadcast, at least in most calls."""
     step = stride(load.address, loop)
     return (step in (0, 1) or is_usually_one(step)) and not (load.operands and loop in loops_behind(load.operands))
+
+
+def is_shuffled(load: Load, loop: Loop) -> bool:
+    """Whether a vector along `loop` is picked from a few whole ones."""
+    return stride(load.address, loop) in SHUFFLED_STEPS and not load.gathered and load.bytes >= 1
+
+
+def can_interleave(target: Load, vector: Loop, row: Loop | None) -> bool:
+    """Whether a tile with all of a short loop for its rows stores one run of memory, as a pixel shuffle does."""
+    if row is None or target.guard or not isinstance(row.size, int) or row.size > _MAX_INTERLEAVED_ROWS:
+        return False
+    return stride(target.address, row) == 1 and stride(target.address, vector) == row.size
 
 
 def can_transpose(compute: Compute, load: Load, vector: Loop, row: Loop | None, lanes: int) -> bool:

@@ -15,7 +15,8 @@ from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.cpu import cycles
 from iree_fusion_ext.schedule.cpu.packing import can_pack
-from iree_fusion_ext.schedule.cpu.tile import Tile, can_transpose
+from iree_fusion_ext.schedule.cpu.tile import Tile, can_interleave, can_transpose
+from iree_fusion_ext.schedule.cpu.windows import Overlap
 from iree_fusion_ext.schedule.schedule import MAX_POINTS_TO_SCALE_LATE, Level, Tail
 from iree_fusion_ext.target.instructions import LOOK_UP
 from iree_fusion_ext.target.machine import CACHE_LINE_BYTES, Machine
@@ -93,12 +94,12 @@ class _Search:
         loops = [loop for loop in compute.loops if loop not in fixed]
         if all(self.name(loop) != choices.vector for loop in loops):
             yield _Candidate(cycles.scalar_cycles(compute, self.machine.lanes, self.machine.core))
-        for vector in self._named(loops, choices.vector):
-            lanes = min(self.machine.lanes, vector.size if isinstance(vector.size, int) else _assumed(vector))
+        for vector, lanes in (
+            (loop, lanes) for loop in self._named(loops, choices.vector) for lanes in self._lanes(loop)
+        ):
             packing = cycles.packing_cycles(compute, vector) if choices.pack else 0
             for row in self._named([None, *(loop for loop in loops if loop is not vector)], choices.row):
-                transposes = any(can_transpose(compute, load, vector, row, lanes) for load in compute.loads)
-                if row is None or compute.reductions or (transposes and not compute.choosing_loops):
+                if row is None or self._has_use_for(row, vector, lanes):
                     model = cycles.TileModel(compute, depends, vector, lanes, row, choices.pack)
                     for vectors, rows in self._shapes(vector, lanes, row):
                         cost = self._cycles(model, vector, lanes, vectors, row, rows)
@@ -107,37 +108,68 @@ class _Search:
     def _named(self, loops: Sequence[Loop | None], wanted: str | None) -> list[Loop]:
         return [loop for loop in loops if loop and self.name(loop) == wanted] or loops  # type: ignore[return-value]
 
+    def _lanes(self, vector: Loop) -> list[int]:
+        """A short loop is one vector, or two of a power of two that overlap."""
+        whole = min(self.machine.lanes, _assumed(vector))
+        is_odd = whole.bit_count() > 1 and self.may_overlap and isinstance(vector.size, int)
+        return [whole, 1 << whole.bit_length() - 1] if is_odd else [whole]
+
+    def _has_use_for(self, row: Loop, vector: Loop, lanes: int) -> bool:
+        """Without a reduction, rows serve only to be turned in registers."""
+        compute = self.compute
+        turns = any(can_transpose(compute, load, vector, row, lanes) for load in compute.loads)
+        turns = turns or any(can_interleave(target, vector, row) for target in compute.targets)
+        return bool(compute.reductions) or (turns and not compute.choosing_loops)
+
     def _shapes(self, vector: Loop, lanes: int, row: Loop | None) -> Iterator[tuple[int, int]]:
+        """Each as its vectors and its rows."""
         reduces = bool(self.compute.reductions)
-        in_a_line = ceil(CACHE_LINE_BYTES / 4 / lanes)  # A transposing tile should store whole lines.
-        most_vectors = _MAX_VECTORS if reduces else in_a_line if row else _MAX_VECTORS_IN_A_MAP
-        widest = min(most_vectors, ceil(_assumed(vector) / lanes))
-        chosen = self.choices.vectors if reduces else None
         operations = len(self.compute.nodes) + 2 * lanes * sum(
             not (self.choices.pack and can_pack(self.compute, load, vector))
             for reduction in self.compute.reductions
             for load in cycles.scattered_loads(reduction, vector)
         )
-        held = sum(vector in load.loops for load in self.compute.block_constants)
-        # With sixteen registers, LLVM sums into that of a broadcast which is used once, and then spills sums.
-        is_tight = self.machine.registers <= 16 and self._widens_weights(vector)
-        for vectors in [min(chosen, widest)] if chosen else range(min(1 + is_tight, widest), widest + 1):
-            room = (self.machine.registers - self._spare) // vectors - 1 - held
-            if is_tight and held:  # A scale that is applied late takes no register.
-                room = min(room + 1, MAX_POINTS_TO_SCALE_LATE // vectors)
-            most = 1 if row is None else min(_assumed(row), room if reduces else lanes)
+        for vectors in self._widths(vector, lanes, row):
             if row is not None and self.choices.rows and reduces:
                 yield vectors, min(self.choices.rows, _assumed(row))
                 continue
-            if reduces and not self.compute.is_product:
-                most = min(most, max(1, _MAX_POINTS_WITHOUT_PRODUCTS // vectors))
-            if row is not None and self._rows_share_a_cache_set(row):
-                most = min(most, _MAX_ALIASING_ROWS)
-            if row is not None and self._widens_each_point(vector, row):
-                most = min(most, self.machine.registers // 2 // vectors)
-            for rows in range(1 if row is None else 2, most + 1):
+            for rows in [1] if row is None else range(2, self._most_rows(vector, lanes, vectors, row) + 1):
                 if vectors * rows == 1 or vectors * rows * operations <= _MAX_UNROLLED_OPERATIONS:
                     yield vectors, rows
+
+    def _widths(self, vector: Loop, lanes: int, row: Loop | None) -> Sequence[int]:
+        in_a_line = ceil(CACHE_LINE_BYTES / 4 / lanes)  # A transposing tile should store whole lines.
+        most = _MAX_VECTORS if self.compute.reductions else in_a_line if row else _MAX_VECTORS_IN_A_MAP
+        widest = min(most, ceil(_assumed(vector) / lanes))
+        if self.choices.vectors and self.compute.reductions:
+            return [min(self.choices.vectors, widest)]
+        return range(min(1 + self._is_tight(vector), widest), widest + 1)
+
+    def _most_rows(self, vector: Loop, lanes: int, vectors: int, row: Loop) -> int:
+        compute, registers = self.compute, self.machine.registers
+        if not compute.reductions:
+            return min(_assumed(row), max(lanes, 4))
+        held = sum(vector in load.loops for load in compute.block_constants)
+        room = (registers - self._spare) // vectors - 1 - held
+        if held and self._is_tight(vector):  # A scale that is applied late takes no register.
+            room = min(room + 1, MAX_POINTS_TO_SCALE_LATE // vectors)
+        overlaps = (Overlap.of(reduction, vector, row) for reduction in compute.reductions if reduction.factors)
+        limits = [
+            _assumed(row),
+            room,
+            *((registers - self._spare - 1) // vectors - overlap.live_taps for overlap in overlaps if overlap),
+        ]
+        if not compute.is_product:
+            limits.append(max(1, _MAX_POINTS_WITHOUT_PRODUCTS // vectors))
+        if self._rows_share_a_cache_set(row):
+            limits.append(_MAX_ALIASING_ROWS)
+        if self._widens_each_point(vector, row):
+            limits.append(registers // 2 // vectors)
+        return min(limits)
+
+    def _is_tight(self, vector: Loop) -> bool:
+        """With sixteen registers, LLVM sums into that of a broadcast which is used once, and then spills sums."""
+        return self.machine.registers <= 16 and self._widens_weights(vector)
 
     @cached_property
     def _spare(self) -> int:

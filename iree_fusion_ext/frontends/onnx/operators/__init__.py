@@ -29,6 +29,7 @@ from iree_fusion_ext.frontends.onnx.operators import (
     shapes,
     signals,
     text,
+    transposed_convolutions,
 )
 
 __all__ = [
@@ -60,4 +61,5 @@ __all__ = [
     "shapes",
     "signals",
     "text",
+    "transposed_convolutions",
 ]
