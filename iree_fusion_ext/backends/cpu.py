@@ -77,7 +77,8 @@ class CpuBackend:
         blocking.staging_of(kernel, self.device, self.choices)
 
     def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
-        return self._saves_less(apart, joined, self._cycles_to_copy(padded))
+        is_a_copy = not any(compute.reductions or compute.choosing_loops for compute in apart.computes)
+        return not is_a_copy and self._saves_less(apart, joined, self._cycles_to_copy(padded))
 
     def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
         return self._saves_less(apart, joined, share * _TURNING * self._cycles_to_copy(transposed))

@@ -10,6 +10,7 @@ from iree_fusion_ext.fusion.loops import kernel_of
 from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.loops import TIE, CountedLoop
+from iree_fusion_ext.ir.scalars import PREDICATES
 from iree_fusion_ext.ir.tensors import Reshape
 from iree_fusion_ext.rules import cost
 
@@ -23,7 +24,7 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
     prefer(not constants.is_constant_loop(loop.op), "constant-result", "the op is computed ahead of time")
     ops = [each.operation for each in loop.body.operations][:-1]
     checks = [op for op in ops if op.name == "cf.assert"]
-    needed = [_steady_ops(op, loop) for op in checks]
+    needed = [_ops_behind(op, loop) for op in checks]
     is_pure = all(op in checks or op.name == TIE or graph.is_pure(op) for op in ops)
     require(is_pure and None not in needed, "loop-stays", "its body has side effects, or checks each step")
     found = kernel_of(loop, backend)
@@ -32,7 +33,7 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
 
     def dispatch() -> list[Value | None]:
         for check, before in zip(checks, needed, strict=True):
-            _check_once(check, before or [], loop)
+            _check_ahead(check, before or [], loop)
         stored = dict(zip((each.number for each in found.results), scheduled.dispatch(loop.op), strict=True))
         return [stored.get(number) for number in range(len(loop.op.results))]
 
@@ -43,17 +44,32 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
     )
 
 
-def _steady_ops(check: Operation, loop: CountedLoop) -> list[Operation] | None:
-    """The body's ops that its condition needs, unless that changes from step to step."""
+def _ops_behind(check: Operation, loop: CountedLoop) -> list[Operation] | None:
+    """The body's ops that its condition needs, if it holds for all steps where it does for the first and the last."""
     ops = graph.defined_after(check.operands, loop.body.operations[0].operation)
-    operands = [each for op in [check, *ops] for each in graph.needs(op)]
-    return None if any(each in loop.body.arguments for each in operands) else ops
+    counting = {loop.counter}
+    for op in ops:
+        needs = list(graph.needs(op))
+        uses = sum(value in counting for value in needs)
+        if uses > _is_monotonic(op) or any(value in loop.body.arguments for value in {*needs} - counting):
+            return None
+        counting.update(op.results if uses else ())
+    return None if check.operands[0] in loop.body.arguments else ops
 
 
-def _check_once(check: Operation, before: list[Operation], loop: CountedLoop) -> None:
-    copies: dict[Value, Value] = {}
-    for op in before:
-        graph.clone(op, copies)
-    holds = copies.get(check.operands[0], check.operands[0])
+def _is_monotonic(op: Operation) -> bool:
+    if op.name == "arith.cmpi":
+        return PREDICATES[op.attributes["predicate"].value].startswith("s")
+    on_truths = op.name == "arith.ori" and str(op.result.type) == "i1"
+    return on_truths or (op.name in ("arith.addi", "arith.subi") and str(op.result.type) == "index")
+
+
+def _check_ahead(check: Operation, before: list[Operation], loop: CountedLoop) -> None:
     never_runs = build.compare("sle", build.index_value(loop.count), build.index_value(0))
-    graph.clone(check, {check.operands[0]: build.create("arith.ori", [holds, never_runs], [holds.type]).result})
+    counts = any(loop.counter in op.operands for op in before)
+    for step in (0, loop.count - 1) if counts else (0,):
+        copies: dict[Value, Value] = {loop.counter: build.index_value(step)}
+        for op in before:
+            graph.clone(op, copies)
+        holds = copies.get(check.operands[0], check.operands[0])
+        graph.clone(check, {check.operands[0]: build.create("arith.ori", [holds, never_runs], [holds.type]).result})

@@ -92,6 +92,8 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     whole = total(product([factor // b, *sizes]) for sizes, factor in terms(a) if not sizes or factor % b == 0)
     if isinstance(rest := a - whole * b, int):
         return whole
+    if all(factor < 0 for sizes, factor in terms(rest) if sizes):
+        return whole - ceildiv(rest * -1, b)  # Costs take every unknown for a positive size.
     common = gcd(b, *(factor for sizes, factor in terms(rest) if sizes))
     rest, b = total(product([factor // common, *sizes]) for sizes, factor in terms(rest)), b // common
     for inner in variables(rest):

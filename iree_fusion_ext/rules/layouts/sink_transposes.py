@@ -55,9 +55,7 @@ def sink_through_structured(op: _AfterTranspose) -> Plan | None:
     # The largest operand sets the loop order; the others are read through permuted maps.
     leader = max(untransposed.values(), key=lambda read: element_count(read.source))
     leads = all(element_count(read.source) <= element_count(leader.source) for read in nest.reads)
-    leading = loops_in(*leader.index) if leads else []
-    place = iter(leading)
-    loops = tuple(next(place) if loop in leading else loop for loop in nest.loops)
+    loops = _led_by(loops_in(*leader.index) if leads else [], nest)
 
     def build_op() -> list[Value]:
         orders = [_axis_order(output, nest.loops, loops) for output in nest.outputs]
@@ -71,6 +69,19 @@ def sink_through_structured(op: _AfterTranspose) -> Plan | None:
         ]
 
     return Plan([op.op], build_op, f"moved a transpose below {op.op.name}")
+
+
+def _led_by(leading: Sequence[Loop], nest: Nest) -> tuple[Loop, ...]:
+    """The nest's loops, with these in their order. One that repeats pixels stays behind its axis, to merge with it."""
+    groups: dict[Loop | None, list[Loop]] = {None: []}
+    for loop in nest.loops:
+        if loop in leading:
+            groups[loop] = []
+        groups[next(reversed(groups))].append(loop)
+    if not nest.is_elementwise or all(loop.size == 1 or loop in leading for loop in nest.loops):
+        place = iter(leading)
+        return tuple(next(place) if loop in leading else loop for loop in nest.loops)
+    return tuple(loop for first in (None, *leading) for loop in groups[first])
 
 
 def _axis_order(output: Output, before: Sequence[Loop], after: Sequence[Loop]) -> list[int]:

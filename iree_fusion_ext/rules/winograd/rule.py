@@ -20,6 +20,9 @@ from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.winograd.outliers import mended
 from iree_fusion_ext.rules.winograd.transforms import TRANSFORMS, Matrix, transformed
 
+# Tiles that do not fit the cores' share of the last cache move this much more slowly.
+_SHARED_CACHE_BYTES, _OUT_OF_CACHE = 8 << 20, 2
+
 
 @rule("winograd", on=Convolution)
 def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
@@ -75,9 +78,10 @@ def _gain(conv: Convolution, tile: int) -> Gain:
     tiles = iterations(conv.batch) * np.prod([ceil(estimate(loop.size) / tile) for loop in conv.positions]).item()
     # With few tiles the products wait for the transformed filter, which is larger than the original.
     products = points * channels * features * max(tiles, costs.min_rows_to_hide_weights)
+    transformed_bytes = 4 * points * tiles * (max(channels, 8) + features)
     return Gain(
         dispatches=-3,
-        bytes=-3 * 4 * points * tiles * (max(channels, 8) + features),
+        bytes=-3 * transformed_bytes * (_OUT_OF_CACHE if transformed_bytes > _SHARED_CACHE_BYTES else 1),
         operations=conv.nest.iterations - 1.15 * products,
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from math import prod
+from math import ceil, prod
 from typing import TypeAlias
 
 from iree_fusion_ext.ir import scalars
@@ -33,25 +33,39 @@ def scattered_loads(reduction: Reduce, vector: Loop) -> list[Load]:
     return [load for load in reduction.loads if not is_contiguous(load, vector) and not is_shuffled(load, vector)]
 
 
-def along(reduction: Reduce, lanes: int) -> Loop | None:
-    """The loop of a reduction that vectors can run along."""
-    loops = [
-        loop
-        for loop in (reduction.loops if reduction.combiner else ())
-        if all(is_contiguous(load, loop) for load in reduction.loads if not load.gathered)
-        and (not isinstance(loop.size, int) or loop.size >= lanes)
-    ]
-    return max(loops, key=lambda loop: estimate(loop.size), default=None)
+def along(reduction: Reduce, lanes: int, core: Core) -> Loop | None:
+    """The loop of a reduction that vectors run along, if that is faster than one step at a time."""
+    loops = [loop for loop in reduction.loops if not isinstance(loop.size, int) or loop.size >= lanes]
+    return min([None, *(loops if reduction.combiner else ())], key=lambda loop: _reducing(reduction, loop, lanes, core))
+
+
+def _reducing(reduction: Reduce, along: Loop | None, lanes: int, core: Core) -> float:
+    """The cycles for one point."""
+    steps, operations = iterations(reduction.loops), scalars.operation_count(reduction.updates) / core.operations
+    if along is None:
+        return steps * max(len(reduction.loads) / core.loads, operations, core.latency)
+    loads = sum(_loads_for_a_vector(load, along, lanes) for load in reduction.loads)
+    length = max(1, estimate(along.size))
+    vectors = steps / length * (ceil(length / lanes) if isinstance(along.size, int) else length / lanes)
+    return vectors * max(loads / core.loads, operations, 1.5)
+
+
+def _loads_for_a_vector(load: Load, vector: Loop, lanes: int) -> float:
+    if is_contiguous(load, vector):
+        return 1
+    step = abs(estimate(stride(load.address, vector)))
+    if is_shuffled(load, vector):
+        return 2 * step
+    # Lanes that lie far apart each need a cache line of their own.
+    return (3 if step * load.bytes >= CACHE_LINE_BYTES else 2) * lanes
 
 
 def scalar_cycles(compute: Compute, lanes: int, core: Core) -> float:
     """With one point at a time."""
     cycles = float(len(compute.nodes))
     for reduction in compute.reductions:
-        steps = iterations(reduction.loops)
-        work = max(len(reduction.loads) / core.loads, scalars.operation_count(reduction.updates) / core.operations)
-        is_serial = along(reduction, lanes) is None
-        cycles += steps * max(work, core.latency) if is_serial else steps / lanes * max(work, 1.5) + _HORIZONTAL_CYCLES
+        loop = along(reduction, lanes, core)
+        cycles += _reducing(reduction, loop, lanes, core) + _HORIZONTAL_CYCLES * (loop is not None)
     return iterations(compute.loops) * cycles
 
 
@@ -131,22 +145,15 @@ class TileModel:
             return _LOADS_PER_WIDENED_SCALAR
         if self.may_pack and can_pack(compute, load, vector):
             return 1
-        if is_contiguous(load, vector):
-            # A window that slides along the lanes starts anywhere, and so mostly lies in two cache lines.
-            is_sliding = (
-                reduction
-                and vector in load.loops
-                and any(stride(load.address, tap) in range(1, self.lanes) for tap in reduction.loops)
-            )
-            if is_sliding:
-                return 1 + self.lanes * load.bytes / CACHE_LINE_BYTES
-            # Each few channels of a window's pixels lie in lines of their own, which the last tile did not bring in.
-            is_window = reduction and reduction.slides and vector in load.loops and not load.buffer.is_constant
-            return _LOADS_PER_UNCACHED_VECTOR if is_window and compute.reuse(load) == 1 else 1
-        if is_shuffled(load, vector) and load not in compute.targets:
-            return 2 * abs(estimate(stride(load.address, vector)))
-        # Lanes that lie far apart each need a cache line of their own.
-        return (3 if estimate(stride(load.address, vector)) * load.bytes >= CACHE_LINE_BYTES else 2) * self.lanes
+        if reduction is None or vector not in load.loops or not is_contiguous(load, vector):
+            is_scatter = load in compute.targets and is_shuffled(load, vector)
+            return 2 * self.lanes if is_scatter else _loads_for_a_vector(load, vector, self.lanes)
+        # A window that slides along the lanes starts anywhere, and so mostly lies in two cache lines.
+        if any(stride(load.address, tap) in range(1, self.lanes) for tap in reduction.loops):
+            return 1 + self.lanes * load.bytes / CACHE_LINE_BYTES
+        # Each few channels of a window's pixels lie in lines of their own, which the last tile did not bring in.
+        is_window = reduction.slides and not load.buffer.is_constant and compute.reuse(load) == 1
+        return _LOADS_PER_UNCACHED_VECTOR if is_window else 1
 
     def _after_the_reductions(self, rows: int) -> _Work:
         compute, vector, row = self.compute, self.vector, self.row

@@ -32,7 +32,7 @@ def levels_of(reduction: Reduce, tile: Tile, machine: Machine, unroll: int | Non
     """`unroll` is the most that a script allows."""
     if not reduction.loops:
         return []
-    if tile.vector is None and (along := cycles.along(reduction, machine.lanes)) is not None:
+    if tile.vector is None and (along := cycles.along(reduction, machine.lanes, machine.core)) is not None:
         return _along(reduction, along, machine.lanes)
     *outer, inner = reduction.loops
     unroll, in_flight = _unrolling(reduction, tile, machine, unroll)
@@ -44,7 +44,8 @@ def levels_of(reduction: Reduce, tile: Tile, machine: Machine, unroll: int | Non
 
 def _along(reduction: Reduce, loop: Loop, lanes: int) -> list[Level]:
     """Lanes, and several vectors of them, take partial results along `loop`."""
-    vectors = 1 if isinstance(loop.size, int) and loop.size < _PARTIAL_RESULTS * lanes else _PARTIAL_RESULTS
+    is_short = isinstance(loop.size, int) and loop.size < _PARTIAL_RESULTS * lanes
+    vectors = 1 if is_short or cycles.scattered_loads(reduction, loop) else _PARTIAL_RESULTS
     steps = Level((loop,), "serial", vectors * lanes)
     if not isinstance(loop.size, int) or loop.size % steps.step:
         steps = replace(steps, tail="mask", smaller=(lanes,))
