@@ -1,4 +1,4 @@
-"""IREE's part of a compilation. For a GPU it pauses in the HAL dialect, where its commands are mended."""
+"""IREE's part of a compilation. It pauses in the HAL dialect if commands or allocations need mending."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
-from iree_fusion_ext.workarounds import commands
+from iree_fusion_ext.workarounds import commands, workspaces
 
 _STATISTICS = "--iree-scheduling-dump-statistics"
 
 
 def needs_command_stage(module: Module, target: Target) -> bool:
-    """Whether a dispatch may be empty, or be given more than Vulkan's descriptors hold."""
+    """Whether a dispatch may be empty, or be given more than Vulkan's descriptors hold, or a CPU's pool too small."""
+    if target.family == "cpu":
+        return workspaces.may_outgrow_the_pool(module)
     if target.family not in ("vulkan", "cuda", "rocm"):
         return False
     size = requirements.most_bytes(module)
@@ -78,6 +80,8 @@ def _with_commands_mended(source: Source, folder: Path, options: Options, report
         iree_compile(source, folder / "hal.mlirbc", phases.flags_until("hal", options), timeout=options.timeout)
         return modules.parse_file(folder / "hal.mlirbc", modules.new_context())
 
+    if options.resolved_target.family == "cpu":
+        return changed(in_hal(source), workspaces.keep_workspaces)
     if options.resolved_target.family != "vulkan":
         return changed(in_hal(source), commands.skip_empty_launches)
     if commands.BY_ADDRESS not in options.flags:

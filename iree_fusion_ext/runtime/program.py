@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +84,17 @@ class Program:
             raise FusionError(f"{self._name} cannot be loaded on {self.device_name}: {cause}{hint}") from None
         self._process, self._was_called = os.getpid(), False
         forks.leave_to_the_parent(self)
+        self._turn: AbstractContextManager[object] = nullcontext()
+        # The calls of `local-task` share its threads anyway, so they lose little by taking turns.
+        keeper = self._module.lookup_function(exports.KEEP_WORKSPACES) if self.device_name == "local-task" else None
+        if keeper is not None:
+            self._context.invoke(keeper, rt.VmVariantList(0), rt.VmVariantList(0))
+            self._turn = threading.Lock()
+
+    def turn(self) -> AbstractContextManager[object]:
+        """To be held from the start of a call until the device has finished."""
+        self._follow_a_fork()
+        return self._turn
 
     @property
     def _remedy(self) -> str:
@@ -147,8 +160,7 @@ class Program:
         return Resident.borrowed(array, self.device, self.device_name, alignment) or self.to_device(array)
 
     def invoke(self, function: rt.VmFunction, arguments: rt.VmVariantList) -> rt.VmVariantList:
-        """Returns once the device has finished, unless the function takes fences."""
-        self._follow_a_fork()
+        """For the holder of the turn. Returns once the device has finished, unless the function takes fences."""
         results, self._was_called = rt.VmVariantList(1), True
         try:
             with WithoutPreempting() if is_host(self.device_name) else gpu_drivers.using(self.device_name):
@@ -240,8 +252,10 @@ class Function:
         return time.perf_counter() - start
 
     def _invoke(self, bound: rt.VmVariantList) -> rt.VmVariantList:
-        if not self._takes_fences:
-            return self.program.invoke(self._function, bound)
+        with self.program.turn():
+            return self._with_fences(bound) if self._takes_fences else self.program.invoke(self._function, bound)
+
+    def _with_fences(self, bound: rt.VmVariantList) -> rt.VmVariantList:
         timeline = self.program.device.create_semaphore(0)
         ready, done = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
         fenced = _variants([*map(bound.get_variant, range(len(bound))), ready, done])

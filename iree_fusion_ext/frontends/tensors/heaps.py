@@ -30,6 +30,9 @@ class Heap:
         self._sink(self.items[*self.row, count - 1], Element.of(0), count - 1)
         return first
 
+    def replace_first(self, item: Element, count: Any) -> None:
+        self._sink(item, Element.of(0), count)
+
     def _sink(self, item: Element, start: Element, count: Any) -> None:
         def descend(hole: Element) -> list[Element]:
             left, right = ((hole * 2 + side).minimum(count - 1).maximum(0) for side in (1, 2))

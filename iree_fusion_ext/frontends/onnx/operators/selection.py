@@ -67,16 +67,21 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int
     sizes.require_natural(rows.shape[-1] - count, "k is larger than the axis")
 
     def select(row: Place, keys: Buffer, scratch: Buffer, values: Buffer, positions: Buffer) -> None:
-        length, heap = keys.shape[-1], Heap(scratch, row, by_key(lambda at: keys[*row, at], largest))
-        with counting(0, length) as position:
+        """The heap holds the best so far, with the worst of them first. Most keys only meet that one."""
+        kept, is_better = values.shape[-1], by_key(lambda at: keys[*row, at], largest)
+        heap = Heap(scratch, row, lambda first, second: is_better(second, first))
+        with counting(0, kept) as position:
             scratch[*row, position] = position
-        heap.build(length)
-        with counting(0, values.shape[-1]) as rank:
-            position = heap.pop(length - rank)
+        heap.build(kept)
+        end = (Element.of(kept) > 0).where(Element.of(keys.shape[-1]), 0)
+        with counting(kept, end) as position, when(is_better(position, scratch[*row, 0])):
+            heap.replace_first(position, kept)
+        with counting(0, kept) as number:
+            position, rank = heap.pop(kept - number), kept - 1 - number
             values[*row, rank], positions[*row, rank] = keys[*row, position], position
 
     shape = [*rows.shape[:-1], count]
-    blanks = [Blank(rows.shape, INT64), Blank(shape, x.dtype), Blank(shape, INT64)]
+    blanks = [Blank(shape, INT64), Blank(shape, x.dtype), Blank(shape, INT64)]
     _, *results = routines.run(select, [0] if count == 0 else rows.shape[:-1], [rows], blanks)
     return tuple(views.move_axis(result, -1, axis) for result in results)
 
