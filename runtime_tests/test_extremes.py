@@ -71,3 +71,13 @@ def test_the_extremes_of_rows_or_of_a_part_are_left_alone():
     part = p.slice(y, (1, 5, 1), None)
     p.returning(y, p.reduce("arith.maximumf", y, "ab->a"), p.reduce("arith.maximumf", part, "ab->"))
     assert "find-while-storing" not in Compiled(p.text).check(p.inputs, p.expected, tolerance=1e-6).applied
+
+
+def test_what_winograds_last_tiles_compute_past_the_image_adds_nothing():
+    """There the padding alone is seen, and the sums of these negative terms would be greater than any result."""
+    p = Program()
+    image = p.input(array=np.ones((1, 11, 11, 16), np.float32))
+    y = p.conv("conv_2d_nhwc_hwcf", image, p.weight(array=-np.ones((3, 3, 16, 16), np.float32)))
+    with_range(p, p.map("arith.addf", y, p.splat(1.0)))
+    compiled = Compiled(p.text, "winograd", "fuse-extremes", "form-kernels").check(p.inputs, p.expected, tolerance=1e-5)
+    assert {"winograd", "find-while-storing"} <= compiled.applied

@@ -31,8 +31,9 @@ from iree_fusion_ext.target.machine import Machine
 _MAX_TENSORS = 24
 _MAX_PUSH_CONSTANTS = 64
 _MAX_EXTREMES = 2
-# Estimates are rough, so a copy stays unless it clearly costs more. A run-time size may leave most lanes idle.
-_MARGIN, _FOR_IDLE_LANES = 1.1, 1.5
+# Estimates are rough, so a copy stays unless it clearly costs more. An image of unknown size may be so small
+# that most lanes are idle, or most tiles at its border.
+_MARGIN, _FOR_SMALL_IMAGES = 1.1, 1.5
 # Of a copy on one core, and how much longer one takes that also transposes.
 _DISPATCH_CYCLES, _CACHED_BYTES_PER_CYCLE, _BYTES_PER_CYCLE, _TURNING = 5000, 20, 6, 1.5
 # IREE widens these itself, with a pass that takes every operand for a scalar.
@@ -92,8 +93,9 @@ class CpuBackend:
 
     def _cycles(self, kernel: Kernel) -> float:
         schedule = schedule_of(detached(kernel.rewritten(host_scalars.inlined))[0], self)
-        is_a_guess = any(stage.vector and is_open(stage.vector.size) for stage in stages_in(schedule.body))
-        return schedule.cycles * (_FOR_IDLE_LANES if is_a_guess else 1)
+        sizes = [stage.vector.size for stage in stages_in(schedule.body) if stage.vector]
+        sizes += [size for _, size in schedule.kernel.computes[0].guards]
+        return schedule.cycles * (_FOR_SMALL_IMAGES if any(map(is_open, sizes)) else 1)
 
     def _cycles_to_copy(self, tensor: Value) -> float:
         size = byte_count(tensor)
