@@ -41,7 +41,7 @@ def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> 
     ours = {name: keywords.pop(name) for name in _OUR_KEYWORDS if keywords.get(name, ...) is not ...}
     if ours.get("script") is not None:
         ours["script"] = Path(ours["script"])
-    ours["sizes"] = [SizeHint.of(*each) for each in (keywords.pop("sizes", None) or {}).items()]
+    ours["sizes"] = [SizeHint.of(*item) for item in (keywords.pop("sizes", None) or {}).items()]
     if invocation is not None:
         ours["device"] = invocation.device
     return Options(**ours, flags=iree_flags(**keywords) if keywords else ())
@@ -70,8 +70,8 @@ def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = N
     if output_file is not None and Path(output_file).is_file():
         model = [Path(input_str), *weight_files(Path(input_str))] if isinstance(input_str, PathLike) else []
         read = [*model, keywords.get("script")]
-        for each in filter(None, [*read, *keywords.get("plugins", ())]):
-            if Path(output_file).samefile(each):
+        for read_file in filter(None, [*read, *keywords.get("plugins", ())]):
+            if Path(output_file).samefile(read_file):
                 raise UsageError(f"{readable(str(output_file))} is read by this compilation; write to another file")
     with _workspace(input_str, keywords) as (source, folder):
         fallback.compile_model(source, folder / "module.vmfb", _options(keywords))

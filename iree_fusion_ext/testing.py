@@ -13,7 +13,9 @@ def check_rule(rule: str, model: api.Model, **keywords: Any) -> None:
     """Fails unless the rule, forced, applies and gives stock IREE's result. Keywords are those of `verify`."""
     outcome = api.verify(model, rules=[rule], fallback=False, **keywords)
     if not outcome.report.applied:
-        refusals = "".join(f"\n  {each.location}: [{each.code}] {each.message}" for each in outcome.report.decisions)
+        refusals = "".join(
+            f"\n  {decision.location}: [{decision.code}] {decision.message}" for decision in outcome.report.decisions
+        )
         raise AssertionError(f"{rule} did not apply{refusals}")
     if not outcome.ok:
         wrong = list(map(str, outcome.mismatches))

@@ -29,10 +29,10 @@ class _Axis:
 def apply_hints(hints: Sequence[SizeHint]) -> Legalization:
     def pin_sizes(module: Module) -> Changes:
         axes = list(_dynamic_axes(module))
-        for each in hints:
-            if not any(each.axis in (axis.name, axis.place) for axis in axes):
+        for given in hints:
+            if not any(given.axis in (axis.name, axis.place) for axis in axes):
                 known = dict.fromkeys(f"{a.place[0]}:{a.place[1]}{f' ({a.name})' * bool(a.name)}" for a in axes)
-                raise UsageError(f"the model has no dynamic axis {each.spelled}; it has {', '.join(known) or 'none'}")
+                raise UsageError(f"the model has no dynamic axis {given.spelled}; it has {', '.join(known) or 'none'}")
         # Axes of one name have one size, however the hint finds them.
         by_name = {
             axis.name: hint for hint in hints for axis in axes if axis.name and hint.axis in (axis.name, axis.place)
@@ -62,11 +62,13 @@ def _first_guess(axis: _Axis) -> int:
 
 
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:
-    names = [dict(each.named_axes()) for each in names_in(module.operation).inputs]
+    names = [dict(given.named_axes()) for given in names_in(module.operation).inputs]
     for function in functions_of(module):
         for number, argument in enumerate(function.regions[0].blocks[0].arguments):
             imports = (user for user in graph.users(argument) if user.name == "hal.tensor.import")
-            for op in (each for each in imports if each.opview.source == argument):  # Not the fence it waits for.
+            for op in (
+                imported for imported in imports if imported.opview.source == argument
+            ):  # Not the fence it waits for.
                 dynamic = [axis for axis, size in enumerate(op.result.type.shape) if size == DYNAMIC]
                 for axis, size in zip(dynamic, op.opview.target_dims, strict=True):
                     if graph.producer(size, "hal.buffer_view.dim") is not None:
@@ -79,7 +81,7 @@ def _forget_declaration(function: Operation) -> None:
     """It is written anew from the imports."""
     if "iree.reflection" in function.attributes:
         entries = strings.as_utf8(function.attributes["iree.reflection"])
-        kept = {each.name: each.attr for each in entries if each.name != "iree.abi.declaration"}
+        kept = {entry.name: entry.attr for entry in entries if entry.name != "iree.abi.declaration"}
         function.attributes["iree.reflection"] = mlir.DictAttr.get(kept)
 
 
@@ -88,7 +90,11 @@ def with_static_shape(tensor: Operation, known: Type) -> None:
     view, declared = tensor.opview, tensor.result.type
     still_dynamic = (new == DYNAMIC for old, new in zip(declared.shape, known.shape, strict=True) if old == DYNAMIC)
     sizes = [size for size, is_kept in zip(view.target_dims, still_dynamic, strict=True) if is_kept]
-    groups = [[view.source], sizes, *([] if each is None else [each] for each in (view.wait_fence, view.byte_offset))]
+    groups = [
+        [view.source],
+        sizes,
+        *([] if operand is None else [operand] for operand in (view.wait_fence, view.byte_offset)),
+    ]
     attributes = {name: tensor.attributes[name] for name in strings.attribute_names(tensor)}
     element = attributes["target_encoding"].value.element_type
     attributes["target_encoding"] = mlir.TypeAttr.get(mlir.RankedTensorType.get(known.shape, element))

@@ -47,7 +47,7 @@ def _element(read: Read, known: dict[Read, Scalar], depth: int) -> Scalar:
         if behind is None or any(scalars.is_look_up(node) or scalars.can_trap(node) for node in scalars.walk([behind])):
             return read
         reads = scalars.find(Read, [behind])
-        known[read] = scalars.replaced(behind, {each: _element(each, known, depth - 1) for each in reads})
+        known[read] = scalars.replaced(behind, {read: _element(read, known, depth - 1) for read in reads})
     return known[read]
 
 
@@ -64,8 +64,10 @@ def _behind(tensor: Value, index: tuple[int, ...]) -> Scalar | None:
         return Read(view.source, tuple(map(int, np.unravel_index(position, view.source.type.shape))))
     if (part := Slice.of(tensor)) is not None:
         return Read(part.source, part.position_of(tensor, index))
-    if (concat := Concat.of(tensor)) is not None and all(each.type.has_static_shape for each in concat.op.operands):
-        places = [(each, at) for each in concat.op.operands for at in range(each.type.shape[concat.axis])]
+    if (concat := Concat.of(tensor)) is not None and all(
+        operand.type.has_static_shape for operand in concat.op.operands
+    ):
+        places = [(operand, at) for operand in concat.op.operands for at in range(operand.type.shape[concat.axis])]
         source, at = places[index[concat.axis]]
         return Read(source, (*index[: concat.axis], at, *index[concat.axis + 1 :]))
     if (op := Elementwise.of(tensor)) is not None:
@@ -77,7 +79,7 @@ def _built(root: Scalar, block: Block, fetched: dict[tuple[Read, Block], Value])
     values: dict[Scalar, Value] = {}
     for node in scalars.walk([root]):
         if isinstance(node, Apply):
-            operands = [values[each] for each in node.arguments]
+            operands = [values[argument] for argument in node.arguments]
             values[node] = build.create(node.name, operands, [node.type], 0, **dict(node.attributes)).result
         elif isinstance(node, Read):
             if (node, block) not in fetched:

@@ -47,8 +47,34 @@ class _Place:
 def is_host_arithmetic(op: Operation) -> bool:
     if op.name == "hal.buffer_view.dim":
         return True
-    on_scalars = not any(isinstance(each.type, mlir.ShapedType) for each in (*op.operands, *op.results))
+    on_scalars = not any(isinstance(value.type, mlir.ShapedType) for value in (*op.operands, *op.results))
     return op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and on_scalars
+
+
+def _range_of(name: str, lows: list[float], highs: list[float]) -> Range:
+    """Of an op's result, from those of its operands that are sizes."""
+    natural = all(low >= 0 for low in lows)
+    if name == "hal.buffer_view.dim":
+        return SIZE
+    if name == "arith.select":
+        return min(lows), max(highs)
+    if name == "arith.minsi" or (name == "arith.minui" and natural):
+        return min(lows), min(highs)
+    if name == "arith.maxsi" or (name == "arith.maxui" and natural):
+        return max(lows), max(highs)
+    if name in DIVISIONS and lows[1] > 0 and (name != "arith.divui" or natural):
+        return (lows[0] // highs[1], highs[0] // lows[1]) if natural else (lows[0], max(0, highs[0]))
+    return ANY
+
+
+def _decided(predicate: int, low: float, high: float) -> int | None:
+    """A comparison's result, if the range of the difference of its operands settles it."""
+    if predicate in (_EQUAL, _NOT_EQUAL):
+        equal = True if low == high == 0 else False if low > 0 or high < 0 else None
+        return None if equal is None else int(equal == (predicate == _EQUAL))
+    sign, margin = _ORDERINGS[predicate]
+    low, high = (low, high) if sign > 0 else (-high, -low)
+    return 1 if low >= margin else 0 if high < margin else None
 
 
 class HostSizes:
@@ -68,11 +94,11 @@ class HostSizes:
     def normal(self, expr: Expr) -> Expr:
         """An expression of `shape_of` or `size_from`, in terms of the sizes that nothing more is known about."""
         meanings: dict[Variable, Expr] = {}
-        for each in variables(expr):
-            if isinstance(each, Dynamic) and each.axis is not None:
-                self.facts.ranges.setdefault(each, SIZE)
-            elif isinstance(each, Dynamic) and each.value in self._known:
-                meanings[each] = self._known[each.value]
+        for variable in variables(expr):
+            if isinstance(variable, Dynamic) and variable.axis is not None:
+                self.facts.ranges.setdefault(variable, SIZE)
+            elif isinstance(variable, Dynamic) and variable.value in self._known:
+                meanings[variable] = self._known[variable.value]
         return self.facts.normal(substitute(expr, meanings))
 
     def of(self, value: Value) -> Expr:
@@ -89,7 +115,7 @@ class HostSizes:
     @contextmanager
     def earliest(self, exprs: Iterable[Expr]) -> Iterator[_Place]:
         """Builds at the first spot where `exprs` can be computed, after what is there already."""
-        place = self._latest(each.value for each in variables(*exprs) if isinstance(each, Dynamic))
+        place = self._latest(variable.value for variable in variables(*exprs) if isinstance(variable, Dynamic))
         with mlir.InsertionPoint(place.marker):
             yield place
 
@@ -101,10 +127,10 @@ class HostSizes:
     def learn_equal(self, a: Expr, b: Expr) -> None:
         """The size that gives way is one that nothing can have used before the two are compared."""
         difference = a - b
-        sizes = [each for each in variables(difference) if isinstance(each, Dynamic)]
-        compared_at = self._latest(each.value for each in sizes)
+        sizes = [variable for variable in variables(difference) if isinstance(variable, Dynamic)]
+        compared_at = self._latest(size.value for size in sizes)
         solvable = [
-            each for each in sizes if stride(difference, each) in (1, -1) and self._place(each.value) == compared_at
+            size for size in sizes if stride(difference, size) in (1, -1) and self._place(size.value) == compared_at
         ]
         self.facts.learn_natural(difference)
         self.facts.learn_natural(difference * -1)
@@ -179,32 +205,21 @@ class HostSizes:
     def _mark_usual(self, op: Operation) -> None:
         """So that costs are weighed at the sizes that follow from the inputs' usual ones."""
         if op.name in AT_USUAL_SIZES and all(map(is_size, op.operands[-2:])):
-            a, b = (estimate(self.of(each)) for each in op.operands[-2:])
+            a, b = (estimate(self.of(operand)) for operand in op.operands[-2:])
             op.attributes[USUAL] = build.integer(min(max(1, AT_USUAL_SIZES[op.name](a, b or 1)), int(SIZE[1])))
 
     def _learn_range(self, op: Operation) -> None:
-        result, operands = Dynamic(op.result), [self.of(each) for each in op.operands if is_size(each)]
-        ranges = [self.facts.range_of(each) if self.facts.is_bounded(each) else ANY for each in operands]
-        lows, highs = [low for low, _ in ranges], [high for _, high in ranges]
+        result, operands = Dynamic(op.result), [self.of(operand) for operand in op.operands if is_size(operand)]
+        ranges = [self.facts.range_of(operand) if self.facts.is_bounded(operand) else ANY for operand in operands]
+        lows = [low for low, _ in ranges]
         natural = all(low >= 0 for low in lows)
-        known: Range = ANY
-        if op.name == "hal.buffer_view.dim":
-            known = SIZE
-        elif op.name == "arith.select":
-            known = min(lows), max(highs)
-        elif op.name == "arith.minsi" or (op.name == "arith.minui" and natural):
-            known = min(lows), min(highs)
-        elif op.name == "arith.maxsi" or (op.name == "arith.maxui" and natural):
-            known = max(lows), max(highs)
-        elif op.name in DIVISIONS and lows[1] > 0 and (op.name != "arith.divui" or natural):
-            known = (lows[0] // highs[1], highs[0] // lows[1]) if natural else (lows[0], max(0, highs[0]))
-        self.facts.ranges[result] = known
+        self.facts.ranges[result] = _range_of(op.name, lows, [high for _, high in ranges])
         if op.name in DIVISIONS and isinstance(operands[1], int) and lows[1] > 0 and natural:
             self.facts.learn_natural(operands[0] - result * operands[1])
             self.facts.learn_natural((result + 1) * operands[1] - 1 - operands[0])
         if op.name == "arith.minsi":
-            for each in filter(self.facts.is_bounded, operands):
-                self.facts.learn_natural(each - result)
+            for operand in filter(self.facts.is_bounded, operands):
+                self.facts.learn_natural(operand - result)
 
     def _evaluated(self, op: Operation) -> Expr | None:
         if op.name == "tensor.dim":
@@ -214,7 +229,7 @@ class HostSizes:
             return None
         if op.name == "arith.constant":
             return int(op.attributes["value"].value)
-        operands = [self.of(each) for each in op.operands]
+        operands = [self.of(operand) for operand in op.operands]
         if op.name == "arith.select" and is_size(op.result):
             test, then, otherwise = operands
             return otherwise if test == 0 else then if isinstance(test, int) or then == otherwise else None
@@ -245,14 +260,7 @@ class HostSizes:
             return b if low >= 0 else a if high <= 0 else None
         if op.name in ("arith.maxsi", "arith.maxui"):
             return a if low >= 0 else b if high <= 0 else None
-        if predicate in (_EQUAL, _NOT_EQUAL):
-            equal = True if low == high == 0 else False if low > 0 or high < 0 else None
-            return None if equal is None else int(equal == (predicate == _EQUAL))
-        if predicate in _ORDERINGS:
-            sign, margin = _ORDERINGS[predicate]
-            low, high = (low, high) if sign > 0 else (-high, -low)
-            return 1 if low >= margin else 0 if high < margin else None
-        return None
+        return None if predicate is None else _decided(predicate, low, high)
 
     def _shifted_quotient(self, dividend: Expr, divisor: Expr) -> Expr | None:
         """A convolution's size `(n - 1) // 2 + 1` becomes `(n + 1) // 2`, so that products stay short."""

@@ -54,7 +54,7 @@ def tables_read_by(op: Operation) -> Iterator[tuple[Value, Index, Index]]:
         assert view is not None and isinstance(table, Outer)
         yield (
             table.value,
-            tuple(linear_position(each) or 0 for each in index),
+            tuple(linear_position(expr) or 0 for expr in index),
             tuple(loop.size for loop in view.nest.loops),
         )
 

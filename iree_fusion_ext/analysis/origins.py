@@ -33,11 +33,11 @@ class Origins:
             if value in self._known:
                 continue
             own, sources = self._step(value)
-            if missing := [each for each in sources if each not in self._known]:
+            if missing := [source for source in sources if source not in self._known]:
                 pending += [value, *missing]
             else:
-                self._known[value] = frozenset(own).union(*(self._known[each] for each in sources))
-        return frozenset[Origin]().union(*(self._known[each] for each in roots))
+                self._known[value] = frozenset(own).union(*(self._known[source] for source in sources))
+        return frozenset[Origin]().union(*(self._known[root] for root in roots))
 
     def _step(self, value: Value) -> tuple[list[Origin], list[Value]]:
         op = graph.producer(value)
@@ -45,11 +45,11 @@ class Origins:
             return [Origin(mlir.BlockArgument(value).arg_number if self._is_public else -1)], []
         if op is None:
             owner = value.owner.owner.operation
-            return [Origin(-1)], [each for each in graph.needs(owner) if owner != self._function]
+            return [Origin(-1)], [value for value in graph.needs(owner) if owner != self._function]
         if op.name == "hal.buffer_view.dim":
-            return [Origin(each.input, op.attributes["index"].value) for each in self.of(op.operands)], []
+            return [Origin(origin.input, op.attributes["index"].value) for origin in self.of(op.operands)], []
         if op.name == "tensor.dim":
-            return [Origin(each.input, max(0, each.axis)) for each in self.of(op.operands)], []
+            return [Origin(origin.input, max(0, origin.axis)) for origin in self.of(op.operands)], []
         if op.name == "hal.tensor.import":
             return [], [op.operands[0]]
         changes = op.name in ("util.global.load", "util.call") and not graph.is_pure(op)
@@ -60,11 +60,11 @@ class Origins:
         return "iree.abi.stub" in self._function.attributes
 
     def named(self, origins: Iterable[Origin]) -> str:
-        numbers = sorted({each.input for each in origins} - {-1})
+        numbers = sorted({origin.input for origin in origins} - {-1})
         return " or ".join(map(self._name, numbers)) or "an input"
 
     def _name(self, number: int) -> str:
-        names = [each.name for each in self._onnx_inputs[number : number + 1]]
+        names = [given.name for given in self._onnx_inputs[number : number + 1]]
         imports = (op for op in graph.users(self._entry.arguments[number]) if op.name == "hal.tensor.import")
         names += [strings.first_in(op.attributes["name"]) for op in imports if "name" in op.attributes]
         name = names[0] if names else f"input{number}"

@@ -37,12 +37,18 @@ def constraints_of(op: Operation) -> Constraints:
             yield from _inside([position], size)
     elif op.name in ("tensor.extract_slice", "tensor.insert_slice"):
         yield from _of_window(op)
-    elif not any(is_tensor(each) and not each.type.has_static_shape for each in (*op.operands, *op.results)):
+    elif not any(is_tensor(value) and not value.type.has_static_shape for value in (*op.operands, *op.results)):
         yield from _of_look_ups(op)
     elif op.name in Structured.ROOTS or "indexing_maps" in op.attributes:
         yield from _of_loops(op)
         yield from _of_look_ups(op)
-    elif op.name in ("tensor.cast", "linalg.softmax", "iree_linalg_ext.scan") and is_tensor(op.operands[0]):
+    else:
+        yield from _of_shapes(op)
+
+
+def _of_shapes(op: Operation) -> Constraints:
+    """For an op with a dynamic size and no loops."""
+    if op.name in ("tensor.cast", "linalg.softmax", "iree_linalg_ext.scan") and is_tensor(op.operands[0]):
         yield from _alike(shape_of(op.operands[0]), shape_of(op.results[0])) if is_tensor(op.results[0]) else ()
     elif op.name in ("tensor.empty", "tensor.splat", "tensor.generate"):
         yield from _non_negative(shape_of(op.result))
@@ -98,7 +104,7 @@ def _of_concat(concat: Concat) -> Constraints:
     shapes = [shape_of(part) for part in concat.op.operands]
     for axis, size in enumerate(shape_of(concat.result)):
         along = [shape[axis] for shape in shapes]
-        yield from (Equal(size, each) for each in ([sum(along)] if axis == concat.axis else along))
+        yield from (Equal(size, expected) for expected in ([sum(along)] if axis == concat.axis else along))
 
 
 def _of_loops(op: Operation) -> Constraints:

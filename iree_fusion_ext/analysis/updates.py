@@ -12,10 +12,10 @@ from iree_fusion_ext.ir.tensors import Reshape
 
 def updated_in_place(op: Operation) -> list[Value]:
     if op.name == "flow.dispatch" and "tied_operands" in op.attributes:
-        return [op.opview.arguments[each.value] for each in op.attributes["tied_operands"] if each.value >= 0]
+        return [op.opview.arguments[tie.value] for tie in op.attributes["tied_operands"] if tie.value >= 0]
     if op.name.startswith("iree_linalg_ext.") and op.results:
         return list(filter(_has_contents, list(op.operands)[-len(op.results) :]))
-    inits = [each for number, each in enumerate(op.operands) if accumulates(op, number)]
+    inits = [operand for number, operand in enumerate(op.operands) if accumulates(op, number)]
     updated = inits if (whole := overwritten(op)) is None else [whole]
     return list(filter(_has_contents, updated))
 
@@ -28,7 +28,7 @@ def overwritten(op: Operation) -> Value | None:
     """The tensor whose memory the op stores into, if something may read it."""
     if op.name == "hal.tensor.alias":
         imports = (user.result for user in graph.users(op.opview.storage) if user.name == "hal.tensor.import")
-        return next((each for each in imports if graph.users(each)), None)
+        return next((imported for imported in imports if graph.users(imported)), None)
     if op.name not in ("tensor.insert_slice", "flow.tensor.update"):
         return None
     whole = op.operands[op.name == "tensor.insert_slice"]

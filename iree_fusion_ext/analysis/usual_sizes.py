@@ -31,7 +31,9 @@ def refined(module: Module, guesses: Mapping[Value, int]) -> dict[Value, int]:
     convolutions = [conv for conv in map(Convolution.match, all_ops(module)) if conv is not None] if guesses else []
     batches = _dynamic(conv.batch for conv in convolutions)
     images = _dynamic(conv.positions for conv in convolutions)
-    signals = _dynamic(conv.positions for conv in convolutions if len(_dynamic([each] for each in conv.positions)) == 1)
+    signals = _dynamic(
+        conv.positions for conv in convolutions if len(_dynamic([position] for position in conv.positions)) == 1
+    )
     usual = dict(guesses)
     for size in guesses:
         if _growing(batches, size, usual) and not _growing(images, size, usual):
@@ -48,7 +50,7 @@ def _dynamic(nests: Iterable[Sequence[Loop]]) -> list[Expr]:
 
 
 def _growing(exprs: Sequence[Expr], size: Value, usual: Mapping[Value, int]) -> list[Expr]:
-    before, after = (_evaluated(exprs, {**usual, size: each}) for each in (_LONGEST_SIGNAL, 2 * _LONGEST_SIGNAL))
+    before, after = (_evaluated(exprs, {**usual, size: length}) for length in (_LONGEST_SIGNAL, 2 * _LONGEST_SIGNAL))
     return [expr for expr, small, large in zip(exprs, before, after, strict=True) if large > small]
 
 
@@ -63,7 +65,7 @@ def _evaluated(exprs: Sequence[Expr], usual: Mapping[Value, int]) -> list[int]:
         op = graph.producer(variable.value, *AT_USUAL_SIZES)
         if op is None or not all(map(is_size, op.operands[-2:])):
             return usual.get(variable.value, variable.usual)
-        left, right = (of(size_from(each)) for each in op.operands[-2:])
+        left, right = (of(size_from(operand)) for operand in op.operands[-2:])
         return AT_USUAL_SIZES[op.name](left, right or 1)
 
     return list(map(of, exprs))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from iree_fusion_ext.engine.rule import require
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Dynamic, variables
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer
+from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer, Scalar
 from iree_fusion_ext.ir.tensors import is_plain, shape_of
 from iree_fusion_ext.kernel import host_scalars, nibbles
 from iree_fusion_ext.kernel.kernel import Kernel
@@ -28,27 +28,28 @@ def obstacle(nest: Nest, types: Collection[str]) -> str | None:
             return f"its body holds {node.name}"
         if isinstance(node, Apply) and spelled(node.type) == "bf16" and "roundingmode" in dict(node.attributes):
             return "it chooses how to round to bf16"
-    uncast = {
-        operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands
-    }
     tables = {node.operands[0] for node in nodes if scalars.is_look_up(node)}
     if not all(isinstance(table, Outer) and is_plain(table.value) for table in tables):
         return "it looks into an encoded or empty tensor"
-    for node in (node for node in nodes if node not in tables):
-        if (
-            isinstance(node, scalars.Read)
-            and nibbles.is_nibble(node.type)
-            and node not in uncast
-            and node not in nest.values
-        ):
-            continue
-        in_memory = isinstance(node, scalars.Read | Outer) or node in nest.values or scalars.is_look_up(node)
-        in_memory &= not (isinstance(node, Outer) and spelled(node.type) == "index")
-        if spelled(node.type) not in types and (in_memory or spelled(node.type) != "index"):
-            return f"it works on {node.type}"
+    exempt = tables | _nibbles_that_are_only_cast(nest, nodes)
+    if foreign := next((node for node in nodes if node not in exempt and not _has_one_of(types, node, nest)), None):
+        return f"it works on {foreign.type}"
     if any(scalars.find(Accumulator, [node]) for node in nodes if scalars.is_look_up(node)):
         return "its look-ups depend on what it has reduced so far"
     return None
+
+
+def _nibbles_that_are_only_cast(nest: Nest, nodes: Sequence[Scalar]) -> set[Scalar]:
+    uncast = {
+        operand for node in nodes if getattr(node, "name", None) not in nibbles.CASTS for operand in node.operands
+    }
+    return {read for read in nest.reads if nibbles.is_nibble(read.type) and read not in {*uncast, *nest.values}}
+
+
+def _has_one_of(types: Collection[str], node: Scalar, nest: Nest) -> bool:
+    """An index will also do, outside of memory."""
+    in_memory = isinstance(node, scalars.Read) or node in nest.values or scalars.is_look_up(node)
+    return spelled(node.type) in types or (spelled(node.type) == "index" and (isinstance(node, Outer) or not in_memory))
 
 
 def check_size(kernel: Kernel, max_inputs: int) -> None:
@@ -65,11 +66,13 @@ def check_push_constants(kernel: Kernel, own_arguments: int, most: int) -> None:
     """Each scalar, run-time size and offset of a buffer can take two. With too many, a module cannot be loaded."""
     computes = kernel.rewritten(host_scalars.inlined).computes
     accessed = {access.source for compute in computes for access in (*compute.loads, *compute.targets)}
-    tensors = [each for each in accessed if not isinstance(each, Temporary | Buffer)]
+    tensors = [source for source in accessed if not isinstance(source, Temporary | Buffer)]
     sizes = [
         *(size for tensor in tensors for size in shape_of(tensor)),
-        *(e for each in computes for e in each.exprs()),
+        *(expr for compute in computes for expr in compute.exprs()),
     ]
     outer = {node for compute in computes for node in compute.nodes if isinstance(node, Outer)}
-    count = len(tensors) + len(outer) + own_arguments + sum(isinstance(each, Dynamic) for each in variables(*sizes))
+    count = (
+        len(tensors) + len(outer) + own_arguments + sum(isinstance(variable, Dynamic) for variable in variables(*sizes))
+    )
     require(2 * count <= most, "too-large", "there are too many inputs and sizes")

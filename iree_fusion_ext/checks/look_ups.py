@@ -76,7 +76,7 @@ class _Guard:
                 if not origins or (linear_position(position) is not None and used_if[node] is None):
                     continue
                 clamps[node, axis] = size
-                if scalars.find(Read, [position]) or any(each.axis < 0 for each in origins):
+                if scalars.find(Read, [position]) or any(origin.axis < 0 for origin in origins):
                     outside = _at_least(position, size)
                     condition = used_if[node]
                     faults.append((apply("arith.andi", outside, condition) if condition else outside, origins, size))
@@ -120,15 +120,15 @@ class _Guard:
         if any(isinstance(node, Accumulator) for node in nodes):
             contents |= {Origin(-1, 0)}
         sizes = variables(size, *(loop.size for loop in _loops_of(position)))
-        shapes = self.origins.of(each.value for each in sizes if isinstance(each, Dynamic))
-        return frozenset(each for each in contents if each.axis < 0) or contents | {
-            Origin(each.input, max(0, each.axis)) for each in shapes
+        shapes = self.origins.of(size.value for size in sizes if isinstance(size, Dynamic))
+        return frozenset(content for content in contents if content.axis < 0) or contents | {
+            Origin(shape.input, max(0, shape.axis)) for shape in shapes
         }
 
     def _watch(self, fault: Scalar, origins: frozenset[Origin], size: Expr | None, op: Operation) -> None:
         if scalars.find(Accumulator, [fault]):
             return
-        what = "a value" if any(each.axis < 0 for each in origins) else "the shape"
+        what = "a value" if any(origin.axis < 0 for origin in origins) else "the shape"
         table = f"a table of {size} entries" if isinstance(size, int) else "a table"
         self.messages.append(
             f"{what} of {self.origins.named(origins)} points outside {table} at {describe(op.location)}"
@@ -155,7 +155,7 @@ class _Guard:
 
 def _loops_of(root: Scalar) -> list[Loop]:
     indices = [expr for read in scalars.find(Read, [root]) for expr in read.index]
-    return loops_in(*indices, *(each.expr for each in scalars.find(Position, [root])))
+    return loops_in(*indices, *(position.expr for position in scalars.find(Position, [root])))
 
 
 def _at_least(position: Scalar, size: Expr) -> Scalar:
@@ -170,7 +170,7 @@ def _conditions_of_use(roots: Sequence[Scalar]) -> dict[Scalar, Scalar | None]:
     ways: dict[Scalar, list[Scalar | None]] = {root: [None] for root in roots}
     conditions: dict[Scalar, Scalar | None] = {}
     for node in reversed(scalars.walk(roots)):
-        tests = list(dict.fromkeys(each for each in ways[node] if each is not None))
+        tests = list(dict.fromkeys(way for way in ways[node] if way is not None))
         used = conditions[node] = None if None in ways[node] else reduce(partial(apply, "arith.ori"), tests)
         for number, operand in enumerate(node.operands):
             way = used

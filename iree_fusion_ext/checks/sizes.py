@@ -80,8 +80,8 @@ class _Checker:
         for op in others:
             on_host = op.name in graph.CONTROL_FLOW
             with op.location:
-                for each in [op] if on_host else [op, *graph.nested(op)]:
-                    self.sizes.normalize_operands(each)
+                for user in [op] if on_host else [op, *graph.nested(op)]:
+                    self.sizes.normalize_operands(user)
             for block in (block for region in op.regions for block in region.blocks if on_host):
                 inner = _Checker(block, self.origins, self.sizes)
                 if op.name == "scf.for":
@@ -133,6 +133,6 @@ class _Checker:
         return build.compare(predicate, self.sizes.value(expr), build.index_value(0))
 
     def _message(self, exprs: Sequence[Expr], problem: str, op: Operation) -> str:
-        origins = self.origins.of(each.value for each in variables(*exprs) if isinstance(each, Dynamic))
-        what = "shape" if all(each.axis >= 0 for each in origins) else "value"
+        origins = self.origins.of(variable.value for variable in variables(*exprs) if isinstance(variable, Dynamic))
+        what = "shape" if all(origin.axis >= 0 for origin in origins) else "value"
         return f"the {what} of {self.origins.named(origins)} does not fit at {describe(op.location)}: {problem}"

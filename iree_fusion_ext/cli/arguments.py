@@ -103,11 +103,11 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
     def command(name: str, module: str, summary: str, *, model: str | None = "MODEL") -> argparse.ArgumentParser:
         usage = f"{PROGRAM} {name} {model} [options]" if model else None
-        each = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
-        each.set_defaults(handler=(module, f"{name}_command"), takes_model=model is not None)
+        own = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+        own.set_defaults(handler=(module, f"{name}_command"), takes_model=model is not None)
         if model:
-            _add_compiling(each)
-        return each
+            _add_compiling(own)
+        return own
 
     command("compile", "compiling", "optimize a model and compile it to a .vmfb").add_argument(
         "-o", dest="output", metavar="OUT", help="by default MODEL.vmfb; - for stdout"

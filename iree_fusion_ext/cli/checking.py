@@ -34,8 +34,8 @@ def verify_command(arguments: Namespace) -> int:
         "the expected output": outcome.against_expected,
     }
     for name, found in references.items():
-        for each in found:
-            print(f"{'matches' if each.ok else 'MISMATCH against'} {name}, {each}")
+        for difference in found:
+            print(f"{'matches' if difference.ok else 'MISMATCH against'} {name}, {difference}")
     for note in outcome.notes:
         print(f"note: {note}")
     if outcome.fault is not None:
@@ -67,7 +67,7 @@ def tune_command(arguments: Namespace) -> None:
         return
     print_table(
         ["change", "speed-up", "outcome"],
-        [[each.change, f"{each.speedup:.2f}x" if each.speedup else "", each.outcome] for each in tuning.trials],
+        [[trial.change, f"{trial.speedup:.2f}x" if trial.speedup else "", trial.outcome] for trial in tuning.trials],
     )
     print(
         f"\nwrote {output}: "

@@ -79,19 +79,19 @@ def _show(explanation: Explanation, limit: int | None) -> None:
 
 def _show_times(explanation: Explanation, limit: int | None) -> None:
     kernels = explanation.kernels
-    whole = sum(each.microseconds for each in kernels) or 1
+    whole = sum(kernel.microseconds for kernel in kernels) or 1
     rows = [
         [
-            f"{each.microseconds:,.0f}",
-            f"{each.microseconds / whole:.0%}",
-            f"{each.calls:g}",
-            each.label,
-            _few(each.nodes),
+            f"{kernel.microseconds:,.0f}",
+            f"{kernel.microseconds / whole:.0%}",
+            f"{kernel.calls:g}",
+            kernel.label,
+            _few(kernel.nodes),
         ]
-        for each in kernels[:limit]
+        for kernel in kernels[:limit]
     ]
     if rest := kernels[len(rows) :]:
-        time = sum(each.microseconds for each in rest)
+        time = sum(boundary.microseconds for boundary in rest)
         rows.append([f"{time:,.0f}", f"{time / whole:.0%}", "", f"{len(rest)} more", ""])
     print()
     print_table([f"{'measured' if explanation.profile else 'estimated'} us", "share", "calls", "kernel", "of"], rows)
@@ -104,19 +104,20 @@ def _show_boundaries(explanation: Explanation, limit: int | None) -> None:
         if shown
         else "\nno boundary is left between dispatches"
     )
-    for each in shown:
+    for boundary in shown:
         lines = [
-            f"from {_few(each.producer_nodes)} to {_few(each.consumer_nodes)}",
-            f"{each.outcome} [{each.code}]: {each.reason}",
-            *([f"to change it: {each.remedy}"] if each.remedy else []),
+            f"from {_few(boundary.producer_nodes)} to {_few(boundary.consumer_nodes)}",
+            f"{boundary.outcome} [{boundary.code}]: {boundary.reason}",
+            *([f"to change it: {boundary.remedy}"] if boundary.remedy else []),
         ]
         print(
-            f"{size(each.bytes):>9}  x{each.count:<3} {each.producer} -> {each.consumer}  {each.type}  "
-            f"at {each.location}  about {each.microseconds:,.0f} us"
+            f"{size(boundary.bytes):>9}  x{boundary.count:<3} "
+            f"{boundary.producer} -> {boundary.consumer}  {boundary.type}  "
+            f"at {boundary.location}  about {boundary.microseconds:,.0f} us"
         )
         print(*(f"{'':16}{line}" for line in lines), sep="\n")
     if rest := explanation.boundaries[len(shown) :]:
-        print(f"{size(sum(each.bytes for each in rest)):>9}  in {len(rest)} more kinds; --all lists them")
+        print(f"{size(sum(boundary.bytes for boundary in rest)):>9}  in {len(rest)} more kinds; --all lists them")
 
 
 def _few(nodes: Sequence[str]) -> str:

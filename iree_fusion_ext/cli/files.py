@@ -75,10 +75,10 @@ def _files_read(arguments: Namespace) -> dict[str, list[Path | None]]:
     return {
         "the model": [None if arguments.model == "-" else Path(arguments.model)],
         "the script": [arguments.script],
-        "a contender's script": [Path(each) for each in given.get("against", ()) if not each.startswith("-")],
+        "a contender's script": [Path(rival) for rival in given.get("against", ()) if not rival.startswith("-")],
         "a plugin": arguments.plugin,
         "a file of flags": arguments.flag_files,
-        "an archive of parameters": [scope_and_file(each)[1] for each in given.get("parameters", ())],
+        "an archive of parameters": [scope_and_file(parameter)[1] for parameter in given.get("parameters", ())],
         "an input": list(map(file_of, given.get("input", ()))),
         "an expected output": list(map(file_of, given.get("expected_output", ()))),
     }

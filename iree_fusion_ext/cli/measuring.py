@@ -50,7 +50,7 @@ def bench_command(arguments: Namespace) -> None:
     if arguments.json not in ("", "-"):
         for benchmark in benchmarks:
             _show(benchmark)
-    if arguments.profile and any(each.device and not each.results[0].profile for each in benchmarks):
+    if arguments.profile and any(benchmark.device and not benchmark.results[0].profile for benchmark in benchmarks):
         print(NO_PROFILE, file=sys.stderr)
 
 
@@ -64,33 +64,33 @@ def _show(benchmark: measure.Benchmark) -> None:
         )
     first = benchmark.results[0]
     rows = []
-    for each in benchmark.results:
+    for result in benchmark.results:
         timed = (
             [
-                f"{each.median_ms:.3f}",
-                f"{each.spread:.0%}",
-                f"{each.median_ms / first.median_ms:.2f}x",
-                size(each.module_bytes),
-                f"{each.load_ms:.1f}",
+                f"{result.median_ms:.3f}",
+                f"{result.spread:.0%}",
+                f"{result.median_ms / first.median_ms:.2f}x",
+                size(result.module_bytes),
+                f"{result.load_ms:.1f}",
             ]
-            if each.median_ms and first.median_ms
+            if result.median_ms and first.median_ms
             else []
         )
         rows.append(
             [
-                each.name,
+                result.name,
                 *timed,
-                "" if each.dispatches is None else str(each.dispatches),
-                size(each.peak_bytes),
-                *(str(each.resources.get(key, "")) for key in first.resources),
+                "" if result.dispatches is None else str(result.dispatches),
+                size(result.peak_bytes),
+                *(str(result.resources.get(key, "")) for key in first.resources),
             ]
         )
     timed = ["median ms", "spread", "relative time", "module", "load ms"] if first.median_ms else []
     print_table(["", *timed, "dispatches", "peak memory", *first.resources], rows)
-    for each in benchmark.results:
-        if each.profile:
-            print(f"\n{each.name}, by dispatch:")
-            shown = each.profile[:_SHOWN_DISPATCHES]
+    for result in benchmark.results:
+        if result.profile:
+            print(f"\n{result.name}, by dispatch:")
+            shown = result.profile[:_SHOWN_DISPATCHES]
             print_table(
                 ["ms", "calls", "kernel", "location"],
                 [[f"{row.milliseconds:.3f}", f"{row.calls:g}", row.kernel, row.location or ""] for row in shown],
@@ -105,8 +105,8 @@ def devices_command(arguments: Namespace) -> None:
         family = devices.target_for(driver) or "cpu"
         targets = [family] * len(present)
         if present and family in ("cuda", "rocm"):
-            targets = [f"{family}:{each}" for each in architectures.installed(family)]
+            targets = [f"{family}:{architecture}" for architecture in architectures.installed(family)]
         rows += [
-            [each.uri, target, devices.describe(each.uri)] for each, target in zip(present, targets, strict=False)
+            [device.uri, target, devices.describe(device.uri)] for device, target in zip(present, targets, strict=False)
         ] or [[driver, "", f"absent: {advice}"]]
     print_table(["--device", "--target", "name"], rows)

@@ -53,7 +53,7 @@ def run_command(arguments: Namespace) -> int:
     expected = invocation.expected_for(function)
     results = function(*invocation.inputs_for(function))
     _show_or_save(results, _by_position(arguments.output, function.output_names))
-    mismatches = [each for each in differences(results, expected) if not each.ok] if expected else []
+    mismatches = [difference for difference in differences(results, expected) if not difference.ok] if expected else []
     for mismatch in mismatches:
         print(f"mismatch in {mismatch}", file=sys.stderr)
     return 1 if mismatches else 0
@@ -72,15 +72,15 @@ def _file_of(output: str) -> Path:
 
 
 def _check_outputs(arguments: Namespace) -> None:
-    saved = [how for each in arguments.output if (how := _NAME.sub("", each)) not in ("", "-")]
-    files.check_outputs(arguments, *(_file_of(each) for each in saved if each[0] != "+"), updates=["an input"])
+    saved = [how for output in arguments.output if (how := _NAME.sub("", output)) not in ("", "-")]
+    files.check_outputs(arguments, *(_file_of(how) for how in saved if how[0] != "+"), updates=["an input"])
     for number, output in enumerate(saved):
         path = _file_of(output)
         if path.exists() and not os.access(path, os.W_OK):
             raise FusionError(f"cannot write {path}: it is read-only")
         if output[0] == "+":
             # Appending loses nothing of an input, but a later `@` would lose what was appended.
-            later = [_file_of(each) for each in saved[number:] if each[0] != "+"]
+            later = [_file_of(later) for later in saved[number:] if later[0] != "+"]
             files.check_outputs(arguments, path, *later, updates=["an input", "an expected output"])
 
 

@@ -82,7 +82,7 @@ def _converter() -> cattrs.Converter:
 def _is_pure(flag: str) -> bool:
     """Whether it makes IREE neither read nor write anything else."""
     values = re.split("[=,]", flag)[flag.startswith("-") :]
-    names_a_file = any(_PATH.search(each) or Path(each[:255]).is_file() for each in values)
+    names_a_file = any(_PATH.search(value) or Path(value[:255]).is_file() for value in values)
     return not (names_a_file or _SIDE_EFFECT.search(flags.name_of(flag)))
 
 
@@ -122,6 +122,6 @@ def _device(ours: tuple[str, ...], given: tuple[str, ...]) -> bytes:
 
 @cache
 def _versions() -> object:
-    libraries = [[each.version for each in distributions(name=name)] for name in _LIBRARIES]
+    libraries = [[found.version for found in distributions(name=name)] for name in _LIBRARIES]
     ours = sorted([*_PACKAGE.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")])
     return sys.version, libraries, Path(find_tool("iree-compile")).stat().st_mtime_ns, _digests(ours)

@@ -31,7 +31,7 @@ def needs_command_stage(module: Module, target: Target) -> bool:
     if target.family not in ("vulkan", "cuda", "rocm"):
         return False
     size = requirements.most_bytes(module)
-    if size is None or any(0 in each.shape for each in requirements.tensor_types(module)):
+    if size is None or any(0 in kind.shape for kind in requirements.tensor_types(module)):
         return True
     # Tensors that share a buffer are padded.
     return target.family == "vulkan" and 2 * size > requirements.buffer_limit(module, target)
@@ -96,5 +96,9 @@ def _with_commands_mended(source: Source, folder: Path, options: Options, report
 def _buffer_limit(module: Module) -> int:
     """As the module's requirements have it, since the target's description is gone by now."""
     reflections = (op.attributes.get("iree.reflection") for op in top_level(module, "util.func"))
-    texts = (strings.first_in(each[REQUIREMENTS]) for each in reflections if each and REQUIREMENTS in each)
+    texts = (
+        strings.first_in(reflection[REQUIREMENTS])
+        for reflection in reflections
+        if reflection and REQUIREMENTS in reflection
+    )
     return Requirements.from_json(next(texts, "{}")).buffer_bytes

@@ -40,7 +40,7 @@ class Description:
         text = " ".join(str(op.attributes["initial_value"]) for op in device_globals(module))
         backends = re.findall(r'#hal\.executable\.target<"([^"]*)"', text)
         fields = re.findall(r'(\w+) = +(\[[^]{]*]|"[^"]*"|[\w|]+)', text)
-        return Description(backends[0] if len(backends) == 1 else "", {name: each.strip('"') for name, each in fields})
+        return Description(backends[0] if len(backends) == 1 else "", {name: text.strip('"') for name, text in fields})
 
     def words(self, name: str) -> list[str]:
         return re.findall(r"\w+", self.fields.get(name, ""))
@@ -81,8 +81,8 @@ def wants_data_tiling(module: Module, user_flags: Sequence[str]) -> bool:
     functions = top_level(module, "util.func")
     contractions = (Contraction.match(op) for function in functions for op in graph.nested(function))
     return any(
-        each is not None
-        and each.nest.iterations >= _MIN_TILED_MULTIPLICATIONS
-        and not constants.is_constant(each.result)
-        for each in contractions
+        contraction is not None
+        and contraction.nest.iterations >= _MIN_TILED_MULTIPLICATIONS
+        and not constants.is_constant(contraction.result)
+        for contraction in contractions
     )

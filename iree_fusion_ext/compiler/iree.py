@@ -61,7 +61,7 @@ def _blocking_ignored_signals() -> Iterator[None]:
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    ignored = [each for each in (signal.SIGHUP, signal.SIGINT) if signal.getsignal(each) == signal.SIG_IGN]
+    ignored = [number for number in (signal.SIGHUP, signal.SIGINT) if signal.getsignal(number) == signal.SIG_IGN]
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ignored)
     try:
         yield

@@ -21,15 +21,15 @@ _ATTRIBUTE = "iree_fusion.pending"
 
 def record(module: Module, steps: Iterable[str]) -> None:
     with module.context:
-        marks = [mlir.StringAttr.get(f"{_ATTRIBUTE}:{each}") for each in steps]
+        marks = [mlir.StringAttr.get(f"{_ATTRIBUTE}:{step}") for step in steps]
         module.operation.attributes[_ATTRIBUTE] = mlir.ArrayAttr.get(marks)
 
 
 def recorded(source: Source) -> list[str]:
     """Bytecode spells strings as text does, so neither has to be parsed."""
     with source.made().open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return [each for each in _KNOWN if contents.find(f"{_ATTRIBUTE}:{each}".encode()) >= 0]
+        return [step for step in _KNOWN if contents.find(f"{_ATTRIBUTE}:{step}".encode()) >= 0]
 
 
 def flags_among(steps: Collection[str]) -> list[str]:
-    return [each for each in steps if each.startswith("--")]
+    return [step for step in steps if step.startswith("--")]

@@ -10,7 +10,7 @@ from pathlib import Path
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import aside, flags, inspection, pending, precision
+from iree_fusion_ext.compiler import flags, inspection, kernel_files, pending, precision
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.code_generation import generate_code, needs_command_stage
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
@@ -128,7 +128,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
 
 
 def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
-    """Returns what is pending for the output, and the flags that bring back the kernels that were set aside.
+    """Returns what is pending for the output, and the flags that bring back the kernels that were set kernel_files.
 
     The module is freed on return, before IREE needs the memory.
     """
@@ -157,8 +157,8 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     steps = [pending.CODE_GENERATION, *driver.flags, *[pending.COMMAND_STAGE] * needs_command_stage(module, target)]
     steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
     pending.record(module, steps)
-    sets_aside = isinstance(machine, Machine) and aside.can_set_aside(output.parent, options.flags)
-    linking = aside.set_aside(module, output.with_name("kernels")) if sets_aside else []
+    moves_kernels = isinstance(machine, Machine) and kernel_files.can_move_out(output.parent, options.flags)
+    linking = kernel_files.move_out(module, output.with_name("kernels")) if moves_kernels else []
     modules.write(module, output, bytecode=True)
     return steps, linking
 

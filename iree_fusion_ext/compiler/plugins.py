@@ -25,7 +25,7 @@ _files: dict[str, list[Path]] = {}
 
 def sources() -> list[tuple[str, bytes | None]] | None:
     """What the rules that are not ours are made of. None if one was registered some other way."""
-    homes = {each.function.__module__ for rule in REGISTRY.values() for each in rule.patterns.values()}
+    homes = {pattern.function.__module__ for rule in REGISTRY.values() for pattern in rule.patterns.values()}
     foreign = {name for name in homes if not name.startswith("iree_fusion_ext.rules")}
     if not foreign:
         return []

@@ -49,19 +49,21 @@ def buffer_limit(module: Module, target: Target) -> int:
 def most_bytes(module: Module) -> int | None:
     """Of all its tensors together, which no buffer exceeds by much. None if a size is dynamic."""
     tensors = [result for op in all_ops(module) for result in op.results if is_tensor(result)]
-    return sum(map(byte_count, tensors)) if all(each.type.has_static_shape for each in tensors) else None
+    return sum(map(byte_count, tensors)) if all(tensor.type.has_static_shape for tensor in tensors) else None
 
 
 def _of_device(module: Module, target: Target) -> Requirements:
     device = Description.of(module)
     if device.backend == "llvm-cpu":
-        features = [each[1:] for each in device.fields.get("cpu_features", "").split(",") if each.startswith("+")]
+        features = [
+            feature[1:] for feature in device.fields.get("cpu_features", "").split(",") if feature.startswith("+")
+        ]
         return Requirements("local", device.fields["target_triple"].partition("-")[0], features)
     if device.backend != "vulkan-spirv" or "subgroup_size_choices" not in device.fields:
         return Requirements(target.device if device.backend else "", device.fields.get("arch", ""))
-    elements = {str(each.element_type) for each in tensor_types(module)}
+    elements = {str(kind.element_type) for kind in tensor_types(module)}
     wanted = {feature for element in elements for feature in _VULKAN_FEATURES.get(element, ())}
-    subgroup = [each for each in device.words("subgroup") if each != "none"]
+    subgroup = [word for word in device.words("subgroup") if word != "none"]
     limit = buffer_limit(module, target)
     return Requirements(
         "vulkan",

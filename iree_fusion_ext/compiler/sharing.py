@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from iree_fusion_ext.analysis.origins import Origins
-from iree_fusion_ext.compiler.aside import is_our_kernel
+from iree_fusion_ext.compiler.kernel_files import is_our_kernel
 from iree_fusion_ext.compiler.signatures import add_entry, entry_points
 from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value
@@ -18,11 +18,11 @@ def declare_sharing(module: Module) -> None:
     for function, body in entry_points(module):
         returns = [op for op in graph.nested(body) if op.name == "util.return"]
         inputs = list(body.regions[0].blocks[0].arguments)[: len(function.regions[0].blocks[0].arguments)]
-        read_only = [number for number, each in enumerate(inputs) if _is_only_read(each)]
+        read_only = [number for number, argument in enumerate(inputs) if _is_only_read(argument)]
         # IREE computes once, and keeps, what depends on no input.
         origins, results = Origins(body), returns[0].operands if len(returns) == 1 else []
-        varies = [any(origin.input >= 0 for origin in origins.of([each])) for each in results]
-        fresh = [number for number, each in enumerate(results) if _is_fresh(each) and varies[number]]
+        varies = [any(origin.input >= 0 for origin in origins.of([result])) for result in results]
+        fresh = [number for number, result in enumerate(results) if _is_fresh(result) and varies[number]]
         unaligned = [number for number in read_only if _only_our_kernels_read(inputs[number])]
         add_entry(function, SHARING, Sharing(read_only, fresh, unaligned).to_json())
 
@@ -53,14 +53,12 @@ def _is_only_read(value: Value, but: Operation | None = None) -> bool:
 
 
 def _tied_operands(dispatch: Operation) -> list[int]:
-    return (
-        [each.value for each in dispatch.attributes["tied_operands"]] if "tied_operands" in dispatch.attributes else []
-    )
+    return [tie.value for tie in dispatch.attributes["tied_operands"]] if "tied_operands" in dispatch.attributes else []
 
 
 def _joins(op: Operation) -> bool:
     """A concat with parts that are known to be empty folds away."""
-    return op.name == "tensor.concat" and sum(0 not in each.type.shape for each in op.operands) > 1
+    return op.name == "tensor.concat" and sum(0 not in operand.type.shape for operand in op.operands) > 1
 
 
 def _is_fresh(value: Value, user: Operation | None = None) -> bool:

@@ -26,7 +26,8 @@ def declare_signatures(module: Module) -> None:
     for function, body in entry_points(module):
         arguments = list(body.regions[0].blocks[0].arguments)[: len(function.regions[0].blocks[0].arguments)]
         inputs = [
-            next((op.result for op in graph.users(each) if op.name == "hal.tensor.import"), each) for each in arguments
+            next((op.result for op in graph.users(argument) if op.name == "hal.tensor.import"), argument)
+            for argument in arguments
         ]
         returned = next(op for op in graph.nested(body) if op.name == "util.return").operands
         if "iree.abi.declaration" not in _entries(function):
@@ -42,7 +43,7 @@ def declare_signatures(module: Module) -> None:
 
 def _given_names(values: Iterable[Value], prefix: str) -> list[Named]:
     """Those of `iree.abi.name`, if it names them all."""
-    ops = [graph.producer(each, "hal.tensor.import", "hal.tensor.export") for each in values]
+    ops = [graph.producer(value, "hal.tensor.import", "hal.tensor.export") for value in values]
     names = [strings.first_in(op.attributes["name"]) for op in ops if op is not None and "name" in op.attributes]
     is_default = all(name == f"{prefix}{number}" for number, name in enumerate(names))
     return list(map(Named, names)) if len(set(names)) == len(ops) and not is_default else []
@@ -52,7 +53,7 @@ def _entries(function: Operation) -> dict[str, Attribute]:
     reflection = (
         strings.as_utf8(function.attributes["iree.reflection"]) if "iree.reflection" in function.attributes else ()
     )
-    return {each.name: each.attr for each in reflection}
+    return {entry.name: entry.attr for entry in reflection}
 
 
 def add_entry(function: Operation, key: str, text: str) -> None:
@@ -112,6 +113,6 @@ def _index_limit(value: Value) -> int | None:
                     *op.results,
                     *([op.regions[0].blocks[0].arguments[use.operand_number]] if op.name == "linalg.generic" else []),
                 ]
-        pending += [each for each in reached if each not in seen]
+        pending += [following for following in reached if following not in seen]
         seen.update(reached)
     return min((limit for limit in limits if limit > 0), default=None)

@@ -75,7 +75,7 @@ def resolve(name: str | None, user_flags: Sequence[str] = (), device: str | None
         for word in re.findall(r"[\w-]+", value)
     ]
     if backends:
-        family = next((_FAMILY_OF_BACKEND[each] for each in backends if each in _FAMILY_OF_BACKEND), "cpu")
+        family = next((_FAMILY_OF_BACKEND[backend] for backend in backends if backend in _FAMILY_OF_BACKEND), "cpu")
         if family != "cpu":
             return Target(family, family, ())
     family, _, architecture = (name or "cpu").partition(":")

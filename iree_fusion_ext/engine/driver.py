@@ -132,16 +132,18 @@ class Driver:
 
     def legalize(self, module: Module, legalizations: Iterable[Legalization]) -> None:
         """Logs each change, and verifies the module after each rule that made one."""
-        for each in legalizations:
+        for legalization in legalizations:
             before = len(self.log.decisions)
-            with module.context, module.operation.location as location, _blaming(each.name, location):
-                for op, message in each.function(module):
+            with module.context, module.operation.location as location, _blaming(legalization.name, location):
+                for op, message in legalization.function(module):
                     self.log.record(
-                        Decision(each.name, "required", each.code, message, describe(op.location), _site(op))
+                        Decision(
+                            legalization.name, "required", legalization.code, message, describe(op.location), _site(op)
+                        )
                     )
                 if len(self.log.decisions) > before:
                     module.operation.verify()
-                    self.flags += [each.flag] if each.flag else []
+                    self.flags += [legalization.flag] if legalization.flag else []
 
     @contextmanager
     def holding_failures(self) -> Iterator[None]:
@@ -186,7 +188,9 @@ class Driver:
                     )
                     if plan is None:
                         continue
-                    if not isinstance(plan, Plan) or not any(each in plan.replaces for each in (op, op.parent)):
+                    if not isinstance(plan, Plan) or not any(
+                        candidate in plan.replaces for candidate in (op, op.parent)
+                    ):
                         raise rewriter.InvalidRewriteError(
                             "it must return None, or a Plan that replaces the matched op"
                         )
@@ -215,7 +219,7 @@ def _applied(rule: Rule, pattern: Pattern, plan: Plan, op: Operation, number: in
     message = plan.summary or pattern.synopsis or pattern.code
     with memo.of_unchanged_ir.scope():
         computes, work = tuple(map(label_of, plan.absorbs)), sum(map(work_of, plan.absorbs))
-    ops = tuple((each.name, describe(each.location)) for each in plan.absorbs)
+    ops = tuple((absorbed.name, describe(absorbed.location)) for absorbed in plan.absorbs)
     place = describe(op.location), _site(op)
     return Decision(rule.name, "applied", pattern.code, message, *place, number, plan.members, ops, computes, work)
 
@@ -237,7 +241,7 @@ def _blaming(rule: str, location: mlir.Location) -> Iterator[None]:
 def _site(op: Operation) -> str:
     """Equal for the same op of repeated layers."""
     return " ".join(
-        [op.name, *(memo.spelled(each.type).removeprefix("tensor<").removesuffix(">") for each in op.operands)]
+        [op.name, *(memo.spelled(operand.type).removeprefix("tensor<").removesuffix(">") for operand in op.operands)]
     )
 
 

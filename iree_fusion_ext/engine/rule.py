@@ -73,7 +73,7 @@ class Pattern:
     @cached_property
     def options(self) -> list[str]:
         parameters = inspect.signature(self.function).parameters.values()
-        return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 
 @dataclass

@@ -49,7 +49,7 @@ def _called_rule(call: Operation) -> Rule:
 
 
 def _calls_in(op: Operation) -> list[Operation]:
-    return [each for each in graph.nested(op) if each.name == "func.call"]
+    return [inner for inner in graph.nested(op) if inner.name == "func.call"]
 
 
 def _options(call: Operation) -> dict[str, Any]:
@@ -59,9 +59,9 @@ def _options(call: Operation) -> dict[str, Any]:
 def _python_value(attribute: mlir.Attribute) -> Any:
     match attribute:
         case mlir.ArrayAttr():
-            return [_python_value(each) for each in attribute]
+            return [_python_value(item) for item in attribute]
         case mlir.DictAttr():
-            return {each.name: _python_value(each.attr) for each in strings.as_utf8(attribute)}
+            return {entry.name: _python_value(entry.attr) for entry in strings.as_utf8(attribute)}
         case mlir.StringAttr() | mlir.SymbolRefAttr() | mlir.FlatSymbolRefAttr():
             return strings.as_utf8(attribute).value
     return getattr(attribute, "value", True)
@@ -128,7 +128,7 @@ class Script:
         self._sequences = _sequences(self._module)
         for call in _calls_in(self._module):
             _called_rule(call)
-        settings = {name: _python_value(each) for name, each in attributes_of(self._module)}
+        settings = {name: _python_value(attribute) for name, attribute in attributes_of(self._module)}
         self.data_tiling: bool | None = settings.get("fusion.data_tiling")
         """None leaves the choice to the IR."""
         if settings.get("fusion.version", VERSION) != VERSION:
@@ -152,18 +152,18 @@ class Script:
                 if op.name == "func.call" and _called_rule(op).name == rule and not _options(op).get("disabled"):
                     return True
                 named = (
-                    strings.path_of(each)[0]
-                    for _, each in attributes_of(op)
-                    if isinstance(each, mlir.FlatSymbolRefAttr)
+                    strings.path_of(attribute)[0]
+                    for _, attribute in attributes_of(op)
+                    if isinstance(attribute, mlir.FlatSymbolRefAttr)
                 )
-                pending += [each for each in named if each in self._sequences and each not in pending]
+                pending += [sequence for sequence in named if sequence in self._sequences and sequence not in pending]
         return False
 
     def watched(self, after: Callable[[Step], None], driver: Driver) -> AbstractContextManager[None]:
         """Inside it, `apply` calls back after each op of a sequence."""
         ops = (op.operation for sequence in self._sequences.values() for op in sequence.regions[0].blocks[0].operations)
         steps = [
-            (op, Step(op.name, [_called_rule(each).name for each in _calls_in(op)], describe(op.location)))
+            (op, Step(op.name, [_called_rule(call).name for call in _calls_in(op)], describe(op.location)))
             for op in ops
             if op.name not in ("transform.include", "transform.yield")
         ]

@@ -54,5 +54,5 @@ def watching(
         yield
     finally:
         _callbacks.reset(token)
-        for each in pauses:
-            each.erase()
+        for pause in pauses:
+            pause.erase()

@@ -67,9 +67,11 @@ def reasons_for(flow: Dataflow, decisions: Sequence[Decision], costs: Costs) -> 
 def _refusal(producer: Node, consumer: Node, refusals: dict[str, list[Decision]]) -> Decision | None:
     """The last word on the producer counts; failing that, the last on the consumer."""
     places = [place for node in (producer, consumer) for place in (node.location, *reversed(node.places))]
-    candidates = [each for place in places for each in reversed(refusals.get(place, []))]
+    candidates = [refusal for place in places for refusal in reversed(refusals.get(place, []))]
     return min(
-        candidates, key=lambda each: (each.site != producer.site, each.matched_site != consumer.site), default=None
+        candidates,
+        key=lambda refusal: (refusal.site != producer.site, refusal.matched_site != consumer.site),
+        default=None,
     )
 
 
@@ -92,10 +94,10 @@ def _remedy(cause: Decision) -> str:
 def grouped(boundaries: Iterable[Boundary]) -> list[Boundary]:
     """The most memory traffic first."""
     groups: dict[Boundary, list[Boundary]] = defaultdict(list)
-    for each in boundaries:
-        groups[replace(each, location="", producer_nodes=(), consumer_nodes=())].append(each)
+    for boundary in boundaries:
+        groups[replace(boundary, location="", producer_nodes=(), consumer_nodes=())].append(boundary)
     summed = (
         replace(first, count=len(alike), bytes=first.bytes * len(alike), microseconds=first.microseconds * len(alike))
         for first, alike in ((alike[0], alike) for alike in groups.values())
     )
-    return sorted(summed, key=lambda each: -each.bytes)
+    return sorted(summed, key=lambda boundary: -boundary.bytes)

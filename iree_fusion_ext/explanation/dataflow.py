@@ -88,7 +88,7 @@ def of_dispatches(module: Module, rewrites: Sequence[Decision], costs: Costs) ->
         node = Node(label, describe(op.location), type=str(op.results[-1].type) if op.results else "", kernel=name)
         if executable.name != "stream.executable" or not kernels_at[node.location]:
             inside = list(filter(_computes, graph.nested(executable)))
-            ops = tuple((label_of(each), describe(each.location)) for each in inside)
+            ops = tuple((label_of(inner), describe(inner.location)) for inner in inside)
             return replace(node, ops=ops or (("copy", node.location),)), sum(map(work_of, inside))
         kernel = _take(kernels_at[node.location], node.type)
         ops = tuple((label, at) for label, (_, at) in zip(kernel.computes, kernel.ops, strict=True) if label != "fill")
@@ -117,7 +117,7 @@ def _runs_on_each_call(op: Operation) -> bool:
 def _take(kernels: list[Decision], made: str) -> Decision:
     """One op can become several kernels, as in Winograd. A site's last operand tells the type that each makes."""
     ending = " " + made.removeprefix("tensor<").removesuffix(">")
-    kernel = ([each for each in kernels if each.site.endswith(ending)] or kernels)[-1]
+    kernel = ([kernel for kernel in kernels if kernel.site.endswith(ending)] or kernels)[-1]
     if len(kernels) > 1:
         kernels.remove(kernel)
     return kernel
@@ -135,6 +135,6 @@ def _connect(nodes: Mapping[Operation, Node]) -> Dataflow:
             if source in numbers:
                 edges[Edge(numbers[source], number, str(value.type), byte_count(value))] = None
             elif source is not None:
-                pending += [each for each in source.operands if each not in seen]
+                pending += [operand for operand in source.operands if operand not in seen]
                 seen.update(source.operands)
     return Dataflow(list(nodes.values()), list(edges))

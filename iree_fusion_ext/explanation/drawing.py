@@ -31,7 +31,7 @@ def svg(flow: Dataflow, reasons: Mapping[Edge, Boundary]) -> str:
         for at in range(run.start, run.start + run.period):
             _add_node(layer, at, flow.nodes[at], times[at] / whole, times[at] / most)
     edges = {
-        replace(each, source=drawn_as[each.source], target=drawn_as[each.target]): each for each in flow.edges[::-1]
+        replace(edge, source=drawn_as[edge.source], target=drawn_as[edge.target]): edge for edge in flow.edges[::-1]
     }
     for edge, original in reversed(edges.items()):
         if edge.source < edge.target:  # The others lead from one copy of a layer to the next.
@@ -89,5 +89,5 @@ def _add_edge(drawing: pygraphviz.AGraph, flow: Dataflow, edge: Edge, why: Bound
 
 def _text(*lines: str) -> str:
     """Graphviz reads backslashes, entities, and a label in angle brackets as markup."""
-    printable = ("".join(each if each.isprintable() else "\ufffd" for each in line) for line in lines)
+    printable = ("".join(character if character.isprintable() else "\ufffd" for character in line) for line in lines)
     return "\\n".join(escape(line).replace("\\", "&#92;&#92;") for line in printable)

@@ -27,7 +27,7 @@ def runs_in(nodes: Sequence[Node]) -> list[Run]:
     """They cover the nodes end to end. A node that is in no repeated layer is a run of its own."""
     numbers: dict[Hashable, int] = {}
     kinds = [
-        numbers.setdefault((each.label, each.type, *(label for label, _ in each.ops)), len(numbers)) for each in nodes
+        numbers.setdefault((node.label, node.type, *(label for label, _ in node.ops)), len(numbers)) for node in nodes
     ]
     runs: list[Run] = []
     while (start := runs[-1].stop if runs else 0) < len(kinds):

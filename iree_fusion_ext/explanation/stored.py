@@ -34,7 +34,7 @@ class Stored:
 
     @staticmethod
     def of(fields: Mapping[str, Any]) -> Stored:
-        nodes = [Node(**{**each, "ops": tuple(map(tuple, each["ops"]))}) for each in fields["nodes"]]
+        nodes = [Node(**{**node, "ops": tuple(map(tuple, node["ops"]))}) for node in fields["nodes"]]
         reasons = {
             Edge(**edge): replace(
                 Boundary(**why),

@@ -62,7 +62,7 @@ def streamed(kernel: Kernel, producer: Producer, obstacle: Obstacle) -> tuple[Ke
 
 def inlined_softmax(
     kernel: Kernel, candidates: Iterable[Value], members: Iterable[Operation], obstacle: Obstacle
-) -> tuple[Softmax, list[Operation]] | None:
+) -> tuple[WeightedSum, list[Operation]] | None:
     """For a kernel of one product, of whose factors one reads a softmax among the `candidates`."""
     [compute, *others] = kernel.computes
     if others or len(compute.reductions) != 1:
@@ -79,7 +79,7 @@ def inlined_softmax(
     ]
     if len(sides) != 1:
         return None
-    softmax = Softmax(kernel, sides[0], obstacle)
+    softmax = WeightedSum(kernel, sides[0], obstacle)
     taken = partition(softmax, members, _tensors_in(softmax.weights))
     if not scalars.find(Reduce, [softmax.weights]) or len(softmax.product.loops) != 1:
         return None
@@ -90,7 +90,7 @@ def _tensors_in(value: Scalar) -> list[Value]:
     return [load.source for load in scalars.find(Load, [value])]
 
 
-class Softmax:
+class WeightedSum:
     """A group that inlines all the work on a row of scores into the factor, however often that repeats it."""
 
     max_inputs: float = inf
@@ -144,7 +144,7 @@ class Softmax:
             return False
         keys = self.product.loops
         if not nest.is_elementwise:
-            along = {loop for each in scalars.find(Reduce, [self.weights]) for loop in each.loops} | {*keys}
+            along = {loop for reduction in scalars.find(Reduce, [self.weights]) for loop in reduction.loops} | {*keys}
             is_per_row = not any(along & set(load.loops) for load in loads)
             return is_per_row and iterations(nest.reduction_loops) == iterations(keys)
         rows = set(loops_behind([self.weights])) - set(keys)

@@ -32,11 +32,12 @@ def kernels_of(root: View) -> list[Kernel]:
     if isinstance(root, Structured):
         units = {loop: 0 for loop in root.nest.loops if loop.size == 1}
         targets = [
-            Load(result, each.index).at(units) for result, each in zip(root.op.results, root.nest.outputs, strict=True)
+            Load(result, output.index).at(units)
+            for result, output in zip(root.op.results, root.nest.outputs, strict=True)
         ]
         nest, undefined = root.nest, root.nest.undefined
         nest = nest.with_reads({undefined: scalars.number(0, undefined.type)}) if undefined else nest
-        stores = (Store(each, access.computed(nest, each.source, each.index)) for each in targets)
+        stores = (Store(target, access.computed(nest, target.source, target.index)) for target in targets)
         return [_storing(*stores, is_conditional=undefined is not None)]
     if isinstance(root, Concat):
         loads = [(Load(part, _loops_over(part)), start) for part, start, _ in access.parts_of(root)]
@@ -75,7 +76,7 @@ def with_earlier_compute(kernel: Kernel, view: Structured, loads: Sequence[Load]
     tied = zip(loads[0].index, _loops_over(loads[0].source), strict=True)
     index = tuple(expr if set(loops_in(expr)) & set(shared) else own for expr, own in tied)
     sources = dict.fromkeys(load.source for load in loads)
-    stores = tuple(Store(Load(each, index), access.computed(view.nest, each, index)) for each in sources)
+    stores = tuple(Store(Load(source, index), access.computed(view.nest, source, index)) for source in sources)
     return replace(kernel, computes=(Compute(tuple(loops_in(*index)), stores), *kernel.computes), shared=shared)
 
 

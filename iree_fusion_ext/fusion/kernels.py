@@ -147,17 +147,8 @@ class KernelGroup:
     def _computed(self, view: Structured, uses: Uses, producer: Producer) -> Fusion:
         nest, kernel = view.nest, self.kernel
         prefer(nest.undefined is None, "rarely-needed", "a kernel of its own skips the parts that nothing needs")
-        guarded = any(load.guard for _, load in uses)
-        nodes = scalars.walk(nest.values)
-        traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in nodes)
-        require(
-            not guarded or (nest.is_elementwise and not traps), "behind-padding", "the op would also run on the padding"
-        )
-        prefer(
-            not (guarded and _narrows(nest) and _follows_contraction(nest)),
-            "stored-by-producer",
-            "the product before it then stores a narrower result",
-        )
+        if guarded := any(load.guard for _, load in uses):
+            _check_behind_padding(nest)
         if in_reduction(uses) and is_dequantization(nest) and not self._widens_once(view, uses):
             return self._fusion(edits.inlined(kernel, view))
         evaluations = sum(compute.evaluations(load) for compute, load in uses)
@@ -173,18 +164,7 @@ class KernelGroup:
             prefer(False, "other-users", "another dispatch needs this result too")
             return self._fusion(edits.inlined(kernel, view), repeats=nest)
         once = evaluations <= (2 if guarded else 1) * elements
-        chooses = any(map(scalars.choice_in, nodes)) or any(compute.choosing_loops for compute in kernel.computes)
-        is_plain = len(kernel.computes) == 1 and not kernel.computes[0].reductions
-        prefer(
-            not chooses or (once and nest.is_elementwise and is_plain),
-            "needs-unrolling",
-            "a tile transform is fast only in a kernel of one compute without reductions",
-        )
-        prefer(
-            not any(map(scalars.choice_in, nodes)) or all(_keeps_last_axis(*use) for use in uses),
-            "needs-unrolling",
-            "a tile transform would store each of its many results lane by lane",
-        )
+        _check_unrolling(kernel, nest, uses, once)
         if once and (nest.is_elementwise or not in_reduction(uses)):
             return self._fusion(edits.inlined(kernel, view))
         if kernel.keys is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
@@ -234,6 +214,32 @@ class KernelGroup:
         return edits.with_earlier_compute(kernel, view, loads, shared)
 
 
+def _check_behind_padding(nest: Nest) -> None:
+    traps = any(scalars.can_trap(node) or nibbles.is_nibble(node.type) for node in scalars.walk(nest.values))
+    require(nest.is_elementwise and not traps, "behind-padding", "the op would also run on the padding")
+    prefer(
+        not (_narrows(nest) and _follows_contraction(nest)),
+        "stored-by-producer",
+        "the product before it then stores a narrower result",
+    )
+
+
+def _check_unrolling(kernel: Kernel, nest: Nest, uses: Uses, once: bool) -> None:
+    is_transform = any(map(scalars.choice_in, scalars.walk(nest.values)))
+    is_plain = len(kernel.computes) == 1 and not kernel.computes[0].reductions
+    prefer(
+        not (is_transform or any(compute.choosing_loops for compute in kernel.computes))
+        or (once and nest.is_elementwise and is_plain),
+        "needs-unrolling",
+        "a tile transform is fast only in a kernel of one compute without reductions",
+    )
+    prefer(
+        not is_transform or all(_keeps_last_axis(*use) for use in uses),
+        "needs-unrolling",
+        "a tile transform would store each of its many results lane by lane",
+    )
+
+
 def _innermost(target: Load) -> Loop | None:
     return next(reversed(target.loops), None)
 
@@ -271,7 +277,7 @@ def _feeders(nest: Nest) -> list[Structured]:
 
 def _is_sole_user(view: Structured) -> bool:
     return all(view.nest.repeats(read) == 1 for read in view.nest.reads) and all(
-        len(graph.users(each.result)) == 1 for each in _feeders(view.nest)
+        len(graph.users(feeder.result)) == 1 for feeder in _feeders(view.nest)
     )
 
 
@@ -281,5 +287,5 @@ def _follows_contraction(nest: Nest) -> bool:
 
 def _is_statistic(view: Structured) -> bool:
     """A plain reduction, or arithmetic on the result of one."""
-    nests = [view.nest] if view.nest.reduction_loops else [each.nest for each in _feeders(view.nest)]
+    nests = [view.nest] if view.nest.reduction_loops else [feeder.nest for feeder in _feeders(view.nest)]
     return any(iterations(nest.reduction_loops) > 1 and is_fusible(nest) for nest in nests)

@@ -30,7 +30,7 @@ class LoopKernel:
 
 def kernel_of(loop: CountedLoop, backend: Backend) -> LoopKernel:
     """The first axis of the states is shared out among workgroups, if no step mixes its rows."""
-    first = next((each.shape for each in loop.carried if each.row is None), ())
+    first = next((tensor.shape for tensor in loop.carried if tensor.row is None), ())
     batch = Loop(first[0]) if len(first) > 1 and first[0] != 1 else None
     return _with_batch(loop, backend, batch) or _with_batch(loop, backend, None)  # type: ignore[return-value]
 
@@ -40,47 +40,57 @@ def _copy(target: Load, value: Load, is_scanned: bool = False, stores_results: b
 
 
 def _with_batch(loop: CountedLoop, backend: Backend, batch: Loop | None) -> LoopKernel | None:
-    carried = [each for each in loop.carried if each.row is None or each.result is not None]
-    indices = [_index(shape_of(each.new), batch) for each in carried]
+    carried = [tensor for tensor in loop.carried if tensor.row is None or tensor.result is not None]
+    indices = [_index(shape_of(tensor.new), batch) for tensor in carried]
     if batch is not None and not all(batch in index for index in indices):
         return None
     shared = () if batch is None else (batch,)
     nexts = [
-        Load(Temporary(f"next{n}", each.element), index)
-        for n, (each, index) in enumerate(zip(carried, indices, strict=True))
+        Load(Temporary(f"next{n}", tensor.element), index)
+        for n, (tensor, index) in enumerate(zip(carried, indices, strict=True))
     ]
     group = _Step(
-        Kernel(tuple(_copy(to, Load(each.new, to.index)) for to, each in zip(nexts, carried, strict=True)), shared),
+        Kernel(tuple(_copy(to, Load(tensor.new, to.index)) for to, tensor in zip(nexts, carried, strict=True)), shared),
         backend,
     )
-    ops = partition(group, [loop.end, *(each.row.op for each in carried if each.row)], group.kernel.inputs)
+    ops = partition(group, [loop.end, *(tensor.row.op for tensor in carried if tensor.row)], group.kernel.inputs)
     step = group.kernel
-    states = {each.held: Temporary(f"state{n}", each.element) for n, each in enumerate(carried) if each.row is None}
+    states = {
+        tensor.held: Temporary(f"state{n}", tensor.element) for n, tensor in enumerate(carried) if tensor.row is None
+    }
     nexts = [compute.targets[0] for compute in step.computes[-len(carried) :]]
-    for each, following in zip(carried, nexts, strict=True):
-        reads = [load for load in step.loads if load.source == each.held]
-        require(each.row is None or not reads, "loop-stays", "a step reads what earlier steps stacked")
-        require(not any(load.guard for load in reads), "loop-stays", "a step pads or joins its state")
-        if step.shared != shared or edits.shareable(shared, [following, *reads]) != shared:
+    for tensor, following in zip(carried, nexts, strict=True):
+        if step.shared != shared or edits.shareable(shared, [following, *_reads_of(tensor, step)]) != shared:
             return None
+    return LoopKernel(*_around(step, carried, nexts, states, loop), ops)
 
+
+def _reads_of(tensor: Carried, step: Kernel) -> list[Load]:
+    reads = [load for load in step.loads if load.source == tensor.held]
+    require(tensor.row is None or not reads, "loop-stays", "a step reads what earlier steps stacked")
+    require(not any(load.guard for load in reads), "loop-stays", "a step pads or joins its state")
+    return reads
+
+
+def _around(
+    step: Kernel, carried: list[Carried], nexts: list[Load], states: dict[Value, Temporary], loop: CountedLoop
+) -> tuple[Kernel, list[Carried]]:
+    """The step with the copies that start, carry on and store its states, and what the results stand for."""
     starts, updates, stacks, ends = [], [], [], []
-    for each, following in zip(carried, nexts, strict=True):
-        if each.row is not None:
-            target = Load(each.result, each.row.position_of(each.new, following.index))
-            stacks.append((each, _copy(target, following, is_scanned=True, stores_results=True)))
+    for tensor, following in zip(carried, nexts, strict=True):
+        if tensor.row is not None:
+            target = Load(tensor.result, tensor.row.position_of(tensor.new, following.index))
+            stacks.append((tensor, _copy(target, following, is_scanned=True, stores_results=True)))
             continue
-        state = replace(following, source=states[each.held])
-        starts.append(_copy(state, Load(each.init, state.index)))
+        state = replace(following, source=states[tensor.held])
+        starts.append(_copy(state, Load(tensor.init, state.index)))
         updates.append(_copy(state, following, is_scanned=True))
-        if each.result is not None:
-            ends.append((each, _copy(replace(state, source=each.result), state, stores_results=True)))
-    step = edits.with_loads(
-        step, {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states}
-    )
-    computes = [*starts, *(replace(each, is_scanned=True) for each in step.computes), *updates]
-    kernel = Kernel((*computes, *(compute for _, compute in [*stacks, *ends])), shared)
-    return LoopKernel(_counted_inside(kernel, loop), [each for each, _ in [*stacks, *ends]], ops)
+        if tensor.result is not None:
+            ends.append((tensor, _copy(replace(state, source=tensor.result), state, stores_results=True)))
+    in_scratch = {load: replace(load, source=states[load.source]) for load in step.loads if load.source in states}
+    scanned = (replace(compute, is_scanned=True) for compute in edits.with_loads(step, in_scratch).computes)
+    kernel = Kernel((*starts, *scanned, *updates, *(compute for _, compute in [*stacks, *ends])), step.shared)
+    return _counted_inside(kernel, loop), [tensor for tensor, _ in [*stacks, *ends]]
 
 
 def _index(shape: Index, batch: Loop | None) -> Index:
@@ -106,13 +116,13 @@ def _counted_inside(kernel: Kernel, loop: CountedLoop) -> Kernel:
         *kernel.inputs,
         *(node.value for compute in kernel.computes for node in compute.nodes if isinstance(node, Outer)),
         *(
-            each.value
+            variable.value
             for compute in kernel.computes
-            for each in variables(*compute.exprs())
-            if isinstance(each, Dynamic)
+            for variable in variables(*compute.exprs())
+            if isinstance(variable, Dynamic)
         ),
     ]
-    inner = next((each for each in needed if graph.defined_inside(each, loop.op)), None)
+    inner = next((value for value in needed if graph.defined_inside(value, loop.op)), None)
     source = None if inner is None else graph.producer(inner)
     require(
         inner is None, "loop-stays", f"no kernel takes the {'state' if source is None else source.name} in its body"
@@ -156,6 +166,6 @@ class _Step:
         is_plain = not any(load.guard or load.gathered for load in loads)
         if view.nest.only_moves_data or (is_plain and once and view.nest.is_elementwise):
             return edits.inlined(self.kernel, view)
-        if not is_plain or len({each.index for each in view.nest.outputs}) > 1:
+        if not is_plain or len({output.index for output in view.nest.outputs}) > 1:
             return None
         return edits.with_earlier_compute(self.kernel, view, loads, edits.shareable(self.kernel.shared, loads))

@@ -71,7 +71,7 @@ class Partition:
         if user in self.members or not through_views:
             return user in self.members
         if user.name in Reshape.ROOTS:
-            return all(self.holds(each, through_views) for each in graph.users(user.result))
+            return all(self.holds(later, through_views) for later in graph.users(user.result))
         return user.name == "tensor.extract" and user.parent in self.members
 
 

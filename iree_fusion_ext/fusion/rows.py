@@ -74,24 +74,8 @@ class Rows:
                 view.nest.is_elementwise, "used-outside", "the reduction's result is also needed outside the dispatch"
             )
             return None
-        labelings = [
-            {
-                loop: self.labels[user.op][at]
-                for loop, at in view.nest.loops_for(graph.result_number(read.source), read.index).items()
-                if at in self.labels[user.op] and loop.size != 1
-            }
-            for user in self.members.values()
-            for read in user.nest.reads
-            if graph.is_made_by(read.source, view.op) and arrange.reads_whole_axes(read)
-        ]
-        reads = [
-            read for user in self.members.values() for read in user.nest.reads if graph.is_made_by(read.source, view.op)
-        ]
-        if len(labelings) != len(reads) or not reads:
+        if (labels := self._labels_for(view)) is None:
             return None
-        labels = {
-            loop: label for loop, label in labelings[0].items() if all(each.get(loop) is label for each in labelings)
-        }
         rows = self.row_loops
         if not view.nest.is_elementwise:
             kept = [loop for loop in view.nest.parallel_loops if loop.size != 1]
@@ -107,6 +91,19 @@ class Rows:
             return [read.source for read in view.nest.reads]
 
         return Fusion(commit)
+
+    def _labels_for(self, view: Structured) -> dict[Loop, Loop] | None:
+        """The root's loop for each of a producer's on which all its reads agree. None unless they read whole axes."""
+        reads = [
+            (read, self.labels[user.op])
+            for user in self.members.values()
+            for read in user.nest.reads
+            if graph.is_made_by(read.source, view.op)
+        ]
+        if not reads or not all(arrange.reads_whole_axes(read) for read, _ in reads):
+            return None
+        first, *others = (_labelled(view.nest, read, labels) for read, labels in reads)
+        return {loop: label for loop, label in first.items() if all(other.get(loop) is label for other in others)}
 
     def build(self) -> list[Value]:
         """IREE folds no unit axes inside a region, and its GPU backends fail on them, so they go before it."""
@@ -159,8 +156,13 @@ class Rows:
         for op in reversed(graph.in_order(self.members)):
             is_stored = op == self.root.op or not self.members[op].nest.is_elementwise
             users = graph.users(*op.results)
-            computed_in[op] = {op} if is_stored else {each for user in users for each in computed_in[user]}
+            computed_in[op] = {op} if is_stored else {holder for user in users for holder in computed_in[user]}
         return {op for op, stored in computed_in.items() if len(stored) > 1}
+
+
+def _labelled(nest: Nest, read: Read, labels: Mapping[Loop, Loop]) -> dict[Loop, Loop]:
+    places = nest.loops_for(graph.result_number(read.source), read.index)
+    return {loop: labels[at] for loop, at in places.items() if isinstance(at, Loop) and at in labels and loop.size != 1}
 
 
 def _inits(view: Structured) -> list[Value]:
@@ -175,10 +177,12 @@ def _unlike_a_dot_product(node: Scalar, columns: list[Loop]) -> Scalar:
     combiner, term = split_step(node) or (None, None)
     if combiner != "arith.addf" or not isinstance(term, Apply) or term.name != "arith.mulf":
         return node
-    if all(any(set(columns) & set(loops_in(*read.index)) for read in find(Read, [each])) for each in term.arguments):
+    if all(
+        any(set(columns) & set(loops_in(*read.index)) for read in find(Read, [argument])) for argument in term.arguments
+    ):
         return node
     padded = apply("arith.addf", term, number(0, term.type))
-    return node.with_operands(tuple(padded if each is term else each for each in node.operands))
+    return node.with_operands(tuple(padded if operand is term else operand for operand in node.operands))
 
 
 def _off_unit_axes(value: Value, entries: Index) -> Index:

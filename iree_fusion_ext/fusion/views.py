@@ -51,8 +51,8 @@ def inlined(kernel: Kernel, op: Operation, may_test_often: bool = False) -> Kern
 def _followed(kernel: Kernel, op: Operation, through: Callable[[Load], Load | Split | None]) -> Kernel:
     while True:
         found = {load: through(load) for _, load in uses_of(kernel, op)}
-        split = next((each for each in found.values() if isinstance(each, Split)), None)
-        followed = {load: each for load, each in found.items() if isinstance(each, Load)}
+        split = next((outcome for outcome in found.values() if isinstance(outcome, Split)), None)
+        followed = {load: outcome for load, outcome in found.items() if isinstance(outcome, Load)}
         if len(followed) == len(found):
             return with_loads(kernel, followed)
         require(

@@ -17,13 +17,13 @@ Groups = Sequence[Sequence[Loop]]
 
 def is_projection(index: Index) -> bool:
     """Distinct plain loops, and zeros."""
-    loops = [each for each in index if each != 0]
-    return all(isinstance(each, Loop) for each in loops) and len(set(loops)) == len(loops)
+    loops = [expr for expr in index if expr != 0]
+    return all(isinstance(loop, Loop) for loop in loops) and len(set(loops)) == len(loops)
 
 
 def reads_whole_axes(read: Read) -> bool:
     return is_projection(read.index) and all(
-        each != 0 or size == 1 for each, size in zip(read.index, shape_of(read.source), strict=True)
+        position != 0 or size == 1 for position, size in zip(read.index, shape_of(read.source), strict=True)
     )
 
 
@@ -50,7 +50,7 @@ def _sizes(groups: Groups) -> list[Expr]:
 def broadcast_to(read: Read, loops: Sequence[Loop]) -> Value:
     """A tensor with one axis for each of `loops`, made by explicit transposes and broadcasts."""
     present = [loop for loop in loops if loop in read.index]
-    kept = [each for each in read.index if each in present]
+    kept = [expr for expr in read.index if expr in present]
     squeezed = (
         read.source if len(kept) == len(read.index) else reshape(read.source, [loop.size for loop in loops_in(*kept)])
     )
@@ -72,7 +72,7 @@ def merged(read: Read, groups: Groups) -> Value:
     loops = [loop for group in varying for loop in group if loop in inner.index or loop.size != 1]
     small = reshape(broadcast_to(inner, loops), _sizes(varying))
     return build_linalg.broadcast(
-        small, shape, [axis for axis, group in enumerate(groups) if not any(group is each for each in varying)]
+        small, shape, [axis for axis, group in enumerate(groups) if not any(group is other for other in varying)]
     )
 
 

@@ -61,12 +61,12 @@ def scalar(node: Scalar) -> Value:
 def index_value(expr: Expr, known: Mapping[Variable, Value] | None = None) -> Value:
     index = mlir.IndexType.get()
 
-    def variable(each: Variable) -> Value:
-        if not isinstance(each, Dynamic):
-            return (known or {})[each]
-        if each.axis is None:
-            return each.value if each.value.type == index else create("arith.index_cast", [each.value], [index]).result
-        return create("tensor.dim", [each.value, index_value(each.axis)], [index]).result
+    def variable(size: Variable) -> Value:
+        if not isinstance(size, Dynamic):
+            return (known or {})[size]
+        if size.axis is None:
+            return size.value if size.value.type == index else create("arith.index_cast", [size.value], [index]).result
+        return create("tensor.dim", [size.value, index_value(size.axis)], [index]).result
 
     def combine(name: str, values: list[Value]) -> Value:
         return reduce(lambda a, b: create(name, [a, b], [index]).result, values)
@@ -202,7 +202,7 @@ def _window(
     offsets: Sequence[Expr], sizes: Sequence[Expr], strides: Sequence[Expr] | None, *tensors: Value
 ) -> tuple[list[Value], dict[str, Attribute]]:
     strides = strides or [1] * len(sizes)
-    groups = [*([each] for each in tensors), _dynamic(offsets), _dynamic(sizes), _dynamic(strides)]
+    groups = [*([tensor] for tensor in tensors), _dynamic(offsets), _dynamic(sizes), _dynamic(strides)]
     return [value for group in groups for value in group], {
         "static_offsets": _array(offsets),
         "static_sizes": _array(sizes),
@@ -241,7 +241,7 @@ def pad(value: Value, low: Sequence[Expr], high: Sequence[Expr], filler: Scalar)
     element = scalar(filler)
     op = create(
         "tensor.pad",
-        [each for group in groups for each in group],
+        [axis for group in groups for axis in group],
         [tensor_type(shape, filler.type)],
         1,
         static_low=_array(low),

@@ -23,7 +23,9 @@ def dispatch_region(
     workload = [] if like is None else list(like.opview.workload)
     attributes = {} if like is None else {name: like.attributes[name] for name in strings.attribute_names(like)}
     attributes["operandSegmentSizes"] = build.segments(sizes, workload)
-    region = build.create("flow.dispatch.region", [*sizes, *workload], [each.type for each in results], 2, **attributes)
+    region = build.create(
+        "flow.dispatch.region", [*sizes, *workload], [result.type for result in results], 2, **attributes
+    )
     block.append_to(region.regions[0])
     if like is not None and len(like.regions[1].blocks):
         with mlir.InsertionPoint(holder.regions[0].blocks.append()):
@@ -40,13 +42,13 @@ def dispatch(
     into: Sequence[Value] = (),
 ) -> list[Value]:
     """A call of an executable. With `into`, each result has the memory of one of those, whose binding comes last."""
-    types = [each.type for each in into] or [build.tensor_type(*each) for each in results]
+    types = [tensor.type for tensor in into] or [build.tensor_type(*result) for result in results]
 
     def sizes(shapes: Iterable[tuple[Index, Type]]) -> list[Value]:
         pairs = (pair for shape, kind in shapes for pair in zip(shape, kind.shape, strict=True))
         return [build.index_value(size) for size, known in pairs if known == DYNAMIC]
 
-    tensors = [(shape_of(each), each.type) for each in operands if is_tensor(each)]
+    tensors = [(shape_of(operand), operand.type) for operand in operands if is_tensor(operand)]
     result_sizes = sizes((shape, kind) for (shape, _), kind in zip(results, types, strict=True))
     groups = [workload, [*operands, *into], [*sizes(tensors), *(result_sizes if into else ())], result_sizes]
     ties = [mlir.IntegerAttr.get(mlir.IndexType.get(), len(operands) + number) for number in range(len(into))]

@@ -78,7 +78,7 @@ def map_or_generic(nest: Nest) -> list[Value]:
 
 def inputs_of(nest: Nest) -> list[Read]:
     """The reads of a nest, and an unread operand for the loops whose size no other operand tells, as in a pooling."""
-    sized = {expr for each in (*nest.reads, *nest.outputs) for expr in each.index}  # type: ignore[attr-defined]
+    sized = {expr for access in (*nest.reads, *nest.outputs) for expr in access.index}  # type: ignore[attr-defined]
     unsized = tuple(loop for loop in nest.loops if loop not in sized)
     if not unsized:
         return nest.reads
@@ -192,16 +192,18 @@ def like(op: Operation, nest: Nest) -> Value:
     """An op of the same name and attributes, for a nest that differs from the op's only in its sizes."""
     if op.name == "linalg.generic":
         return generic(nest)[0]
-    attributes = {name: each for name, each in scalars.attributes_of(op) if name != "linalg.memoized_indexing_maps"}
+    attributes = {
+        name: attribute for name, attribute in scalars.attributes_of(op) if name != "linalg.memoized_indexing_maps"
+    }
     return structured(op.name, nest, nest.reads, **attributes)[0]
 
 
 def rebuilt(op: Structured, nest: Nest) -> list[Value]:
     """Builds a changed nest of the op. It keeps the op's name where only the operands have changed."""
 
-    def form(each: Nest) -> Hashable:
-        places = [*each.reads, *each.outputs]
-        return each.loops, tuple(place.index for place in places), scalars.shape_of_body(each.values)  # type: ignore[attr-defined]
+    def form(own: Nest) -> Hashable:
+        places = [*own.reads, *own.outputs]
+        return own.loops, tuple(place.index for place in places), scalars.shape_of_body(own.values)  # type: ignore[attr-defined]
 
     if op.op.name == "linalg.map":
         return map_or_generic(nest)
@@ -236,5 +238,5 @@ def contraction(nest: Nest) -> Value:
     )
     if not plain or len(batch) > 1 or not standard:
         return generic(nest)[0]
-    maps = mlir.ArrayAttr.get([write_map(each.index, nest.loops) for each in (*nest.reads, *nest.outputs)])  # type: ignore[attr-defined]
+    maps = mlir.ArrayAttr.get([write_map(access.index, nest.loops) for access in (*nest.reads, *nest.outputs)])  # type: ignore[attr-defined]
     return structured("linalg.batch_matmul" if batch else "linalg.matmul", nest, nest.reads, indexing_maps=maps)[0]

@@ -96,7 +96,7 @@ def is_constant(value: Value) -> bool:
         if condition is None:
             known[path.pop()[0]] = True
         elif condition is False or known.get(condition) is False:
-            known.update((each, False) for each, _ in path)
+            known.update((dependent, False) for dependent, _ in path)
         elif condition not in known:
             path.append((condition, _conditions(condition)))
     return known[value]

@@ -132,7 +132,7 @@ class Convolution(_OneOutput):
 
     @cached_property
     def _carried(self) -> list[Loop]:
-        return [each for each in self.image.index if isinstance(each, Loop) and not each.reduction]
+        return [expr for expr in self.image.index if isinstance(expr, Loop) and not expr.reduction]
 
     @property
     def batch(self) -> list[Loop]:
@@ -148,7 +148,7 @@ class Convolution(_OneOutput):
 
     @property
     def channels(self) -> list[Loop]:
-        return [each for each in self.image.index if isinstance(each, Loop) and each.reduction]
+        return [expr for expr in self.image.index if isinstance(expr, Loop) and expr.reduction]
 
     @property
     def features(self) -> list[Loop]:

@@ -89,8 +89,8 @@ class MatmulEncoding:
         result = mlir.Attribute.parse(self.result_map).value
         loops = [Loop(0) for _ in range(result.n_dims)]
         index: Index = tuple(loops)
-        for each in re.findall(_MAP, self.entry[0]):
-            index = read_map(mlir.Attribute.parse(each).value, index)  # type: ignore[arg-type]
+        for text in re.findall(_MAP, self.entry[0]):
+            index = read_map(mlir.Attribute.parse(text).value, index)  # type: ignore[arg-type]
         return [axis for axis, expr in enumerate(index) if not set(loops_in(expr)) <= set(read_map(result, loops))]
 
     def through(self, index: Index, loops: Sequence[Loop]) -> Attribute:

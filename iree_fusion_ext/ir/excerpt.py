@@ -45,7 +45,7 @@ def excerpt(ops: Sequence[Operation], depth: int) -> str:
             copy(op, depth)
         results = [copies[result] for op in ops for result in op.results]
         build.create("func.return", results, [])
-    kind = mlir.FunctionType.get([each.type for each in block.arguments], [each.type for each in results])
+    kind = mlir.FunctionType.get([argument.type for argument in block.arguments], [result.type for result in results])
     function.attributes["function_type"] = mlir.TypeAttr.get(kind)
     return str(module)
 

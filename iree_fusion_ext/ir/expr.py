@@ -140,9 +140,9 @@ def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
     summands: list[Term] = []
     for factors, coefficient in terms(expr):
         if len(factors) == 1:
-            summands += [(each, coefficient * c) for each, c in terms(lookup.get(factors[0], factors[0]))]
+            summands += [(unknowns, coefficient * c) for unknowns, c in terms(lookup.get(factors[0], factors[0]))]
         else:
-            summands += terms(product([coefficient, *(lookup.get(each, each) for each in factors)]))
+            summands += terms(product([coefficient, *(lookup.get(factor, factor) for factor in factors)]))
     return _normalized(summands)
 
 
@@ -168,14 +168,16 @@ def divided(dividend: Expr, divisor: Expr) -> Expr | None:
     order = variables(dividend, divisor)
 
     def leading(expr: Expr) -> tuple[list[int], int]:
-        return max(([factors.count(each) for each in order], coefficient) for factors, coefficient in terms(expr))
+        return max(
+            ([factors.count(variable) for variable in order], coefficient) for factors, coefficient in terms(expr)
+        )
 
     quotient: Expr = 0
     while dividend != 0 and divisor != 0:
         (above, numerator), (below, denominator) = leading(dividend), leading(divisor)
         if numerator % denominator or any(a < b for a, b in zip(above, below, strict=True)):
             return None
-        powers = (each for each, a, b in zip(order, above, below, strict=True) for _ in range(a - b))
+        powers = (variable for variable, a, b in zip(order, above, below, strict=True) for _ in range(a - b))
         step = product([numerator // denominator, *powers])
         quotient, dividend = quotient + step, dividend - step * divisor
     return quotient if divisor != 0 else None
@@ -209,7 +211,7 @@ def estimate(expr: Expr) -> int:
     """A size as a number, for weighing costs only. It must never decide what is legal."""
     if isinstance(expr, int):
         return expr
-    return max(1, sum(c * prod(each.usual for each in factors) for factors, c in terms(expr)))
+    return max(1, sum(c * prod(factor.usual for factor in factors) for factors, c in terms(expr)))
 
 
 def is_usually_one(expr: Expr) -> bool:

@@ -25,7 +25,7 @@ class Facts:
         return Facts(dict(self.ranges), dict(self.aliases), dict(self.least))
 
     def normal(self, expr: Expr) -> Expr:
-        while any(each in self.aliases for each in variables(expr)):
+        while any(variable in self.aliases for variable in variables(expr)):
             expr = substitute(expr, self.aliases)
         return expr
 
@@ -50,7 +50,7 @@ class Facts:
 
     def is_bounded(self, expr: Expr) -> bool:
         """False for an integer that may have wrapped around, and so does not obey the rules of order."""
-        return all(abs(end) < inf for each in variables(self.normal(expr)) for end in self.range_of(each))
+        return all(abs(end) < inf for variable in variables(self.normal(expr)) for end in self.range_of(variable))
 
     def learn_natural(self, expr: Expr) -> None:
         expr = self.normal(expr)

@@ -56,7 +56,7 @@ def ancestors(op: Operation) -> Iterator[Operation]:
 
 
 def module_of(op: Operation) -> Operation:
-    return next(each for each in ancestors(op) if each.name == "builtin.module")
+    return next(outer for outer in ancestors(op) if outer.name == "builtin.module")
 
 
 def ancestor_in(block: Block, op: Operation) -> Operation | None:
@@ -89,8 +89,8 @@ def is_pure(op: Operation) -> bool:
     if op.name == "util.global.load":
         return "is_mutable" not in strings.look_up(module_of(op), op.attributes["global"]).attributes
     return all(
-        each.name.startswith(PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in each.operands)
-        for each in (op, *nested(op))
+        inner.name.startswith(PURE_DIALECTS) and not any(isinstance(v.type, mlir.MemRefType) for v in inner.operands)
+        for inner in (op, *nested(op))
     )
 
 
@@ -109,7 +109,7 @@ def available_before(value: Value, op: Operation) -> bool:
     place = ancestor_in(block, op)
     if place is None:
         # Another block of an enclosing region. Dominance between blocks is left to the verifier.
-        return any(each.parent is not None and each.block.region == block.region for each in (op, *ancestors(op)))
+        return any(outer.parent is not None and outer.block.region == block.region for outer in (op, *ancestors(op)))
     source = producer(value)
     return source is None or (source != place and source.is_before_in_block(place))
 
@@ -150,6 +150,6 @@ def clone(op: Operation, mapping: dict[Value, Value]) -> Operation:
 
 
 def remap(op: Operation, replacement: Callable[[Value], Value]) -> None:
-    for each in (op, *nested(op)):
-        for position, value in enumerate(each.operands):
-            each.operands[position] = replacement(value)
+    for inner in (op, *nested(op)):
+        for position, value in enumerate(inner.operands):
+            inner.operands[position] = replacement(value)

@@ -44,7 +44,7 @@ class CountedLoop(View):
     @classmethod
     def match(cls, op: Operation) -> Self | None:
         view = super().match(op)
-        if view is None or [size_from(op.operands[each]) for each in (0, 2)] != [0, 1]:
+        if view is None or [size_from(op.operands[number]) for number in (0, 2)] != [0, 1]:
             return None
         inits, yielded = op.operands[3:], view.end.operands
         if (
@@ -54,7 +54,9 @@ class CountedLoop(View):
         ):
             return None
         return (
-            view if all(each.result is None or shape_of(each.result) == each.shape for each in view.carried) else None
+            view
+            if all(tensor.result is None or shape_of(tensor.result) == tensor.shape for tensor in view.carried)
+            else None
         )
 
     @property

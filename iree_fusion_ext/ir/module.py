@@ -47,7 +47,9 @@ def reporting(source: str) -> Iterator[None]:
 
 
 def explain(error: mlir.MLIRError, source: str) -> str:
-    lines = [f"{_position(each.location) or source}: {each.message}" for each in error.error_diagnostics]
+    lines = [
+        f"{_position(diagnostic.location) or source}: {diagnostic.message}" for diagnostic in error.error_diagnostics
+    ]
     return "\n".join(lines) or f"{source}: not valid MLIR"
 
 

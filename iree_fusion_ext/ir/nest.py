@@ -24,7 +24,7 @@ class Output:
 
     @property
     def shape(self) -> Index:
-        return tuple(each.size if isinstance(each, Loop) else 1 for each in self.index)
+        return tuple(expr.size if isinstance(expr, Loop) else 1 for expr in self.index)
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ class Nest:
     @property
     def needs(self) -> list[Value]:
         """What an op of this nest uses: tensors, scalars, starts, and whatever its sizes come from."""
-        positions = (each.expr for each in scalars.find(Position, self.values))
+        positions = (position.expr for position in scalars.find(Position, self.values))
         sizes = variables(*(loop.size for loop in self.loops), *positions)
         return [
             *(read.source for read in self.reads),
-            *(each.value for each in scalars.find(Outer, self.values)),
+            *(outer.value for outer in scalars.find(Outer, self.values)),
             *(output.init for output in self.outputs if output.init is not None),
-            *(each.value for each in sizes if isinstance(each, Dynamic)),
+            *(size.value for size in sizes if isinstance(size, Dynamic)),
         ]
 
     @property

@@ -78,7 +78,7 @@ def replace(
             with guarded():
                 made = list(make())
             values = _matching(old, made)
-        built = [each.operation for each in block.operations]
+        built = [op.operation for op in block.operations]
         # First, since the verifier wants what a body captures to be defined before it.
         for op in _late_definitions(old, values, holder):
             op.move_before(holder)

@@ -34,7 +34,7 @@ def name_of(symbol: Operation) -> str:
 
 def path_of(reference: Attribute) -> list[str]:
     """The names in `@outer::@inner`."""
-    return [_unquoted(each) for each in re.findall(rf"@({_LITERAL.pattern}|[^:]+)", str(reference))]
+    return [_unquoted(literal) for literal in re.findall(rf"@({_LITERAL.pattern}|[^:]+)", str(reference))]
 
 
 def look_up(module: Operation, reference: Attribute) -> Operation:

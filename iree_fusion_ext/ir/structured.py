@@ -17,12 +17,12 @@ from iree_fusion_ext.ir.tensors import DYNAMIC, View, is_plain, is_tensor, size_
 _UNSTRUCTURED = ("yield", "index", "pack", "unpack", "softmax", "winograd")
 _LINALG_OPS = sorted(
     {
-        each.OPERATION_NAME
-        for each in vars(linalg).values()
-        if isinstance(each, type) and hasattr(each, "OPERATION_NAME")
+        member.OPERATION_NAME
+        for member in vars(linalg).values()
+        if isinstance(member, type) and hasattr(member, "OPERATION_NAME")
     }
 )
-_NAMED_MAPS = [f"linalg.{each}" for each in ("fill", "copy", "transpose", "broadcast", "map", "elementwise")]
+_NAMED_MAPS = [f"linalg.{name}" for name in ("fill", "copy", "transpose", "broadcast", "map", "elementwise")]
 # A rewrite would drop these, and with them a choice that the user made.
 _TUNING_ATTRIBUTES = ("lowering_config", "compilation_info")
 
@@ -105,8 +105,8 @@ class Transpose(Structured):
     def moves_data(self) -> bool:
         """False when only axes of size one change places, which is a reshape."""
         before, after = (
-            [loop for loop in loops_in(*each.index) if loop.size != 1]
-            for each in (self.nest.reads[0], self.nest.outputs[0])
+            [loop for loop in loops_in(*access.index) if loop.size != 1]
+            for access in (self.nest.reads[0], self.nest.outputs[0])
         )
         return before != after
 
@@ -169,12 +169,12 @@ def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
 
 @memo.of_context
 def _read_maps(attribute: Attribute) -> tuple[list[Loop], list[Index]]:
-    maps = [each.value for each in attribute]
-    if any(each.n_symbols for each in maps):
+    maps = [item.value for item in attribute]
+    if any(indexing.n_symbols for indexing in maps):
         raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
     unsized = [Loop(0) for _ in range(maps[0].n_dims)]
     try:
-        return unsized, [read_map(each, unsized) for each in maps]
+        return unsized, [read_map(indexing, unsized) for indexing in maps]
     except NotLinearError:
         raise OpaqueError("an indexing map is not linear") from None
 
@@ -207,7 +207,7 @@ def _read_body(op: Operation, arguments: list[Scalar], loops: tuple[Loop, ...]) 
 
 
 def _check_writes_each_element_once(output: Output, result: Value, loops: tuple[Loop, ...]) -> None:
-    written = [each for each in output.index if isinstance(each, Loop)]
+    written = [expr for expr in output.index if isinstance(expr, Loop)]
     if (
         len(set(written)) != len(written)
         or any(loop.reduction and loop.size != 1 for loop in written)

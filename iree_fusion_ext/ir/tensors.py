@@ -80,24 +80,8 @@ def size_of(value: Value, axis: int) -> Expr:
     while (op := producer(value)) is not None:
         if value.type.shape[axis] != DYNAMIC:
             return value.type.shape[axis]
-        if op.name in _FIRST_SIZE_OPERAND:
-            return size_from(op.operands[_FIRST_SIZE_OPERAND[op.name] + value.type.shape[:axis].count(DYNAMIC)])
-        if op.name == "flow.dispatch":
-            earlier = [size for each in list(op.results)[: result_number(value)] for size in each.type.shape]
-            return size_from(op.opview.result_dims[[*earlier, *value.type.shape[:axis]].count(DYNAMIC)])
-        if op.name == "tensor.reshape" and (sizes := producer(op.operands[1], "tensor.from_elements")) is not None:
-            return size_from(sizes.operands[axis])
-        if op.name == "tensor.expand_shape":
-            return _mixed(op.attributes["static_output_shape"], op.operands[1:])[axis]
-        if op.name == "tensor.collapse_shape":
-            return product(size_of(op.operands[0], each) for each in _groups(op)[axis])
-        if (pad := Pad.match(op)) is not None:
-            return size_of(pad.source, axis) + pad.low[axis] + pad.high[axis]
-        if (part := Slice.match(op)) is not None:
-            return part.sizes[part.axes_kept_in(value)[axis]]
-        if (concat := Concat.match(op)) is not None:
-            parts = op.operands if axis == concat.axis else op.operands[:1]
-            return total(size_of(each, axis) for each in parts)
+        if (size := _stated_size(op, value, axis)) is not None:
+            return size
         if op.name.startswith(_SHAPE_PRESERVING) and is_tensor(op.operands[result_number(value)]):
             value = op.operands[result_number(value)]
         elif op.name in ("tensor.insert_slice", "tensor.insert"):
@@ -107,6 +91,28 @@ def size_of(value: Value, axis: int) -> Expr:
         else:
             break
     return Dynamic(value, axis) if value.type.shape[axis] == DYNAMIC else value.type.shape[axis]
+
+
+def _stated_size(op: Operation, value: Value, axis: int) -> Expr | None:
+    """A dynamic size of one of the op's results, if the op has it as an operand or computes it."""
+    if op.name in _FIRST_SIZE_OPERAND:
+        return size_from(op.operands[_FIRST_SIZE_OPERAND[op.name] + value.type.shape[:axis].count(DYNAMIC)])
+    if op.name == "flow.dispatch":
+        earlier = [size for result in list(op.results)[: result_number(value)] for size in result.type.shape]
+        return size_from(op.opview.result_dims[[*earlier, *value.type.shape[:axis]].count(DYNAMIC)])
+    if op.name == "tensor.reshape" and (sizes := producer(op.operands[1], "tensor.from_elements")) is not None:
+        return size_from(sizes.operands[axis])
+    if op.name == "tensor.expand_shape":
+        return _mixed(op.attributes["static_output_shape"], op.operands[1:])[axis]
+    if op.name == "tensor.collapse_shape":
+        return product(size_of(op.operands[0], merged) for merged in _groups(op)[axis])
+    if (pad := Pad.match(op)) is not None:
+        return size_of(pad.source, axis) + pad.low[axis] + pad.high[axis]
+    if (part := Slice.match(op)) is not None:
+        return part.sizes[part.axes_kept_in(value)[axis]]
+    if (concat := Concat.match(op)) is not None:
+        return total(size_of(part, axis) for part in (op.operands if axis == concat.axis else op.operands[:1]))
+    return None
 
 
 @memo.of_unchanged_ir
@@ -123,27 +129,27 @@ def size_from(value: Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> Expr:
     elif name == "arith.index_cast" and is_size(value) and is_size(op.operands[0]):
         return size_from(op.operands[0], depth)
     elif name in ARITHMETIC and depth and is_size(value):
-        return ARITHMETIC[name](*(size_from(each, depth - 1) for each in op.operands))
+        return ARITHMETIC[name](*(size_from(operand, depth - 1) for operand in op.operands))
     return Dynamic(value)
 
 
 def linear_position(node: Scalar) -> Expr | None:
     """A position as an expression with a fixed step for each loop, if it is one."""
     known: dict[Scalar, Expr] = {}
-    for each in scalars.walk([node]):
-        if not is_size(each):
+    for part in scalars.walk([node]):
+        if not is_size(part):
             return None
-        match each:
+        match part:
             case Position():
-                known[each] = each.expr
+                known[part] = part.expr
             case Constant():
-                known[each] = each.attribute.value
+                known[part] = part.attribute.value
             case Outer():
-                known[each] = size_from(each.value)
+                known[part] = size_from(part.value)
             case Apply(name="arith.index_cast"):
-                known[each] = known[each.arguments[0]]
-            case Apply() if each.name in ARITHMETIC:
-                known[each] = ARITHMETIC[each.name](*(known[argument] for argument in each.arguments))
+                known[part] = known[part.arguments[0]]
+            case Apply() if part.name in ARITHMETIC:
+                known[part] = ARITHMETIC[part.name](*(known[argument] for argument in part.arguments))
             case _:
                 return None
     return known[node] if all(isinstance(stride(known[node], loop), int) for loop in loops_in(known[node])) else None
@@ -151,7 +157,7 @@ def linear_position(node: Scalar) -> Expr | None:
 
 def _mixed(static: Attribute, dynamic: Iterable[Value]) -> Index:
     values = iter(dynamic)
-    return tuple(size_from(next(values)) if each == DYNAMIC else each for each in static)
+    return tuple(size_from(next(values)) if size == DYNAMIC else size for size in static)
 
 
 def _groups(op: Operation) -> list[list[int]]:

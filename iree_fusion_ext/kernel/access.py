@@ -164,10 +164,10 @@ def part_by_part(concat: Concat, reduction: Reduce, loop: Loop) -> Reduce:
 
         # Loops of their own, since each reduction is scheduled by itself.
         fresh: dict[Loop, Expr] = {
-            each: Loop(each.size, reduction=True) for each in reduction.loops if each is not loop
+            other: Loop(other.size, reduction=True) for other in reduction.loops if other is not loop
         }
         [update] = scalars.rewrite(reduction.updates, moved)
-        loops = loops_in(*(fresh.get(each, own) for each in reduction.loops))
+        loops = loops_in(*(fresh.get(other, own) for other in reduction.loops))
         inits = (last := Reduce.carrying(tuple(loops), inits, (scalars.evaluated_at(update, fresh),)),)
     return last
 
@@ -175,7 +175,7 @@ def part_by_part(concat: Concat, reduction: Reduce, loop: Loop) -> Reduce:
 def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scalar:
     """The element of a structured op's result, as a graph of loads."""
     number = result_number(result)
-    nest = nest.with_outputs([number, *(each for each in nest.outputs_behind([number]) if each != number)])
+    nest = nest.with_outputs([number, *(other for other in nest.outputs_behind([number]) if other != number)])
     # Fresh loops, since one op may be inlined at several places.
     fresh = {loop: Loop(loop.size, reduction=True) if loop.size != 1 else 0 for loop in nest.reduction_loops}
     values: dict[Loop, Expr] = {**nest.loops_for(0, index), **fresh}
@@ -198,7 +198,7 @@ def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scal
     updates = scalars.rewrite(nest.values, as_load)
     if nest.is_elementwise:
         return updates[0] if isinstance(updates[0], Load) else zero_outside(guard, updates[0])
-    inits = [Load(each.init, tuple(substitute(expr, values) for expr in each.index)) for each in nest.outputs]
+    inits = [Load(output.init, tuple(substitute(expr, values) for expr in output.index)) for output in nest.outputs]
     return _accumulated_wide(Reduce.carrying(tuple(loops_in(*fresh.values())), tuple(inits), tuple(updates)))
 
 
@@ -208,10 +208,12 @@ def _coordinate(position: Scalar) -> Expr:
 
 
 def _with_gathered_values(position: Position) -> Scalar:
-    gathered = [each for each in variables(position.expr) if isinstance(each, Gathered)]
+    gathered = [variable for variable in variables(position.expr) if isinstance(variable, Gathered)]
     value: Scalar = Position(substitute(position.expr, dict.fromkeys(gathered, 0)))
-    for each in gathered:
-        value = apply("arith.addi", value, apply("arith.muli", each.position, Position(stride(position.expr, each))))
+    for coordinate in gathered:
+        value = apply(
+            "arith.addi", value, apply("arith.muli", coordinate.position, Position(stride(position.expr, coordinate)))
+        )
     return value
 
 

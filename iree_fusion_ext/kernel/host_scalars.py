@@ -34,7 +34,7 @@ def _arithmetic_behind(value: Value) -> Operation | None:
     op = graph.producer(value)
     if op is None or not op.name.startswith(("arith.", "math.")) or len(op.results) != 1 or not op.operands:
         return None
-    return op if all(isinstance(each.type, mlir.FloatType | mlir.IntegerType) for each in op.operands) else None
+    return op if all(isinstance(operand.type, mlir.FloatType | mlir.IntegerType) for operand in op.operands) else None
 
 
 def _leaf(value: Value) -> Scalar:

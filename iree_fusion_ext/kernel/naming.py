@@ -21,24 +21,27 @@ def name_of(kernel: Kernel) -> str:
 
 def _words(kernel: Kernel) -> list[str]:
     applied = [node for compute in kernel.computes for node in compute.nodes if isinstance(node, Apply)]
-    names = {node.name for node in applied}
-    words = (
-        ["loop"] * bool(kernel.scan)
-        + ["rare"] * kernel.computes[-1].is_conditional
-        + [word for compute in kernel.computes for word in _structure(compute)]
-    )
+    words = ["loop"] * bool(kernel.scan) + ["rare"] * kernel.computes[-1].is_conditional
+    words += [word for compute in kernel.computes for word in _structure(compute)]
+    words = [*_with_functions(words, {node.name for node in applied}), *_ending(applied)]
+    unguarded = (node for node in applied if not any(isinstance(operand, InBounds) for operand in node.operands))
+    words = words or [word_for(node.name) for node in unguarded] or ["pad" if kernel.computes[-1].guards else "copy"]
+    return list(dict.fromkeys(words))[:_MAX_WORDS]
+
+
+def _with_functions(words: list[str], names: set[str]) -> list[str]:
     if "sum" in words and "max" in words and "math.exp" in names:
         words, names = ["softmax" if word in ("sum", "max") else word for word in words], names - {"math.exp"}
     elif "sum" in words and names & {"math.rsqrt", "math.sqrt"}:
         words = ["norm" if word == "sum" else word for word in words]
-    words += [word for name, word in _FUNCTIONS.items() if name in names]
-    clamps = any(word_for(node.name) == "max" and any(map(scalars.is_zero, node.operands)) for node in applied)
-    words += ["quantize"] if "math.roundeven" in names and any("fpto" in name for name in names) else ["relu"] * clamps
-    words = words or [
-        word_for(node.name) for node in applied if not any(isinstance(each, InBounds) for each in node.operands)
-    ]
-    words = words or ["pad" if kernel.computes[-1].guards else "copy"]
-    return list(dict.fromkeys(words))[:_MAX_WORDS]
+    return words + [word for name, word in _FUNCTIONS.items() if name in names]
+
+
+def _ending(applied: list[Apply]) -> list[str]:
+    names = {node.name for node in applied}
+    if "math.roundeven" in names and any("fpto" in name for name in names):
+        return ["quantize"]
+    return ["relu"] * any(word_for(node.name) == "max" and any(map(scalars.is_zero, node.operands)) for node in applied)
 
 
 def _structure(compute: Compute) -> list[str]:

@@ -131,11 +131,11 @@ class Load(Scalar):
 
     @cached_property
     def gathered(self) -> list[Gathered]:
-        return [each for each in variables(*self.index) if isinstance(each, Gathered)]
+        return [variable for variable in variables(*self.index) if isinstance(variable, Gathered)]
 
     @cached_property
     def operands(self) -> tuple[Scalar, ...]:
-        return tuple(each.position for each in self.gathered)
+        return tuple(coordinate.position for coordinate in self.gathered)
 
     @cached_property
     def loops(self) -> list[Loop]:

@@ -50,13 +50,13 @@ def streamed(kernel: Kernel, side: int) -> Kernel:
     rows = tuple(loop for loop in compute.loops if loop in loops_behind([weights]))
     stream = _Stream(product.loops[0], rows, weights)
     result = stream.weighted_sum(
-        stream.weight(stream.weights), values, [each for each in compute.loops if each not in rows]
+        stream.weight(stream.weights), values, [loop for loop in compute.loops if loop not in rows]
     )
     if not isinstance(stream.key.size, int):
         is_empty = scalars.compare("eq", Position(stream.key.size), Position(0))
         result = apply("arith.select", is_empty, number(0, result.type), result)
     result = apply("arith.addf", product.inits[0], result)
-    stores = tuple(Store(each.target, scalars.replaced(each.value, {product: result})) for each in compute.stores)
+    stores = tuple(Store(store.target, scalars.replaced(store.value, {product: result})) for store in compute.stores)
     return replace(kernel, computes=(*stream.computes(), replace(compute, stores=stores)), shared=rows, scan=stream.key)
 
 
@@ -111,8 +111,10 @@ class _Stream:
         """Another exponential, such as that of a soft cap, is part of the score."""
         if not self._varies(node):
             return False
-        later = [each for each in scalars.find(Apply, [self.weights]) if each.name == "math.exp" and each is not node]
-        return not any(self._varies(each) and node in scalars.walk([each]) for each in later)
+        later = [
+            other for other in scalars.find(Apply, [self.weights]) if other.name == "math.exp" and other is not node
+        ]
+        return not any(self._varies(other) and node in scalars.walk([other]) for other in later)
 
     def _is_shifted(self, node: Scalar) -> bool:
         is_difference = isinstance(node, Apply) and node.name == "arith.subf" and not self._varies(node.operands[1])
@@ -120,7 +122,7 @@ class _Stream:
         return is_difference
 
     def _varies(self, node: Scalar) -> bool:
-        return any(self.key in loops_in(*positions_in(each)) for each in scalars.walk([node], opaque=Reduce))
+        return any(self.key in loops_in(*positions_in(inner)) for inner in scalars.walk([node], opaque=Reduce))
 
     def _temporary(self, name: str, *own: Loop) -> Load:
         return Load(Temporary(name, _f32()), (*self.rows, *own))
@@ -180,9 +182,9 @@ class _Stream:
 
     def _finished(self, node: Scalar) -> Scalar:
         """A value of the whole row, in terms of the carried tuple after the last chunk."""
-        for each in scalars.walk([node], opaque=Reduce):
-            if isinstance(each, Reduce) and each not in self._final:
-                self._final[each] = self._carried_form(each)
+        for inner in scalars.walk([node], opaque=Reduce):
+            if isinstance(inner, Reduce) and inner not in self._final:
+                self._final[inner] = self._carried_form(inner)
         return scalars.replaced(node, self._final)
 
     def _carried_form(self, reduction: Reduce) -> Scalar:
@@ -221,10 +223,10 @@ class _Stream:
         power = apply("math.exp", apply("arith.subf", self.chunk, self.shift))
         steps = [
             [Store(self.chunk, widened(scalars.rewrite([self.score], _without_division)[0]))],
-            *([each] for each in self._before_exp),
+            *([store] for store in self._before_exp),
             [Store(self.shift, shift), Store(self.decay, decay), Store(self.peak, highest)],
             [Store(self.chunk, apply("arith.mulf", power, self._weight_of_the_peak))],
-            *([each] for each in self._after_exp),
+            *([store] for store in self._after_exp),
         ]
         return [
             *(Compute(tuple(state.loops), (Store(state, init),)) for state, init in self._carried),
@@ -249,8 +251,11 @@ def _expect(condition: object, reason: str) -> None:
 def _merged(root: Scalar, key: Loop) -> Scalar:
     """With every reduction along `key`, and equal values as one node. A score is then the same wherever it is used."""
     reductions = scalars.find(Reduce, [root])
-    _expect(all([loop.size for loop in each.loops] == [key.size] for each in reductions), "a reduction has other axes")
-    along_key = {each.loops[0]: key for each in reductions}
+    _expect(
+        all([loop.size for loop in reduction.loops] == [key.size] for reduction in reductions),
+        "a reduction has other axes",
+    )
+    along_key = {reduction.loops[0]: key for reduction in reductions}
     known: dict[Hashable, Scalar] = {}
 
     def merge(node: Scalar) -> Scalar:

@@ -76,7 +76,7 @@ class Printer:
         loops = [loop for loop in compute.loops if loop not in without]
         uses = Counter(operand for node in compute.nodes for operand in node.operands)
         uses.update(store.value for store in compute.stores)
-        in_reductions = {load for each in compute.reductions for load in each.loads}
+        in_reductions = {load for reduction in compute.reductions for load in reduction.loads}
         lines = []
         for node in compute.nodes:
             text = self._node(node)

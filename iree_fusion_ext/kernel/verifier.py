@@ -39,7 +39,7 @@ def _verify_compute(compute: Compute, kernel: Kernel) -> None:
     for store in compute.stores:
         check(store.value.type == store.target.type, f"a {store.value.type} is stored as a {store.target.type}")
     for reduction in compute.reductions:
-        types = [[each.type for each in part] for part in (reduction.inits, reduction.updates)]
+        types = [[value.type for value in part] for part in (reduction.inits, reduction.updates)]
         check(types[0] == types[1], "a reduction's updates do not have the types of its tuple")
         check(not scalars.find(Reduce, reduction.updates), "a reduction inside another")
     for access in (*compute.loads, *compute.targets):

@@ -22,7 +22,7 @@ def checked_loops(term: Term, match: Match) -> set[Loop]:
         case Operand(name):
             return set(loops_behind([match.operands[name]]))
         case Arithmetic(_, operands):
-            parts = [checked_loops(each, match) for each in operands]
+            parts = [checked_loops(operand, match) for operand in operands]
             whole = set().union(*parts)
             require(whole in parts, "would-broadcast", "a value would have more axes than any of its operands")
             return whole
@@ -49,7 +49,7 @@ class Builder:
             case Arithmetic(name, operands):
                 return apply(name, *map(self.value, operands))
             case Product(left, right):
-                return self._product(*(self._stored(self.value(each)) for each in (left, right)))
+                return self._product(*(self._stored(self.value(operand)) for operand in (left, right)))
             case Normalized(scores):
                 return self._softmax(self._stored(self.value(scores)))
         assert isinstance(term, Number)
@@ -68,7 +68,9 @@ class Builder:
         kept = [loop for loop in dict.fromkeys([*batch, *a.loops, *b.loops]) if loop not in summed]
         kept = list(self.outer) if {*kept} == {*self.outer} else kept
         own = {loop: Loop(loop.size, loop in summed) for loop in (*kept, *summed)}
-        factors = [_as_reads(each, own) for each in sorted((a, b), key=lambda each: kept[-1:] == each.loops[-1:])]
+        factors = [
+            _as_reads(factor, own) for factor in sorted((a, b), key=lambda operand: kept[-1:] == operand.loops[-1:])
+        ]
         step = apply("arith.addf", Accumulator(0, a.type), apply("arith.mulf", *factors))
         zeros = build.fill([loop.size for loop in kept], scalars.number(0, a.type))
         nest = Nest(tuple(own.values()), (Output(step, tuple(own[loop] for loop in kept), zeros),))

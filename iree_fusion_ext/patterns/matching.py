@@ -76,10 +76,10 @@ def _can_be_read(element: Scalar) -> bool:
     nodes = scalars.walk([element])
     loads = [node for node in nodes if isinstance(node, Load)]
     return not any(isinstance(node, Reduce) for node in nodes) and not any(
-        load.gathered or any(isinstance(each, Dynamic) for each in variables(*load.index)) for load in loads
+        load.gathered or any(isinstance(variable, Dynamic) for variable in variables(*load.index)) for load in loads
     )
 
 
 def _is_constant(element: Scalar) -> bool:
     sources = [load.source for load in scalars.find(Load, [element])]
-    return all(map(constants.is_constant, [*sources, *(each.value for each in scalars.find(Outer, [element]))]))
+    return all(map(constants.is_constant, [*sources, *(outer.value for outer in scalars.find(Outer, [element]))]))

@@ -61,11 +61,11 @@ def pattern(name: str, *, by_default: bool = False) -> Callable[[F], F]:
 
 def _sides_of(function: Callable[..., tuple[Term, Term]]) -> tuple[Term, Term]:
     parameters = inspect.signature(function, eval_str=True).parameters.values()
-    operands = [(Weights if each.annotation is Weights else Operand)(each.name) for each in parameters]
+    operands = [(Weights if parameter.annotation is Weights else Operand)(parameter.name) for parameter in parameters]
     sides = function(*operands)
-    if not (isinstance(sides, tuple) and len(sides) == 2 and all(isinstance(each, Term) for each in sides)):
+    if not (isinstance(sides, tuple) and len(sides) == 2 and all(isinstance(side, Term) for side in sides)):
         raise UsageError(f"the pattern {function.__name__} must return two terms: before, after")
-    if isinstance(sides[0], Operand) or not all(sides[0].mentions(each) for each in operands):
+    if isinstance(sides[0], Operand) or not all(sides[0].mentions(operand) for operand in operands):
         raise UsageError(f"the first term of {function.__name__} must compute something of all its parameters")
     return sides
 
@@ -79,11 +79,11 @@ def _places(before: Term, root: _Arithmetic) -> Iterator[tuple[list[Loop], Scala
         whole = follower.opened(Load(root.result, index))
         # Earlier fusion may have put more around the pattern.
         parts: list[Scalar] = [
-            each for each in scalars.walk([whole], opaque=Reduce) if isinstance(each, Apply | Reduce)
+            node for node in scalars.walk([whole], opaque=Reduce) if isinstance(node, Apply | Reduce)
         ]
         for part in reversed(parts or [whole]):
             yield from ((loops, whole, part, found) for found in matches(before, part, Match(), follower))
-        if (split := next((each for each in follower.splits if each.loop in loops), None)) is None:
+        if (split := next((split for split in follower.splits if split.loop in loops), None)) is None:
             return
         outer, inner = Loop(split.outer), Loop(split.inner)
         index = tuple(substitute(expr, {split.loop: outer * split.inner + inner}) for expr in index)
@@ -100,10 +100,10 @@ def _replaced(root: _Arithmetic, loops: list[Loop], whole: Scalar, part: Scalar,
 
     rest = with_part(scalars.number(0, part.type))
     require(not scalars.find(Reduce, [rest]), "inside-a-sum", "the match is only a part of a reduction's op")
-    types = {each.type for each in found.operands.values()}
+    types = {operand.type for operand in found.operands.values()}
     require(types == {part.type}, "mixed-types", "the operands do not all have the type of the result")
     prefer(
-        all(_only_feeds(each.op, root.op) for each in found.products),
+        all(_only_feeds(product.op, root.op) for product in found.products),
         "other-users",
         "a product would still be needed as it is",
     )
@@ -121,7 +121,7 @@ def _only_feeds(op: Operation, root: Operation) -> bool:
         if user == root or user.name == "tensor.dim":
             return True
         return bool(distance and graph.is_pure(user) and user.results) and all(
-            feeds(each, distance - 1) for each in graph.users(*user.results)
+            feeds(later, distance - 1) for later in graph.users(*user.results)
         )
 
     return feeds(op, _MAX_DISTANCE)

@@ -39,7 +39,7 @@ def convolution_to_gemm(conv: Convolution, *, form: str | None = None) -> Plan |
 
     gains = _gains(gemm)
     chosen = form or (
-        "explicit" if is_forced() else max(gains, key=lambda each: cost.current().nanoseconds(gains[each]))
+        "explicit" if is_forced() else max(gains, key=lambda form: cost.current().nanoseconds(gains[form]))
     )
     patch = _stored_patch if chosen == "explicit" else _gathered_patch
     return Plan(

@@ -28,7 +28,7 @@ def find_while_storing(op: WholeExtreme) -> Plan | None:
         return None
     users = list(dict.fromkeys(users_behind_reshapes(producer.result)))
     others = (WholeExtreme.match(user) for user in users if user != op.op)
-    group = [op, *(each for each in others if each and _can_move(each, producer))]
+    group = [op, *(other for other in others if other and _can_move(other, producer))]
     if len(group) != 2:  # One alone, as in a softmax, shares a kernel with what uses it.
         return None
     check_op(producer, backend)
@@ -38,7 +38,7 @@ def find_while_storing(op: WholeExtreme) -> Plan | None:
         stored, *parts = plan.build()
         return [stored, *map(_over_the_parts, group, parts)]
 
-    return replace(plan, replaces=[producer.op, *(each.op for each in group)], build=build_all, at=producer.op)
+    return replace(plan, replaces=[producer.op, *(extreme.op for extreme in group)], build=build_all, at=producer.op)
 
 
 def _can_move(op: WholeExtreme, producer: Structured) -> bool:

@@ -86,10 +86,10 @@ def _with(backend: Device, **options: Any) -> Device:
     chosen = replace(chosen, order=tuple(chosen.order))
     counts = (chosen.vectors, chosen.rows, chosen.unroll, chosen.block, chosen.chunk, chosen.threads, chosen.team)
     sizes = (*counts, chosen.split, *chosen.tile, *of_machine.values())
-    if not all(each is None or (isinstance(each, int) and each >= 0) for each in sizes):
+    if not all(size is None or (isinstance(size, int) and size >= 0) for size in sizes):
         raise UsageError("a size in a schedule must be a whole number")
     powers = (chosen.threads or 1, chosen.team or 1, *chosen.tile)
-    if len(chosen.tile) not in (0, 2) or any(each.bit_count() != 1 for each in powers):
+    if len(chosen.tile) not in (0, 2) or any(power.bit_count() != 1 for power in powers):
         raise UsageError("threads, team and the two sizes of a tile must be powers of two")
     if isinstance(backend, CpuBackend):
         return CpuBackend(replace(backend.device, **of_machine), chosen)
@@ -177,8 +177,8 @@ def kernel_ending_in(
         if not isinstance(root, Concat):
             return kernels[0].dispatch(root.op)
         whole = build.empty(shape_of(root.result), root.result.type.element_type)
-        for each in kernels:
-            [whole] = each.dispatch(root.op, into=whole)
+        for part in kernels:
+            [whole] = part.dispatch(root.op, into=whole)
         return [whole]
 
     return Plan(
@@ -187,5 +187,5 @@ def kernel_ending_in(
         f"made {'one kernel' if len(kernels) == 1 else f'{len(kernels)} kernels'} of {len(members)} ops",
         members=len(members),
         absorbs=[op for op in reversed(members) if op.name not in Reshape.ROOTS],
-        details=lambda: [each.described() for each in kernels],
+        details=lambda: [kernel.described() for kernel in kernels],
     )

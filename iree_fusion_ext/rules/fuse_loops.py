@@ -22,7 +22,7 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
     if not isinstance(backend, CpuBackend) or not cost.current().has_kernels:
         return None
     prefer(not constants.is_constant_loop(loop.op), "constant-result", "the op is computed ahead of time")
-    ops = [each.operation for each in loop.body.operations][:-1]
+    ops = [op.operation for op in loop.body.operations][:-1]
     checks = [op for op in ops if op.name == "cf.assert"]
     needed = [_ops_behind(op, loop) for op in checks]
     is_pure = all(op in checks or op.name == TIE or graph.is_pure(op) for op in ops)
@@ -34,7 +34,7 @@ def run_inside_a_kernel(loop: CountedLoop) -> Plan | None:
     def dispatch() -> list[Value | None]:
         for check, before in zip(checks, needed, strict=True):
             _check_ahead(check, before or [], loop)
-        stored = dict(zip((each.number for each in found.results), scheduled.dispatch(loop.op), strict=True))
+        stored = dict(zip((result.number for result in found.results), scheduled.dispatch(loop.op), strict=True))
         return [stored.get(number) for number in range(len(loop.op.results))]
 
     absorbed = [op for op in reversed(found.ops.members) if op.name not in (*Reshape.ROOTS, TIE, "scf.yield")]

@@ -147,10 +147,10 @@ def _on_split_loops(nest: Nest, leader: Read, reshape: Reshape) -> list[Value]:
         if isinstance(loop, Loop):
             parts[loop] = [Loop(shape[axis], loop.reduction) for axis in group] if len(group) > 1 else [loop]
         wide += parts[loop] if isinstance(loop, Loop) else [0] * len(group)
-    values = {loop: linearize(loops, [each.size for each in loops]) for loop, loops in parts.items()}
+    values = {loop: linearize(loops, [loop.size for loop in loops]) for loop, loops in parts.items()}
 
     def split_index(index: Index) -> Index:
-        return tuple(part for each in index for part in (parts[each] if isinstance(each, Loop) else [each]))
+        return tuple(part for expr in index for part in (parts[expr] if isinstance(expr, Loop) else [expr]))
 
     def split(read: Read) -> Read:
         groups = [[loop] for loop in loops_in(*split_index(read.index))]

@@ -35,7 +35,10 @@ def raise_attention(product: Contraction) -> Plan | None:
     [key], [target] = softmax.product.loops, softmax.kernel.computes[0].targets
     scores, scale = _scores_and_scale(softmax.weights, key)
     first = Contraction.of(scores.source)
-    _expect(first and all(_starts_at_zero(each) for each in (first, product)), "the scores are no plain product")
+    _expect(
+        first and all(_starts_at_zero(contraction) for contraction in (first, product)),
+        "the scores are no plain product",
+    )
     assert first is not None
     # IREE rounds the scaled queries, which is as coarse as rounding the scores.
     is_rounded = any(str(node.type) == str(nest.reads[0].type) for node in _score_nodes(softmax.weights))
@@ -45,19 +48,7 @@ def raise_attention(product: Contraction) -> Plan | None:
     v = without_casts(softmax.values)
     assert isinstance(v, Load)
     out, depth = target.loops, summed.loops
-    rows, width = [each for each in out if each not in v.loops], [each for each in out if each not in q.loops]
-    batch = {*out} - {*rows, *width}
-    _expect(
-        [{*each.loops} for each in (q, k, v)] == [{*batch, *rows, *depth}, {*batch, key, *depth}, {*batch, key, *width}]
-        and q.type == k.type == v.type
-        and not any(each.guard or each.gathered for each in (q, k, v)),
-        "its operands do not have the usual axes",
-    )
-    _expect(
-        all(isinstance(each.size, int) for each in (*out, key, *depth))
-        and all(len(each) == 1 and iterations(each) % _MULTIPLE == 0 for each in (rows, width, depth, [key])),
-        f"a size is no multiple of {_MULTIPLE}",
-    )
+    _check_axes([q, k, v], out, depth, key)
 
     def raised() -> list[Value]:
         whole = _attention([q, k, v], scale, out, [*depth, key], product.result.type.element_type)
@@ -76,13 +67,30 @@ def _starts_at_zero(product: Contraction) -> bool:
 
 def _factors(summed: Reduce) -> list[Load]:
     assert summed.term is not None
-    factors = [each for each in map(without_casts, without_casts(summed.term).operands) if isinstance(each, Load)]
+    factors = [factor for factor in map(without_casts, without_casts(summed.term).operands) if isinstance(factor, Load)]
     _expect(len(factors) == 2, "the scores are no plain product")
     return factors
 
 
 def _score_nodes(weights: Scalar) -> list[Scalar]:
     return scalars.walk(node for node in scalars.find(Apply, [weights]) if node.name == "math.exp")
+
+
+def _check_axes(operands: Sequence[Load], out: Sequence[Loop], depth: Sequence[Loop], key: Loop) -> None:
+    q, k, v = operands
+    rows, width = [loop for loop in out if loop not in v.loops], [loop for loop in out if loop not in q.loops]
+    batch = {*out} - {*rows, *width}
+    _expect(
+        [{*load.loops} for load in (q, k, v)] == [{*batch, *rows, *depth}, {*batch, key, *depth}, {*batch, key, *width}]
+        and q.type == k.type == v.type
+        and not any(load.guard or load.gathered for load in (q, k, v)),
+        "its operands do not have the usual axes",
+    )
+    _expect(
+        all(isinstance(loop.size, int) for loop in (*out, key, *depth))
+        and all(len(loops) == 1 and iterations(loops) % _MULTIPLE == 0 for loops in (rows, width, depth, [key])),
+        f"a size is no multiple of {_MULTIPLE}",
+    )
 
 
 def _scores_and_scale(weights: Scalar, key: Loop) -> tuple[Load, float]:
@@ -101,11 +109,15 @@ def _scores_and_scale(weights: Scalar, key: Loop) -> tuple[Load, float]:
 def _attention(
     operands: Sequence[Load], scale: float, out: Sequence[Loop], reduced: Sequence[Loop], element: mlir.Type
 ) -> Value:
-    indices = [*(tuple(each.loops) for each in operands), (), tuple(out)]
+    indices = [*(tuple(operand.loops) for operand in operands), (), tuple(out)]
     maps = mlir.ArrayAttr.get([write_map(index, [*out, *reduced]) for index in indices])
-    init = build.empty([each.size for each in out], element)
+    init = build.empty([loop.size for loop in out], element)
     factor = build.scalar(scalars.number(scale, operands[0].type))
-    inputs = [*(build_linalg.over(Read(each.source, each.index), each.loops) for each in operands), factor, init]
+    inputs = [
+        *(build_linalg.over(Read(operand.source, operand.index), operand.loops) for operand in operands),
+        factor,
+        init,
+    ]
     op = build.create("iree_linalg_ext.attention", inputs, [init.type], 1, indexing_maps=maps)
     body = op.regions[0].blocks.append(mlir.F32Type.get())
     with mlir.InsertionPoint(body):

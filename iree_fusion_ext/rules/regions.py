@@ -115,12 +115,16 @@ class _Outside:
         return _is_free_outside(op) and all(map(self.can_have, graph.needs(op)))
 
     def can_have_size(self, size: Expr) -> bool:
-        return all(self.can_have(each.value) for each in variables(size) if isinstance(each, Dynamic))
+        return all(self.can_have(variable.value) for variable in variables(size) if isinstance(variable, Dynamic))
 
     def size(self, size: Expr) -> Expr:
         return substitute(
             size,
-            {each: Dynamic(self.value(each.value), each.axis) for each in variables(size) if isinstance(each, Dynamic)},
+            {
+                variable: Dynamic(self.value(variable.value), variable.axis)
+                for variable in variables(size)
+                if isinstance(variable, Dynamic)
+            },
         )
 
     def value(self, value: Value) -> Value:

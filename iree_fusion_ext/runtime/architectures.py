@@ -61,7 +61,7 @@ def nearest(family: str, architecture: str) -> str:
     # A module holds PTX, which the driver compiles for any newer GPU. AMD's code runs on its own architecture only.
     if family == "cuda" and (version := re.fullmatch(r"sm_(\d+)[af]?", architecture)):
         wanted = int(version[1])
-        if older := [number for each in KNOWN[family] if (number := int(each[3:])) <= wanted]:
+        if older := [number for known in KNOWN[family] if (number := int(known[3:])) <= wanted]:
             # The late members of an older generation can need a newer driver than this GPU does.
             return f"sm_{older[-1] if older[-1] // 10 == wanted // 10 else older[-1] // 10 * 10}"
     raise UsageError(

@@ -65,7 +65,7 @@ def read(folder: Path) -> list[Case]:
         if manifest["version"] > VERSION:
             raise FusionError(f"{path} has version {manifest['version']}, which needs a newer iree_fusion_ext")
         return [
-            Case(**case | {"contenders": [Contender(**each) for each in case["contenders"]]})
+            Case(**case | {"contenders": [Contender(**fields) for fields in case["contenders"]]})
             for case in manifest["cases"]
         ]
     except (ValueError, KeyError, TypeError) as error:
@@ -74,7 +74,9 @@ def read(folder: Path) -> list[Case]:
 
 def add(folder: Path, case: Case, files: Mapping[str, Path | bytes] | None = None) -> None:
     """A case of the same name is replaced, together with its `files`."""
-    cases = [each for each in (read(folder) if (folder / MANIFEST).exists() else []) if each.name != case.name]
-    manifest = json.dumps({"version": VERSION, "cases": [asdict(each) for each in (*cases, case)]}, indent=2)
+    cases = [other for other in (read(folder) if (folder / MANIFEST).exists() else []) if other.name != case.name]
+    manifest = json.dumps({"version": VERSION, "cases": [asdict(kept) for kept in (*cases, case)]}, indent=2)
     folder.mkdir(parents=True, exist_ok=True)
-    write_all([Output(folder / name, each) for name, each in {**(files or {}), MANIFEST: manifest.encode()}.items()])
+    write_all(
+        [Output(folder / name, contents) for name, contents in {**(files or {}), MANIFEST: manifest.encode()}.items()]
+    )

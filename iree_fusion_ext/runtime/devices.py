@@ -58,13 +58,13 @@ def devices_of(driver: str) -> list[Device]:
         found = rt.get_driver(driver).query_available_devices()
     except (RuntimeError, ValueError):
         return []
-    default = next((number for number, each in enumerate(found) if not each["name"].endswith(_UNUSABLE)), 0)
+    default = next((number for number, device in enumerate(found) if not device["name"].endswith(_UNUSABLE)), 0)
 
     def uri(number: int, path: str) -> str:
         # IREE's Vulkan driver is the one that takes no numbers.
         return driver if number == default else f"{driver}://{path if driver == 'vulkan' else number}"
 
-    return [Device(uri(number, each["path"]), each["name"], each["path"]) for number, each in enumerate(found)]
+    return [Device(uri(number, device["path"]), device["name"], device["path"]) for number, device in enumerate(found)]
 
 
 def _parts(uri: str) -> tuple[str, str, str]:
@@ -83,12 +83,12 @@ def find(uri: str) -> Device:
     driver, path, _ = _parts(uri)
     present = devices_of(driver)
     first = path.partition(",")[0]  # HIP joins several devices into one.
-    for number, each in enumerate(present):
-        if first in (str(number), each.path) if first else each.uri == driver:
+    for number, device in enumerate(present):
+        if first in (str(number), device.path) if first else device.uri == driver:
             # Two drivers for one GPU share its UUID, by which IREE opens the first.
-            return next(twin for twin in present if twin.path == each.path) if driver == "vulkan" else each
+            return next(twin for twin in present if twin.path == device.path) if driver == "vulkan" else device
     choices = (
-        f"there is {', '.join(each.uri for each in present)}" if present else DRIVERS.get(driver, "none is listed")
+        f"there is {', '.join(device.uri for device in present)}" if present else DRIVERS.get(driver, "none is listed")
     )
     raise FusionError(f"the device '{uri}' is not available ({choices})")
 

@@ -35,8 +35,8 @@ class Invocation:
             arrays = _parsed(
                 self.inputs, function.input_names, function.signature.inputs if function.signature else (), "input"
             )
-            caches = {number for number, each in enumerate(function.names.inputs) if each.is_cache}
-            return [each.copy() if number in caches else each for number, each in enumerate(arrays)]
+            caches = {number for number, named in enumerate(function.names.inputs) if named.is_cache}
+            return [array.copy() if number in caches else array for number, array in enumerate(arrays)]
         if function.signature is None:
             raise UsageError(
                 f"the module does not declare the types of {function.name}'s inputs; give them with --input"

@@ -83,8 +83,8 @@ def without_device(case: bundle.Case) -> Benchmark:
         None,
         False,
         [
-            Measurement(each.name, None, None, each.dispatches, each.peak_bytes, each.resources)
-            for each in case.contenders
+            Measurement(contender.name, None, None, contender.dispatches, contender.peak_bytes, contender.resources)
+            for contender in case.contenders
         ],
     )
 
@@ -93,39 +93,48 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
     inputs, expected = bundle.load_arrays(folder, case.inputs), bundle.load_arrays(folder, case.expected)
     device, functions, loading = settings.device or case.device, {}, {}
     devices.open_device(device or "local-task")  # Starting the driver is no part of loading a module.
-    for each in case.contenders:
+    for contender in case.contenders:
         start = time.perf_counter()
-        functions[each.name] = Program(folder / each.file, device, settings.parameters, each.file).function(
-            case.function
-        )
-        loading[each.name] = (time.perf_counter() - start) * 1e3
+        functions[contender.name] = Program(
+            folder / contender.file, device, settings.parameters, contender.file
+        ).function(case.function)
+        loading[contender.name] = (time.perf_counter() - start) * 1e3
     for name, function in functions.items():
-        wrong = [each for each in differences(function(*inputs), expected) if not each.ok] if expected else []
+        wrong = (
+            [difference for difference in differences(function(*inputs), expected) if not difference.ok]
+            if expected
+            else []
+        )
         if wrong:
             raise FusionError(
                 f"{case.name}: nothing was timed, since '{name}' differs from --expected_output, or without that "
                 f"from stock IREE: {wrong[0]}"
             )
     timings = timing.interleaved(
-        {name: partial(each.seconds, each.bind(inputs)) for name, each in functions.items()}, settings.seconds
+        {name: partial(function.seconds, function.bind(inputs)) for name, function in functions.items()},
+        settings.seconds,
     )
     results = [
         Measurement(
-            each.name,
-            timings[each.name].median * 1e3,
-            timings[each.name].spread,
-            each.dispatches,
-            each.peak_bytes,
-            each.resources,
+            contender.name,
+            timings[contender.name].median * 1e3,
+            timings[contender.name].spread,
+            contender.dispatches,
+            contender.peak_bytes,
+            contender.resources,
             profile(
-                folder / each.file, functions[each.name], bundle.located(folder, case.inputs), settings, each.locations
+                folder / contender.file,
+                functions[contender.name],
+                bundle.located(folder, case.inputs),
+                settings,
+                contender.locations,
             )
-            if settings.profile and can_profile(functions[each.name].program.device_name)
+            if settings.profile and can_profile(functions[contender.name].program.device_name)
             else [],
-            (folder / each.file).stat().st_size,
-            loading[each.name],
+            (folder / contender.file).stat().st_size,
+            loading[contender.name],
         )
-        for each in case.contenders
+        for contender in case.contenders
     ]
     return Benchmark(
         case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results
@@ -146,11 +155,11 @@ def profile(
         trace = Path(scratch) / "trace.ireeprof"
         devices.run_tool(
             "iree-benchmark-module",
-            *(f"--parameters={each}" for each in settings.parameters),
+            *(f"--parameters={parameter}" for parameter in settings.parameters),
             f"--module={module}",
             f"--device={device}",
             f"--function={function.name}",
-            *(f"--input={each}" for each in inputs),
+            *(f"--input={given}" for given in inputs),
             *devices.thread_flags(),
             f"--benchmark_min_time={_PROFILED_CALLS}x",
             f"--device_profiling_mode={mode},executable-metadata",
@@ -167,4 +176,4 @@ def profile(
         for row in rows
         if row["type"].endswith("dispatch_group")
     ]
-    return sorted(times, key=lambda each: -each.milliseconds)
+    return sorted(times, key=lambda row: -row.milliseconds)

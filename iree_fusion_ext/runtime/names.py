@@ -47,7 +47,7 @@ class Names:
         fields = json.loads(text)
         if fields.get("version") != _VERSION:
             return Names()
-        return Names(*([Named(**each) for each in fields[side]] for side in ("inputs", "outputs")))
+        return Names(*([Named(**entry) for entry in fields[side]] for side in ("inputs", "outputs")))
 
     @cached_property
     def ties_axes(self) -> bool:
@@ -57,11 +57,11 @@ class Names:
 
     def check_axes(self, shapes: Sequence[Sequence[int]]) -> None:
         seen: dict[str, tuple[int, str]] = {}
-        for each, shape in zip(self.inputs, shapes, strict=False):
-            for axis, name in each.named_axes() if len(shape) == len(each.axes) else ():
-                size, owner = seen.setdefault(name, (shape[axis], each.name))
+        for named, shape in zip(self.inputs, shapes, strict=False):
+            for axis, name in named.named_axes() if len(shape) == len(named.axes) else ():
+                size, owner = seen.setdefault(name, (shape[axis], named.name))
                 if size != shape[axis]:
-                    raise FusionError(f"the axis '{name}' is {size} in '{owner}', but {shape[axis]} in '{each.name}'")
+                    raise FusionError(f"the axis '{name}' is {size} in '{owner}', but {shape[axis]} in '{named.name}'")
 
 
 class Results(list[T]):
@@ -84,7 +84,7 @@ def split_named(texts: Sequence[T], names: Sequence[str]) -> tuple[list[T], dict
     """Takes apart the values of a command line, some of which start with `NAME=`."""
     first, by_name = [], {}
     for text in texts:
-        name = next((each for each in names if isinstance(text, str) and text.startswith(f"{each}=")), None)
+        name = next((name for name in names if isinstance(text, str) and text.startswith(f"{name}=")), None)
         if name is None or name in DTYPES:
             first.append(text)
         elif name in by_name:
@@ -96,7 +96,7 @@ def split_named(texts: Sequence[T], names: Sequence[str]) -> tuple[list[T], dict
 
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(f"'{each}'" for each in names[:_MOST_LISTED]) + more
+    return ", ".join(f"'{name}'" for name in names[:_MOST_LISTED]) + more
 
 
 def unknown(name: str, kind: str, known: Sequence[str]) -> str:

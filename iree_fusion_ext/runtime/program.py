@@ -204,17 +204,19 @@ class Function:
 
     @property
     def input_names(self) -> list[str]:
-        return [each.name for each in self.names.inputs]
+        return [given.name for given in self.names.inputs]
 
     @property
     def output_names(self) -> list[str]:
-        return [each.name for each in self.names.outputs]
+        return [output.name for output in self.names.outputs]
 
     def __call__(self, /, *arguments: Any, **by_name: Any) -> Results[np.ndarray]:
         """Takes the inputs by position, by name, or as one dict."""
         results = [
-            (each.shared() if number in self._sharing.fresh else each.to_host()) if isinstance(each, Resident) else each
-            for number, each in enumerate(self.on_device(*arguments, **by_name))
+            (result.shared() if number in self._sharing.fresh else result.to_host())
+            if isinstance(result, Resident)
+            else result
+            for number, result in enumerate(self.on_device(*arguments, **by_name))
         ]
         if self.signature is None:
             return Results(map(np.asarray, results), self.output_names)
@@ -239,8 +241,8 @@ class Function:
         values = map(results.get_variant, range(len(results)))
         return Results(
             (
-                Resident(each.deref(rt.HalBufferView), *device) if isinstance(each, rt.VmRef) else each
-                for each in values
+                Resident(value.deref(rt.HalBufferView), *device) if isinstance(value, rt.VmRef) else value
+                for value in values
             ),
             self.output_names,
         )
@@ -277,7 +279,7 @@ class Function:
             raise FusionError(
                 f"{self.name} takes {len(kinds)} inputs ({', '.join(map(str, kinds))}), but was given {len(arguments)}"
             )
-        placed = [self._place(number, *each, lends) for number, each in enumerate(zip(arguments, kinds, strict=True))]
+        placed = [self._place(number, *pair, lends) for number, pair in enumerate(zip(arguments, kinds, strict=True))]
         if self.names.ties_axes:
             self.names.check_axes([value.shape if isinstance(value, Resident) else () for value in placed])
         return placed
@@ -305,9 +307,9 @@ class Function:
 
 def _variants(values: Sequence[Any]) -> rt.VmVariantList:
     variants = rt.VmVariantList(len(values))
-    for each in values:
-        push = {int: variants.push_int, float: variants.push_float}.get(type(each), variants.push_ref)
-        push(each.view if isinstance(each, Resident) else each)
+    for value in values:
+        push = {int: variants.push_int, float: variants.push_float}.get(type(value), variants.push_ref)
+        push(value.view if isinstance(value, Resident) else value)
     return variants
 
 

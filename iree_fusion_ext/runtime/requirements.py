@@ -50,10 +50,10 @@ class Requirements:
         if processor.architecture_named(self.architecture) != processor.architecture():
             yield f"the architecture {self.architecture}"
         else:
-            yield from (each for each in self.features if processor.features().get(each) is False)
+            yield from (feature for feature in self.features if processor.features().get(feature) is False)
 
     def _lacking_on_vulkan(self, can: vulkan.Capabilities) -> Iterator[str]:
-        yield from (each for each in self.features if each not in (*can.compute, *can.storage, *can.subgroup))
+        yield from (feature for feature in self.features if feature not in (*can.compute, *can.storage, *can.subgroup))
         if self.subgroup_size and (can.subgroup_size != self.subgroup_size or can.subgroup_size_varies):
             yield f"subgroups of exactly {self.subgroup_size} threads"
         if can.workgroup_threads < self.workgroup_threads:

@@ -45,7 +45,7 @@ DTYPES = _Dtypes()
 
 @lru_cache
 def element_name(dtype: np.dtype) -> str:
-    return next((name for name, each in DTYPES.items() if each == dtype), str(dtype))
+    return next((name for name, known in DTYPES.items() if known == dtype), str(dtype))
 
 
 def type_name(array: np.ndarray) -> str:

@@ -30,7 +30,7 @@ def interleaved(
 
     `pause` lets threads that spin after a call go to sleep before the next contender's turn.
     """
-    return {name: Timing.of(each) for name, each in samples(contenders, seconds, rounds, pause).items()}
+    return {name: Timing.of(taken) for name, taken in samples(contenders, seconds, rounds, pause).items()}
 
 
 def samples(

@@ -26,7 +26,7 @@ def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] =
     """`types` tells what a bare number is, and an array that NumPy saved as plain bytes."""
     arrays: list[np.ndarray] = []
     # As in IREE's tools, `+` takes a file's next array, and `@` before it then takes only the first.
-    left: dict[str, list[np.ndarray] | None] = {each[1:]: None for each in texts if _is_next_array(each)}
+    left: dict[str, list[np.ndarray] | None] = {text[1:]: None for text in texts if _is_next_array(text)}
 
     def element(otherwise: str) -> str:
         return types[len(arrays)].element if len(arrays) < len(types) else otherwise
@@ -41,8 +41,8 @@ def parse_values(texts: Sequence[str | np.ndarray], types: Sequence[ValueType] =
                 raise UsageError(f"{name} has no further array")
             if name in left:
                 found, left[name] = (found, []) if mode == "*" else (found[:1], found[1:])
-            for each in found:
-                arrays.append(_typed(each, element("bf16"), name))
+            for array in found:
+                arrays.append(_typed(array, element("bf16"), name))
         else:
             arrays.append(_parse(text, element("i32")))
     return arrays
@@ -123,7 +123,9 @@ def format_value(array: np.ndarray) -> str:
 
     def nested(part: np.ndarray) -> str:
         if part.ndim <= 1:
-            return " ".join(f"{each:G}" if isinstance(each, float) else str(each) for each in part.reshape(-1).tolist())
+            return " ".join(
+                f"{number:G}" if isinstance(number, float) else str(number) for number in part.reshape(-1).tolist()
+            )
         return "".join(f"[{nested(row)}]" for row in part)
 
     if array.size <= _PRINTED_ELEMENTS:
@@ -146,7 +148,7 @@ def seeded_inputs(
     generator = np.random.default_rng(seed)
     remaining, last = list(sizes), sizes[-1] if sizes else DEFAULT_DYNAMIC_SIZE
     axis_names = {
-        (n, axis): name for n, each in enumerate(names.inputs if names else ()) for axis, name in each.named_axes()
+        (n, axis): name for n, named in enumerate(names.inputs if names else ()) for axis, name in named.named_axes()
     }
     known: dict[object, int] = {}
 

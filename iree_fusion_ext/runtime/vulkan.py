@@ -33,7 +33,9 @@ def capabilities(device_name: str) -> Capabilities:
     import vulkan as vk  # Loads the Vulkan library, which only this target needs.
 
     with _instance() as instance:
-        device = next((each for each in vk.vkEnumeratePhysicalDevices(instance) if _is_called(each, device_name)), None)
+        device = next(
+            (device for device in vk.vkEnumeratePhysicalDevices(instance) if _is_called(device, device_name)), None
+        )
         if device is None:
             raise FusionError(f"Vulkan has no device {device_name}")
         sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
@@ -83,8 +85,8 @@ def _instance() -> Iterator[Any]:
 
     try:
         # The loader hides drivers such as MoltenVK from an instance that does not ask for them.
-        offered = [each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)]
-        portability = [each for each in offered if each == "VK_KHR_portability_enumeration"]
+        offered = [extension.extensionName for extension in vk.vkEnumerateInstanceExtensionProperties(None)]
+        portability = [name for name in offered if name == "VK_KHR_portability_enumeration"]
         request = vk.VkInstanceCreateInfo(
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portability else 0,
             pApplicationInfo=vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from math import ceil
@@ -53,6 +53,26 @@ def _in_steps(loop: Loop, step: int, length: Expr, binding: Binding) -> Level:
 def left(loop: Loop | None, step: int, name: str) -> Expr:
     """The length of the present step of a loop."""
     return step if loop is None or (isinstance(loop.size, int) and loop.size % step == 0) else Local(name, step)
+
+
+def first_that_fits(
+    kernel: Kernel,
+    row: Loop | None,
+    blocks: Sequence[int],
+    chunks_for: Callable[[int], Sequence[int]],
+    fits: Callable[[int, int], bool],
+) -> Staging | None:
+    """For attention. `fits` takes the bytes for one query, and the number of queries."""
+    keys = kernel.keys
+    assert keys is not None
+    for wanted in [*(blocks if row else ()), 1]:
+        block = min(wanted, row.size) if row and isinstance(row.size, int) else wanted
+        queries = row if block > 1 else None
+        for chunk in chunks_for(block):
+            if isinstance(size := row_bytes(kernel, chunk, queries), int) and fits(size, block):
+                length = keys.size if isinstance(keys.size, int) and keys.size < chunk else left(keys, chunk, "keys")
+                return Staging(queries, block, False, chunk, left(queries, block, "rows"), length)
+    return None
 
 
 def row_bytes(kernel: Kernel, chunk: int = 1, queries: Loop | None = None) -> Expr:

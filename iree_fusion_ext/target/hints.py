@@ -26,7 +26,7 @@ class SizeHint:
 
     def __post_init__(self) -> None:
         if (
-            not all(isinstance(each, int) for each in (self.low, self.high))
+            not all(isinstance(end, int) for end in (self.low, self.high))
             or not 1 <= self.low <= self.high <= _MAX_SIZE
         ):
             raise UsageError(

@@ -43,7 +43,11 @@ AFTER_OPT = [
     store_results_transposed,
 ]
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
-FLAGS = [each.flag for each in (in_place.keep_reads_before_updates, record_commands_on_each_call) if each.flag]
+FLAGS = [
+    workaround.flag
+    for workaround in (in_place.keep_reads_before_updates, record_commands_on_each_call)
+    if workaround.flag
+]
 
 _ON_GPUS = [code_generation.read_along_reductions, compute_constants_on_the_device]
 _OF_FAMILY = {

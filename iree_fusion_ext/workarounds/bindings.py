@@ -21,7 +21,7 @@ from iree_fusion_ext.workarounds.replacing import dispatch_alone, replace_with_n
 def _most_inputs(module: Module) -> int:
     """This leaves room for the results. Vulkan takes few scalars: 32 words."""
     descriptions = (str(op.attributes["initial_value"]) for op in device_globals(module))
-    return 12 if any(re.search('"(cuda|hip|vulkan)"', each) for each in descriptions) else 24
+    return 12 if any(re.search('"(cuda|hip|vulkan)"', description) for description in descriptions) else 24
 
 
 @legalization
@@ -45,7 +45,7 @@ def _input_count(roots: Sequence[Scalar]) -> int:
     """The host's scalars count too, since a dispatch takes 64 words of those."""
     tensors = {read.source for read in scalars.find(Read, roots)}
     sizes = variables(*(position.expr for position in scalars.find(Position, roots)))
-    return len(tensors) + len(scalars.find(Outer, roots)) + sum(isinstance(each, Dynamic) for each in sizes)
+    return len(tensors) + len(scalars.find(Outer, roots)) + sum(isinstance(size, Dynamic) for size in sizes)
 
 
 def _largest_part(nest: Nest, most: int) -> Scalar | None:
@@ -62,7 +62,7 @@ def _stored(part: Scalar) -> Scalar:
         word = _stored(Apply("arith.index_cast", (part,), mlir.IntegerType.get_signless(64)))
         return Apply("arith.index_cast", (word,), part.type)
     positions = [at for read in scalars.find(Read, [part]) for at in read.index]
-    loops = loops_in(*positions, *(each.expr for each in scalars.find(Position, [part])))
+    loops = loops_in(*positions, *(position.expr for position in scalars.find(Position, [part])))
     over = {loop: Loop(loop.size) for loop in loops}
     own = tuple(over.values())
     [whole] = build_linalg.generic(Nest(own, (Output(scalars.evaluated_at(part, over), own),)))
@@ -82,8 +82,8 @@ def cut_chains_of_many_inputs(module: Module) -> Changes:
     for op in all_ops(module):
         if not op.name.startswith("linalg.") and op.name not in (*Reshape.ROOTS, *Slice.ROOTS):
             continue
-        operands = [each for each in graph.needs(op) if _is_bound(each)]
-        for operand in sorted(operands, key=lambda each: -len(inputs_behind(each))):
+        operands = [value for value in graph.needs(op) if _is_bound(value)]
+        for operand in sorted(operands, key=lambda part: -len(inputs_behind(part))):
             source = Elementwise.of(operand) if len(frozenset().union(*map(inputs_behind, operands))) > most else None
             if source is not None and operand in behind and DispatchRegion.around(source.op) is None:
                 cuts.append(source.op)

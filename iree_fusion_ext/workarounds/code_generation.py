@@ -135,8 +135,8 @@ def store_before_strided_slices(module: Module) -> Changes:
 def refine_concats(module: Module) -> Changes:
     """IREE takes a concat apart too late to convert the cast that it needs if its sizes turn out to be static."""
     for op in ops_named(module, "tensor.concat"):
-        types = [build.tensor_type(shape_of(each), each.type.element_type) for each in op.operands]
-        if types != [each.type for each in op.operands]:
+        types = [build.tensor_type(shape_of(operand), operand.type.element_type) for operand in op.operands]
+        if types != [operand.type for operand in op.operands]:
             yield op, "its type has the sizes that are known"
             with op.context, op.location, mlir.InsertionPoint(op):
                 joined = build.concat(list(map(build.cast, op.operands, types)), op.attributes["dim"].value)
@@ -195,6 +195,6 @@ def repack_in_a_dispatch_of_its_own(module: Module) -> Changes:
         if encoding is None or DispatchRegion.around(op) is not None:
             continue
         region = graph.producer(behind_reshapes(encoding.source), *DispatchRegion.ROOTS)
-        if region is not None and any(each.name == "iree_encoding.unset_encoding" for each in graph.nested(region)):
+        if region is not None and any(op.name == "iree_encoding.unset_encoding" for op in graph.nested(region)):
             yield op, "it gets a dispatch of its own"
             dispatch_alone(op, [encoding.source])

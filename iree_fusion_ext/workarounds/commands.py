@@ -73,7 +73,7 @@ def check_buffer_ranges(limit: int) -> Legalization:
     def check_buffer_ranges(module: Module) -> Changes:
         """IREE never asks for Vulkan's `maxStorageBufferRange`, past which a shader's accesses are undefined."""
         for op in ops_named(module, _DISPATCH):
-            if lengths := [each for each in op.opview.binding_lengths if not isinstance(size_from(each), int)]:
+            if lengths := [length for length in op.opview.binding_lengths if not isinstance(size_from(length), int)]:
                 yield op, "the lengths of its buffers are checked"
                 problem = f"a buffer at {describe(op.location)} is over this device's {limit} bytes"
                 with op.location, mlir.InsertionPoint(op):
@@ -85,8 +85,8 @@ def check_buffer_ranges(limit: int) -> Legalization:
 
 def fits_descriptors(module: Module, limit: int) -> bool:
     """As far as that is known before a call."""
-    lengths = (size_from(each) for op in ops_named(module, _DISPATCH) for each in op.opview.binding_lengths)
-    return all(each <= limit for each in lengths if isinstance(each, int))
+    lengths = (size_from(length) for op in ops_named(module, _DISPATCH) for length in op.opview.binding_lengths)
+    return all(length <= limit for length in lengths if isinstance(length, int))
 
 
 def _may_be_zero(value: Value) -> bool:
@@ -118,5 +118,5 @@ def _only_if(condition: Value, op: Operation) -> None:
 
 
 def _fail_if(condition: Value, message: str) -> None:
-    codes = (build.scalar(scalars.number(each, mlir.IntegerType.get_signless(32))) for each in (_OUT_OF_RANGE, 0))
+    codes = (build.scalar(scalars.number(code, mlir.IntegerType.get_signless(32))) for code in (_OUT_OF_RANGE, 0))
     build.create("util.status.check_ok", [_selected(condition, *codes)], [], message=mlir.StringAttr.get(message))

@@ -13,8 +13,8 @@ from iree_fusion_ext.ir.tensors import is_tensor
 
 @legalization
 def compute_constants_on_the_device(module: Module) -> Changes:
-    varying = {each for function in functions_of(module) for each in function.regions[0].blocks[0].arguments}
-    for op in (each for holder in module.body.operations for each in _host_ops(holder.operation)):
+    varying = {argument for function in functions_of(module) for argument in function.regions[0].blocks[0].arguments}
+    for op in (op for holder in module.body.operations for op in _host_ops(holder.operation)):
         is_state = op.name == "util.global.load" and not graph.is_pure(op)
         if op.name in graph.LOOPS and not constants.is_constant_loop(op):
             # IREE would not wait for a carried tensor that is behind a barrier.
@@ -31,8 +31,8 @@ def compute_constants_on_the_device(module: Module) -> Changes:
 def _unwritten_argument(dispatch: Operation) -> Value | None:
     """IREE would not copy a constant behind a barrier before a kernel updates it in place."""
     arguments = list(dispatch.opview.arguments)
-    tied = [arguments[each.value] for each in dispatch.opview.tied_operands or () if each.value >= 0]
-    return next((each for each in arguments if is_tensor(each) and each not in tied), None)
+    tied = [arguments[tie.value] for tie in dispatch.opview.tied_operands or () if tie.value >= 0]
+    return next((argument for argument in arguments if is_tensor(argument) and argument not in tied), None)
 
 
 def _host_ops(holder: Operation) -> Iterator[Operation]:

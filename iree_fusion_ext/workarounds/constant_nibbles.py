@@ -18,7 +18,7 @@ _LANES = 16
 def widen_constant_nibbles(module: Module) -> Changes:
     """It gets those as bytes. The weights of its own products otherwise stay narrow."""
     for op in all_ops(module):
-        if not any(is_tensor(each) and is_nibble(each.type.element_type) for each in op.operands):
+        if not any(is_tensor(operand) and is_nibble(operand.type.element_type) for operand in op.operands):
             continue
         if (view := Structured.match(op)) is None or not (reads := list(filter(_is_literal_nibble, view.nest.reads))):
             continue

@@ -44,7 +44,9 @@ def separate_carried_tensors(module: Module) -> Changes:
             continue
         for op in (op for op in ops if op.name in graph.CONTROL_FLOW and not _in_dispatch(op)):
             ends = [
-                block.operations[len(block.operations) - 1].operation for each in op.regions for block in each.blocks
+                block.operations[len(block.operations) - 1].operation
+                for region in op.regions
+                for block in region.blocks
             ]
             for user in [op, *ends]:
                 for position, value in enumerate(user.operands):
@@ -59,7 +61,9 @@ def _may_be_packed(value: Value, user: Operation, carrier: Operation) -> bool:
         return False
     if user == carrier or not graph.defined_inside(value, carrier):
         return not constants.is_constant(value)
-    return any(is_tensor(each) and each != value and not each.type.has_static_shape for each in user.operands)
+    return any(
+        is_tensor(operand) and operand != value and not operand.type.has_static_shape for operand in user.operands
+    )
 
 
 def _opaque_copy(value: Value) -> Value:
@@ -73,4 +77,4 @@ def _opaque_copy(value: Value) -> Value:
 
 
 def _in_dispatch(op: Operation) -> bool:
-    return not all(each.name.startswith(("scf.", "util.", "builtin.")) for each in graph.ancestors(op))
+    return not all(outer.name.startswith(("scf.", "util.", "builtin.")) for outer in graph.ancestors(op))

@@ -12,7 +12,7 @@ from iree_fusion_ext.ir.tensors import is_tensor
 @legalization
 def drop_empty_loops(module: Module) -> Changes:
     for op in all_ops(module):
-        has_empty_operand = any(is_tensor(each) and 0 in each.type.shape for each in op.operands)
+        has_empty_operand = any(is_tensor(operand) and 0 in operand.type.shape for operand in op.operands)
         if op.name not in Structured.ROOTS or not op.results or not has_empty_operand:
             continue
         try:

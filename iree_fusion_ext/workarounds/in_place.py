@@ -27,7 +27,7 @@ def separate_results(module: Module) -> Changes:
     for op in filter(_is_untied_kernel, ops):
         has_inputs = any(map(is_tensor, op.opview.arguments))
         is_captured = len(op.results) > 1 and any(
-            user.block != op.block for each in op.results for user, _ in reads_of(each)
+            user.block != op.block for result in op.results for user, _ in reads_of(result)
         )
         if is_captured or ((overwrites or not has_inputs) and not all(map(_is_only_read, op.results))):
             yield op, "its results get buffers of their own"
@@ -41,8 +41,8 @@ def keep_reads_before_updates(module: Module) -> Changes:
     The cure is a flag, since IREE cannot read back the attribute that would say the same of one function.
     """
     for function in ops_named(module, "util.func"):
-        updated = (each for op in graph.nested(function) for each in updated_in_place(op))
-        if any(len({user for user, _ in reads_of(behind_reshapes(each))}) > 1 for each in updated):
+        updated = (tensor for op in graph.nested(function) for tensor in updated_in_place(op))
+        if any(len({user for user, _ in reads_of(behind_reshapes(tensor))}) > 1 for tensor in updated):
             yield function, "dispatches run one after another"
 
 
@@ -55,7 +55,7 @@ def _separate_source(op: Operation) -> Changes:
         return
     reads = [(user, number) for user, number in reads_of(behind_reshapes(whole)) if user != op]
     # An op that accumulates into the old contents is tied to them, and IREE then copies them where it has to.
-    if reads and not any(accumulates(*each) for each in reads):
+    if reads and not any(accumulates(*read) for read in reads):
         yield op, "what it stores is computed elsewhere first"
         with op.context, op.location, mlir.InsertionPoint(op):
             op.operands[position] = build.barrier(source)
@@ -82,15 +82,17 @@ def _is_only_read(value: Value) -> bool:
 def _tie_to_new_buffers(op: Operation) -> None:
     """The executable stays as it is: a result's binding comes last either way."""
     view, sizes = op.opview, iter(op.opview.result_dims)
-    shapes = [tuple(size if size >= 0 else Dynamic(next(sizes)) for size in each.type.shape) for each in op.results]
+    shapes = [tuple(size if size >= 0 else Dynamic(next(sizes)) for size in result.type.shape) for result in op.results]
     with op.context, op.location, mlir.InsertionPoint(op):
         buffers = [
-            build.create("flow.tensor.alloca", [size.value for size in shape if isinstance(size, Dynamic)], [each.type])
-            for shape, each in zip(shapes, op.results, strict=True)
+            build.create(
+                "flow.tensor.alloca", [size.value for size in shape if isinstance(size, Dynamic)], [result.type]
+            )
+            for shape, result in zip(shapes, op.results, strict=True)
         ]
-        results = [(shape, each.type.element_type) for shape, each in zip(shapes, op.results, strict=True)]
+        results = [(shape, result.type.element_type) for shape, result in zip(shapes, op.results, strict=True)]
         tied = build_flow.dispatch(
-            op.attributes["entry_points"], view.workload, view.arguments, results, [each.result for each in buffers]
+            op.attributes["entry_points"], view.workload, view.arguments, results, [buffer.result for buffer in buffers]
         )
     for old, new in zip(op.results, tied, strict=True):
         old.replace_all_uses_with(new)

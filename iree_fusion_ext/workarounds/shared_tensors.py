@@ -22,18 +22,18 @@ def keep_shared_tensors_intact(module: Module) -> Changes:
 
     A later use makes it copy the tensor first.
     """
-    pending = [each for op in all_ops(module) for each in updated_in_place(op)]
+    pending = [tensor for op in all_ops(module) for tensor in updated_in_place(op)]
     candidates = dict.fromkeys(pending)
     while pending:
-        sources = [each for each in _may_be_the_same_memory(pending.pop()) if each not in candidates]
+        sources = [alias for alias in _may_be_the_same_memory(pending.pop()) if alias not in candidates]
         candidates |= dict.fromkeys(sources)
         pending += sources
     for tensor in list(filter(_is_shared, candidates)):
         block = graph.defining_block(tensor)
         yield graph.producer(tensor) or block.owner.operation, "it is copied before it is updated"
         is_entry = block == block.region.blocks[0]
-        for each in block.region.blocks if is_entry else [block]:
-            last = each.operations[len(each.operations) - 1].operation
+        for source in block.region.blocks if is_entry else [block]:
+            last = source.operations[len(source.operations) - 1].operation
             with last.location, mlir.InsertionPoint(last):
                 build.create("util.optimization_barrier", [tensor], [tensor.type])
 
@@ -41,7 +41,7 @@ def keep_shared_tensors_intact(module: Module) -> Changes:
 @legalization
 def compute_updated_tensors_once(module: Module) -> Changes:
     """To copy the result of a dispatch without inputs, IREE runs that again, and then merges the two runs as equal."""
-    for tensor in dict.fromkeys(behind_reshapes(each) for op in all_ops(module) for each in updated_in_place(op)):
+    for tensor in dict.fromkeys(behind_reshapes(tensor) for op in all_ops(module) for tensor in updated_in_place(op)):
         maker = graph.producer(tensor)
         if maker is None or DispatchRegion.around(maker) is not None:
             continue
@@ -60,10 +60,10 @@ def _needs_no_stored_tensor(op: Operation) -> bool:
     for maker in makers:
         if not maker.name.startswith(("linalg.", "tensor.", "arith.", "flow.dispatch.region")):
             return False
-        sources = [graph.producer(each) for each in graph.needs(maker) if is_tensor(each)]
-        if any(each is None for each in sources):
+        sources = [graph.producer(value) for value in graph.needs(maker) if is_tensor(value)]
+        if any(source is None for source in sources):
             return False
-        makers += (each for each in dict.fromkeys(sources) if each is not None and each not in makers)
+        makers += (source for source in dict.fromkeys(sources) if source is not None and source not in makers)
     return op.name != "tensor.empty"
 
 
@@ -76,7 +76,7 @@ def copy_before_updates(module: Module) -> Changes:
         for tensor in updated_in_place(op):
             if tensor.type.rank and isinstance(tensor.type.element_type, _NUMBERS) and _has_other_readers(tensor):
                 yield op, "it updates a copy, since something else reads the tensor"
-                position = max(number for number, each in enumerate(op.operands) if each == tensor)
+                position = max(number for number, operand in enumerate(op.operands) if operand == tensor)
                 with op.location, mlir.InsertionPoint(op):
                     op.operands[position] = _lasting_copy(tensor)
 
@@ -104,15 +104,15 @@ def _may_be_the_same_memory(tensor: Value) -> list[Value]:
     op = graph.producer(tensor) or tensor.owner.owner.operation
     if op.name == "flow.dispatch" or op.name in ("util.func", "util.initializer"):
         return []
-    ends = (each for each in graph.nested(op) if each.name in ("scf.yield", "scf.condition"))
-    return [each for each in (*op.operands, *(value for end in ends for value in end.operands)) if is_tensor(each)]
+    ends = (inner for inner in graph.nested(op) if inner.name in ("scf.yield", "scf.condition"))
+    return [held for held in (*op.operands, *(value for end in ends for value in end.operands)) if is_tensor(held)]
 
 
 def _is_shared(tensor: Value) -> bool:
     if (source := graph.producer(tensor, "hal.tensor.import")) is not None:
         aliases = [user for user in graph.users(source.opview.source) if user.name == "hal.tensor.alias"]
         # IREE copies a result that has other readers into its storage, and fails if it is there already.
-        has_other_readers = [len(list(reads_of(each.opview.source))) > 1 for each in aliases]
+        has_other_readers = [len(list(reads_of(alias.opview.source))) > 1 for alias in aliases]
         return any(has_other_readers) if aliases else "consume" not in source.attributes
     neighbours = [graph.producer(tensor), *(user for user, _ in reads_of(tensor))]
     return any(op is not None and op.name == "util.optimization_barrier" for op in neighbours)

@@ -42,7 +42,7 @@ def hide_uniform_terms(module: Module) -> Changes:
 
 
 def _uniform_term(output: Output) -> Scalar | None:
-    terms = [each for each in output.value.operands if not isinstance(each, Accumulator)]
+    terms = [operand for operand in output.value.operands if not isinstance(operand, Accumulator)]
     return _without_reads(terms[0], _SEARCH_DEPTH) if len(terms) == 1 and len(output.value.operands) == 2 else None
 
 
@@ -51,7 +51,7 @@ def _with_hidden_term(output: Output, term: Scalar | None) -> Output:
         return output
     [held] = generic(Nest.elementwise((), lambda _: term))
     hidden = Read(build.barrier(held), ())
-    operands = tuple(each if isinstance(each, Accumulator) else hidden for each in output.value.operands)
+    operands = tuple(operand if isinstance(operand, Accumulator) else hidden for operand in output.value.operands)
     # IREE would inline a small literal, and then fail to distribute a reduction that stores into it.
     is_literal = constants.is_literal(output.init) and constants.splat_of(output.init) is None
     init = build.barrier(output.init) if is_literal else output.init

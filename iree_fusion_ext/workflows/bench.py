@@ -38,13 +38,17 @@ def export(
         ("ours", fallback.compile_model, options),
         ("stock", pipeline.compile_stock, options),
     ]
-    for each in against:
-        if each.startswith("-"):
+    for rival in against:
+        if rival.startswith("-"):
             entries.append(
-                (f"stock {each}", pipeline.compile_stock, replace(options, flags=[*options.flags, *shlex.split(each)]))
+                (
+                    f"stock {rival}",
+                    pipeline.compile_stock,
+                    replace(options, flags=[*options.flags, *shlex.split(rival)]),
+                )
             )
         else:
-            entries.append((f"ours {each}", fallback.compile_model, replace(options, script=Path(each), rules=None)))
+            entries.append((f"ours {rival}", fallback.compile_model, replace(options, script=Path(rival), rules=None)))
 
     contenders = []
     for number, (label, compile_, settings) in enumerate(entries):
@@ -78,7 +82,7 @@ def export(
     expected_values, expected_files = bundle.array_files(f"{prefix}.expected", expected)
     device = invocation.device or target.device
     case = bundle.Case(name, device, reference.name, input_values, expected_values, contenders)
-    modules = {each.file: scratch / each.file for each in contenders}
+    modules = {contender.file: scratch / contender.file for contender in contenders}
     bundle.add(folder, case, {**modules, **input_files, **expected_files})
     return case
 

@@ -48,7 +48,7 @@ class Explanation:
 
     def measured(self, profile: Sequence[DispatchTime]) -> Explanation:
         """With times from a device in place of the estimates."""
-        each_call = {each.kernel: each.milliseconds * 1000 / each.calls for each in profile if each.calls}
+        each_call = {row.kernel: row.milliseconds * 1000 / row.calls for row in profile if row.calls}
         nodes = [replace(node, microseconds=each_call.get(node.kernel, 0)) for node in self.after.nodes]
         return replace(self, after=replace(self.after, nodes=nodes), profile=profile) if profile else self
 
@@ -66,12 +66,12 @@ class Explanation:
         calls = Counter(node.kernel or f"{node.label} {node.type}" for node in self.after.nodes)
         times = {name: (float(calls[name]), calls[name] * node.microseconds) for name, node in first.items()}
         if self.profile:
-            times = {each.kernel: (each.calls, each.milliseconds * 1000) for each in self.profile}
+            times = {row.kernel: (row.calls, row.milliseconds * 1000) for row in self.profile}
         rows = (
             KernelTime(first[name].label, *time, first[name].places) if name in first else KernelTime(name, *time, [])
             for name, time in times.items()
         )
-        return sorted(rows, key=lambda each: -each.microseconds)
+        return sorted(rows, key=lambda kernel: -kernel.microseconds)
 
 
 def explain(source: Source, options: Options, scratch: Path) -> Explanation:

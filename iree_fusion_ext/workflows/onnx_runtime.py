@@ -43,6 +43,6 @@ def results_of(path: Path, inputs: Sequence[np.ndarray], kinds: Sequence[ValueTy
             results = session.run(None, feed)
     except Exception as error:  # Its errors share no base class.
         raise FusionError(f"ONNX Runtime cannot {step} the model: {' '.join(str(error).split())}") from None
-    if not all(isinstance(each, np.ndarray) for each in results):
+    if not all(isinstance(result, np.ndarray) for result in results):
         raise FusionError("ONNX Runtime gives a result that is not a tensor")
     return results

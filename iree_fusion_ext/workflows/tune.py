@@ -113,7 +113,7 @@ def tune(
             imported, module, replace(options, script=scratch / "candidate.mlir", progress=lambda step: None), report
         )
         function = invocation.load(module)
-        if wrong := [each for each in differences(function(*inputs), expected) if not each.ok]:
+        if wrong := [difference for difference in differences(function(*inputs), expected) if not difference.ok]:
             raise _WrongError(str(wrong[0]))
         return partial(function.seconds, function.bind(inputs)), report, module.read_bytes()
 
@@ -121,7 +121,7 @@ def tune(
     best, report, best_module = build(tuning.script)
     trial_seconds = time.monotonic() - start + 2 * _SECONDS_PER_TIMING
     changes = list(_changes(report, base))
-    if "form-kernels" in {each.rule for each in report.applied} and options.resolved_target.family == "cpu":
+    if "form-kernels" in {decision.rule for decision in report.applied} and options.resolved_target.family == "cpu":
 
         def module_with(kernels: tune_kernels.ByName) -> bytes | None:
             options.progress(f"timing each kernel with {_spelled(next(iter(kernels.values())))}")
@@ -172,20 +172,20 @@ def _race(best: Callable[[], float], candidate: Callable[[], float]) -> tuple[fl
 
 def _changes(report: Report, script: str) -> Iterator[Change]:
     """Takes each kind of choice in turn, so that a short budget sees some of all."""
-    active = {each.rule for each in report.decisions}
+    active = {decision.rule for decision in report.decisions}
     toggles = Counter(
-        (each.rule, "never" if each.outcome == "applied" else "always", each.site)
-        for each in report.decisions
-        if each.outcome in ("applied", "unprofitable")
-        and (each.rule not in _BULK_RULES or each.code == "faster-in-iree")
+        (decision.rule, "never" if decision.outcome == "applied" else "always", decision.site)
+        for decision in report.decisions
+        if decision.outcome in ("applied", "unprofitable")
+        and (decision.rule not in _BULK_RULES or decision.code == "faster-in-iree")
     )
     all_settings = _SETTINGS if report.target.startswith("cpu") else _GPU_SETTINGS
     kinds = [
         [Change(rule, {verb: [site]}) for (rule, verb, site), _ in toggles.most_common()],
-        [Change(rule, each) for rule, settings in all_settings.items() if rule in active for each in settings],
+        [Change(rule, setting) for rule, settings in all_settings.items() if rule in active for setting in settings],
         [
             Change(None, {"fusion.data_tiling": not report.data_tiling}),
-            *(Change(rule, {"disabled": True}) for rule in dict.fromkeys(each.rule for each in report.applied)),
+            *(Change(rule, {"disabled": True}) for rule in dict.fromkeys(decision.rule for decision in report.applied)),
         ],
     ]
     return (change for turn in zip_longest(*kinds) for change in turn if change is not None)
@@ -210,7 +210,7 @@ def _script(base: str, changes: Sequence[Change], target: str) -> str:
 
     def with_options(match: re.Match[str], options: Mapping[str, Any]) -> str:
         earlier = re.findall(rf'[\w.]+(?: = (?:\[[^\]]*\]|"[^"]*"|\{{{_NESTED}\}}|[^,]+))?', match[2] or "")
-        kept = [each for each in earlier if each.partition(" ")[0] not in options]
+        kept = [option for option in earlier if option.partition(" ")[0] not in options]
         return f"{match[1]} {{{', '.join([*kept, _spelled(options)])}}}"
 
     for rule, options in settings.items():

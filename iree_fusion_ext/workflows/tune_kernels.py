@@ -47,11 +47,9 @@ class Profiler:
             (self.folder / name).write_bytes(contents)
         path, settings = self.folder / "profiled.vmfb", measure.Settings(parameters=self.invocation.parameters)
         times = defaultdict[str, float](float)
-        for each in measure.profile(
-            path, self.invocation.load(path), bundle.located(self.folder, arrays), settings, {}
-        ):
-            if found := re.fullmatch(r"(\w+)_[0-9a-f]{12}", each.kernel):
-                times[found[1]] += each.milliseconds
+        for row in measure.profile(path, self.invocation.load(path), bundle.located(self.folder, arrays), settings, {}):
+            if found := re.fullmatch(r"(\w+)_[0-9a-f]{12}", row.kernel):
+                times[found[1]] += row.milliseconds
         return times
 
 
@@ -60,7 +58,7 @@ def search(
 ) -> ByName:
     """Each setting is tried on top of a kernel's best so far, and stays where it wins every round."""
     times = profile(default) if trials > 0 else {}
-    best: ByName = {name: {} for name, each in times.items() if each >= _MIN_SHARE * sum(times.values())}
+    best: ByName = {name: {} for name, taken in times.items() if taken >= _MIN_SHARE * sum(times.values())}
     modules = dict.fromkeys(best, default)
     for setting in _SETTINGS[: trials if best else 0]:
         tried = {name: {**own, **setting} for name, own in best.items()}
@@ -69,7 +67,7 @@ def search(
         winners = list(best)
         for _ in range(_ROUNDS):
             new = profile(module) if winners else {}
-            old = {each: profile(each) for each in {modules[name] for name in winners}}
+            old = {module: profile(module) for module in {modules[name] for name in winners}}
             winners = [name for name in winners if new[name] * (1 + _MIN_WIN) < old[modules[name]][name]]
         best |= {name: tried[name] for name in winners}
         modules |= dict.fromkeys(winners, module)

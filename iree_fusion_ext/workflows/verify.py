@@ -58,7 +58,7 @@ class Verification:
     def mismatches(self) -> list[Difference]:
         """Those that count."""
         deciding = self.against_onnx_runtime or self.against_stock
-        return [each for each in (*deciding, *self.against_expected) if not each.ok]
+        return [difference for difference in (*deciding, *self.against_expected) if not difference.ok]
 
     @property
     def ok(self) -> bool:
@@ -66,7 +66,7 @@ class Verification:
 
 
 def _agree(found: Sequence[Difference]) -> bool:
-    return all(each.ok for each in found)
+    return all(difference.ok for difference in found)
 
 
 def _on_the_interpreter(options: Options) -> Options:
@@ -190,7 +190,7 @@ class _Search:
             return self._differ(results, reference)
 
         def next_to_compile(count: int) -> int:
-            return next(each for each in range(count, len(rewrites) + 1) if is_wrong(each) is not None)
+            return next(later for later in range(count, len(rewrites) + 1) if is_wrong(later) is not None)
 
         if stock_fails and not (rewrites and is_wrong(0) is False):
             return Fault(
@@ -251,8 +251,8 @@ class _Search:
             changed = pipeline.optimize_module(linalg, forced).applied
             modules.write(linalg, rewritten, bytecode=False)
             before, after = (
-                stock_function(Source(each), referee, Invocation(), self.scratch)(*inputs)
-                for each in (small, rewritten)
+                stock_function(Source(path), referee, Invocation(), self.scratch)(*inputs)
+                for path in (small, rewritten)
             )
         except FusionError:
             return "unknown"

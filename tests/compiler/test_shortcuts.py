@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from iree_fusion_ext.backends import cpu
-from iree_fusion_ext.compiler import aside
+from iree_fusion_ext.compiler import kernel_files
 from iree_fusion_ext.kernel import detach
 from tests.programs import Program
 from tests.support import Compiled
@@ -34,11 +34,11 @@ def test_a_repeated_kernel_is_written_as_it_would_be_anew(monkeypatch):
         assert (searches, search.call_count - searches) == (3, 6)
 
 
-@pytest.mark.parametrize("name, is_aside", [("plain", True), ("a, b={c}'\"", False)])
-def test_kernels_are_set_aside_in_a_folder_that_a_pipeline_can_name(name, is_aside, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name, is_moved", [("plain", True), ("a, b={c}'\"", False)])
+def test_kernels_wait_in_a_folder_that_a_pipeline_can_name(name, is_moved, tmp_path, monkeypatch):
     (tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
-    assert aside.can_set_aside(tmp_path / name, []) == is_aside
+    assert kernel_files.can_move_out(tmp_path / name, []) == is_moved
     p = layers()
     Compiled(p.text).check(p.inputs, p.expected)
 

@@ -53,8 +53,14 @@ class Operator:
     @cached_property
     def _float_defaults(self) -> dict[str, float]:
         """An attribute is an f32, which shows in a model that computes in f64."""
-        attributes = (each for each in self._signature.parameters.values() if each.kind == each.KEYWORD_ONLY)
-        return {each.name: float(np.float32(each.default)) for each in attributes if isinstance(each.default, float)}
+        attributes = (
+            parameter for parameter in self._signature.parameters.values() if parameter.kind == parameter.KEYWORD_ONLY
+        )
+        return {
+            attribute.name: float(np.float32(attribute.default))
+            for attribute in attributes
+            if isinstance(attribute.default, float)
+        }
 
     def bind(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> inspect.BoundArguments:
         """An attribute that later operator sets take as an input is passed as a constant tensor."""

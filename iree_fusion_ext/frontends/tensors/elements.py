@@ -116,19 +116,12 @@ class Element(Arithmetic):
             return ~self.equals(0)
         if (expr := self.expr) is not None and (dtype == INT64 or (dtype == INT32 and proofs.is_bounded(expr))):
             return Element(dtype, self.content, self.is_on_host)
-        node, to = self.node, type_of(dtype)
-        if is_float(self.dtype) and is_float(dtype):
-            if node.type.width == to.width:
-                return self.cast(FLOAT32).cast(dtype)
-            node = Apply("arith.extf" if to.width > node.type.width else "arith.truncf", (node,), to)
-        elif is_float(dtype):
-            node = Apply("arith.sitofp" if is_signed(self.dtype) else "arith.uitofp", (node,), to)
-        elif is_float(self.dtype) and to.width < 32:  # What is out of range then wraps, as in NumPy.
+        to = type_of(dtype)
+        if is_float(self.dtype) and is_float(dtype) and self.node.type.width == to.width:
+            return self.cast(FLOAT32).cast(dtype)
+        if is_float(self.dtype) and not is_float(dtype) and to.width < 32:  # What is out of range wraps, as in NumPy.
             return self.cast(INT32).cast(dtype)
-        elif is_float(self.dtype):
-            node = Apply("arith.fptosi" if is_signed(dtype) else "arith.fptoui", (node,), to)
-        else:
-            node = scalars.resized(node, to, is_signed(self.dtype))
+        node = _converted(self.node, self.dtype, dtype)
         result = Element(dtype, node, self.is_on_host, self.cannot_be_negative and to.width >= 32)
         if self.is_on_host and is_float(self.dtype) and dtype == INT64:  # A size that went through floats is one again.
             known = SIZE if result.is_natural else (-SIZE[1], SIZE[1])
@@ -176,6 +169,28 @@ def _selected(condition: Element, then: Element, otherwise: Element) -> Element:
     return Element(then.dtype, scalars.apply("arith.select", condition.node, then.node, otherwise.node), is_on_host)
 
 
+def _compared(primitive: str, a: Expr, b: Expr) -> bool | None:
+    """None unless it is proved either way."""
+    if primitive == "eq":
+        holds = proofs.is_equal(a, b)
+        return holds if holds or sizes.is_at_most(a + 1, b) or sizes.is_at_most(b + 1, a) else None
+    least = a + (primitive == "lt")
+    holds = sizes.is_at_most(least, b)
+    return holds if holds or sizes.is_at_most(b + 1, least) else None
+
+
+def _converted(node: Scalar, source: np.dtype, dtype: np.dtype) -> Scalar:
+    """In one op."""
+    to = type_of(dtype)
+    if is_float(source) and is_float(dtype):
+        return Apply("arith.extf" if to.width > node.type.width else "arith.truncf", (node,), to)
+    if is_float(dtype):
+        return Apply("arith.sitofp" if is_signed(source) else "arith.uitofp", (node,), to)
+    if is_float(source):
+        return Apply("arith.fptosi" if is_signed(dtype) else "arith.fptoui", (node,), to)
+    return scalars.resized(node, to, is_signed(source))
+
+
 def _on_sizes(primitive: str, elements: Sequence[Element]) -> Element | None:
     """The result as a polynomial or a truth value, if the operands are polynomials and that is possible."""
     if len(elements) != 2 or (a := elements[0].expr) is None or (b := elements[1].expr) is None:
@@ -185,14 +200,8 @@ def _on_sizes(primitive: str, elements: Sequence[Element]) -> Element | None:
     match primitive:
         case "add" | "sub" | "mul":
             result = a + b if primitive == "add" else a - b if primitive == "sub" else a * b
-        case "lt" | "le":
-            least = a + (primitive == "lt")
-            holds = sizes.is_at_most(least, b)
-            return Element.of(holds, BOOL) if holds or sizes.is_at_most(b + 1, least) else None
-        case "eq":
-            holds = proofs.is_equal(a, b)
-            is_settled = holds or sizes.is_at_most(a + 1, b) or sizes.is_at_most(b + 1, a)
-            return Element.of(holds, BOOL) if is_settled else None
+        case "lt" | "le" | "eq":
+            return None if (holds := _compared(primitive, a, b)) is None else Element.of(holds, BOOL)
         case "min" | "max" if is_on_host or sizes.is_at_most(a, b) or sizes.is_at_most(b, a):
             result = (sizes.minimum if primitive == "min" else sizes.maximum)(a, b)
         case "floordiv" if is_on_host:

@@ -89,6 +89,10 @@ def floordiv(a: Expr, b: Expr) -> Expr:
         return floordiv(a * -1, -b)
     if not is_bounded(a):
         return _binary("floordiv", "arith.floordivsi", a, b)
+    return _by_a_number(a, b)
+
+
+def _by_a_number(a: Expr, b: int) -> Expr:
     whole = total(product([factor // b, *sizes]) for sizes, factor in terms(a) if not sizes or factor % b == 0)
     if isinstance(rest := a - whole * b, int):
         return whole
@@ -96,12 +100,17 @@ def floordiv(a: Expr, b: Expr) -> Expr:
         return whole - ceildiv(rest * -1, b)  # Costs take every unknown for a positive size.
     common = gcd(b, *(factor for sizes, factor in terms(rest) if sizes))
     rest, b = total(product([factor // common, *sizes]) for sizes, factor in terms(rest)), b // common
+    return whole + _of_one_quotient(rest, b)
+
+
+def _of_one_quotient(rest: Expr, b: int) -> Expr:
+    """A quotient of a quotient is one division."""
     for inner in variables(rest):
         operation, operands = current().derivations.get(inner, ("", ()))
         is_quotient = operation == "floordiv" and isinstance(operands[1], int) and isinstance(rest - inner, int)
         if is_quotient and not any(variable in current().facts.aliases for variable in variables(operands[0])):
-            return whole + floordiv(operands[0] + (rest - inner) * operands[1], b * operands[1])
-    return whole + _binary("floordiv", "arith.floordivsi", rest, b)
+            return floordiv(operands[0] + (rest - inner) * operands[1], b * operands[1])
+    return _binary("floordiv", "arith.floordivsi", rest, b)
 
 
 def truncdiv(a: Expr, b: Expr) -> Expr:

@@ -248,6 +248,12 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part for part in parts if part.shape[axis] != 0]
     if len(parts) < 2 or 0 in shape:
         return parts[0] if len(parts) == 1 else full(shape, 0, first.dtype)
+    return _joined(parts, axis, shape)
+
+
+def _joined(parts: Sequence[Tensor], axis: int, shape: Index) -> Tensor:
+    """Of several parts, none of which is empty."""
+    first = parts[0]
     if len(arrays := [part.array for part in parts if isinstance(part, Constant)]) == len(parts):
         return Constant(np.concatenate(arrays, axis))
     # In a shape, the sizes that the host knows stay known beside any that come from the device.

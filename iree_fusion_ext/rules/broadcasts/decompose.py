@@ -23,7 +23,7 @@ def decompose(op: Elementwise) -> Plan | None:
     nest = op.nest
     written = loops_in(*nest.outputs[0].index)
     loops = (*written, *(loop for loop in nest.loops if loop not in written))
-    if nest.only_moves_data or all(each.index == nest.loops for each in (*nest.reads, *nest.outputs)):  # type: ignore[attr-defined]
+    if nest.only_moves_data or all(access.index == nest.loops for access in (*nest.reads, *nest.outputs)):  # type: ignore[attr-defined]
         return None
     if not is_forced():
         blocked = blocked_expand(op)

@@ -45,7 +45,7 @@ def broadcast_the_operands(broadcast: Elementwise) -> Plan | None:
         loops = tuple(loops_in(*nest.outputs[0].index))
         wide = Nest(nest.loops, (Output(value, nest.outputs[0].index),))
         return build_linalg.generic(
-            wide.with_reads({each: Read(arrange.broadcast_to(each, loops), loops) for each in wide.reads})
+            wide.with_reads({read: Read(arrange.broadcast_to(read, loops), loops) for read in wide.reads})
         )
 
     return Plan([broadcast.op], build, "moved a broadcast onto an op's operands")
@@ -83,7 +83,7 @@ def _narrowed(nest: Nest) -> Nest:
 def _loops_of(value: Scalar) -> list[Loop]:
     return loops_in(
         *(expr for read in scalars.find(Read, [value]) for expr in read.index),
-        *(each.expr for each in scalars.find(Position, [value])),
+        *(position.expr for position in scalars.find(Position, [value])),
     )
 
 

@@ -71,13 +71,13 @@ def _same_loops(producer: Elementwise, consumer: Elementwise) -> dict[Loop, Expr
     """The consumer's loop for each of the producer's."""
     reads = [read for read in consumer.nest.reads if read.source in producer.op.results]
     first, *rest = (producer.nest.loops_for(graph.result_number(read.source), read.index) for read in reads)
-    long = [each for loop, each in first.items() if loop.size != 1]
+    long = [position for loop, position in first.items() if loop.size != 1]
     require(
-        all(each == first for each in rest)
-        and not any(each.value in producer.op.results for each in scalars.find(Outer, consumer.nest.values))
+        all(other == first for other in rest)
+        and not any(outer.value in producer.op.results for outer in scalars.find(Outer, consumer.nest.values))
         and len(set(long)) == len(long)
         and set(long) == {loop for loop in consumer.nest.loops if loop.size != 1}
-        and all(isinstance(each, Loop) or each == 0 for each in first.values()),
+        and all(isinstance(position, Loop) or position == 0 for position in first.values()),
         "different-axes",
         "the consumer does not read each element of the producer once",
     )
@@ -87,7 +87,7 @@ def _same_loops(producer: Elementwise, consumer: Elementwise) -> dict[Loop, Expr
 def _place_for(nest: Nest, producer: Elementwise, consumer: Elementwise) -> Operation:
     users = (use.owner.operation for result in producer.op.results for use in result.uses)
     places = (graph.ancestor_in(consumer.op.block, user) for user in users)
-    if not any(each is not None and each.is_before_in_block(consumer.op) for each in places):
+    if not any(place is not None and place.is_before_in_block(consumer.op) for place in places):
         return consumer.op
     require(
         graph.can_hoist(nest.needs, above=producer.op),

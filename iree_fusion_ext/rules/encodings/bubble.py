@@ -86,8 +86,8 @@ def _is_zero_in_padding(nest: Nest, loop: Loop) -> bool:
         elif node.name.startswith(("arith.mul", "arith.and")):
             # Zero times infinity is not zero, and dividing by the padding makes infinities.
             holds = any(known) and not any(
-                each.name == "arith.divf" or each.name.startswith("math.")
-                for each in scalars.find(Apply, node.arguments)
+                inner.name == "arith.divf" or inner.name.startswith("math.")
+                for inner in scalars.find(Apply, node.arguments)
             )
         elif node.name.startswith("arith.div"):
             holds = known[0] and not any(loop in read.index for read in scalars.find(Read, node.arguments[1:]))

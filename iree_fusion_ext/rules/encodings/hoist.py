@@ -30,7 +30,7 @@ def share_encoding(op: SetEncoding) -> Plan | None:
         return None
     twins = (SetEncoding.match(user) for user in graph.users(op.source) if user != op.op and user.block == op.op.block)
     twin = next(
-        (each for each in twins if each and each.result.type == op.result.type and _sizes(each) == _sizes(op)), None
+        (twin for twin in twins if twin and twin.result.type == op.result.type and _sizes(twin) == _sizes(op)), None
     )
     if twin is None:
         return None
@@ -39,7 +39,7 @@ def share_encoding(op: SetEncoding) -> Plan | None:
 
 
 def _sizes(op: SetEncoding) -> list[object]:
-    return [size_from(each) for each in op.dims]
+    return [size_from(dim) for dim in op.dims]
 
 
 @rule("hoist-encodings", on=DispatchRegion, stage="dispatch")

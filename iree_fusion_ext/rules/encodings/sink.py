@@ -32,7 +32,7 @@ def encode_epilogue(epilogue: Elementwise) -> Plan | None:
     )
     others = [read.source for read in nest.reads if read.index and read.source != op.result]
     require(
-        not any(graph.defined_inside(each, region.op) for each in others),
+        not any(graph.defined_inside(other, region.op) for other in others),
         "needed-inside",
         "an operand of the epilogue is made in the dispatch, so its encoding could not leave",
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import eq
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
@@ -35,32 +36,17 @@ def merge_epilogues(op: Elementwise) -> Plan | None:
     if part is None or found is None:
         return None
     slices, axis = found
-    users = [graph.users(each.result) for each in slices]
-    views = [
-        view
-        for each in users
-        if len(each) == 1 and (view := Elementwise.match(each[0])) and view.op.block == op.op.block
-    ]
-    if len({view.op for view in views}) != len(slices):
+    if (views := _sole_users(slices, op)) is None:
         return None
     loops = [Loop(size) for size in shape_of(part.source)]
-    members = [_epilogue(view, each, loops, axis) for view, each in zip(views, slices, strict=True)]
-    bodies = [scalars.walk([each.output.value]) for each in members]
-    alike = len({scalars.shape_of_body([each.output.value]) for each in members}) == 1
-    columns = list(zip(*bodies, strict=True)) if alike else []
-    in_step = all(len({node == each.own for node, each in zip(nodes, members, strict=True)}) == 1 for nodes in columns)
-    require(alike and in_step, "different-epilogues", "the members' epilogues differ, so each reads its own slice")
+    members = [_epilogue(view, piece, loops, axis) for view, piece in zip(views, slices, strict=True)]
+    differing = _differing_leaves(members)
     ops = graph.in_order(view.op for view in views)
     require(
-        graph.can_hoist([v for each in ops for v in graph.needs(each)], ops[0], ops),
+        graph.can_hoist([v for op in ops for v in graph.needs(op)], ops[0], ops),
         "dependent",
         "one epilogue needs the result of another",
     )
-    differing = [
-        nodes
-        for nodes in columns
-        if not nodes[0].operands and nodes[0] != members[0].own and not _is_common(nodes, members)
-    ]
     sources = [node.source for nodes in differing for node in nodes if isinstance(node, Read)]
     prefer(
         all(map(constants.is_constant, sources)),
@@ -71,18 +57,37 @@ def merge_epilogues(op: Elementwise) -> Plan | None:
     def build() -> list[Value]:
         merged: dict[Scalar, Scalar] = {members[0].own: Read(part.source, tuple(loops))}
         merged |= {
-            nodes[0]: stacking.stacked(nodes, [[each.width] for each in members], loops, loops[axis])
+            nodes[0]: stacking.stacked(nodes, [[member.width] for member in members], loops, loops[axis])
             for nodes in differing
         }
         [value] = scalars.rewrite([members[0].output.value], lambda node: merged.get(node, node))
         [result] = build_linalg.generic(Nest(tuple(loops), (Output(value, tuple(loops)),)))
-        parts = stacking.split(result, [each.width.size for each in members], axis)
+        parts = stacking.split(result, [member.width.size for member in members], axis)
         return [
-            arrange.unmerged(piece, [[each.width if loop is loops[axis] else loop] for loop in loops], each.output)
-            for piece, each in zip(parts, members, strict=True)
+            arrange.unmerged(piece, [[member.width if loop is loops[axis] else loop] for loop in loops], member.output)
+            for piece, member in zip(parts, members, strict=True)
         ]
 
     return Plan([view.op for view in views], build, f"joined the epilogues of {len(views)} siblings", at=ops[0])
+
+
+def _sole_users(slices: Sequence[Slice], op: Elementwise) -> list[Elementwise] | None:
+    """If each slice has one of its own, beside `op`."""
+    users = [graph.users(piece.result) for piece in slices]
+    views = [view for user in users if len(user) == 1 and (view := Elementwise.match(user[0]))]
+    return views if len({view.op for view in views if view.op.block == op.op.block}) == len(slices) else None
+
+
+def _differing_leaves(members: Sequence[_Epilogue]) -> list[tuple[Scalar, ...]]:
+    """Each with that of every member. Raises Refusal unless the members do the same arithmetic on their slices."""
+    bodies = [scalars.walk([member.output.value]) for member in members]
+    alike = len({scalars.shape_of_body([member.output.value]) for member in members}) == 1
+    columns = list(zip(*bodies, strict=True)) if alike else []
+    owns = [member.own for member in members]
+    in_step = all(len(set(map(eq, nodes, owns))) == 1 for nodes in columns)
+    require(alike and in_step, "different-epilogues", "the members' epilogues differ, so each reads its own slice")
+    leaves = (nodes for nodes in columns if not nodes[0].operands and nodes[0] != owns[0])
+    return [nodes for nodes in leaves if not _is_common(nodes, members)]
 
 
 def _is_product(value: Value) -> bool:
@@ -113,7 +118,7 @@ def _partition(whole: Value) -> tuple[list[Slice], int] | None:
     slices.sort(key=lambda part: estimate(part.offsets[axis]))
     start: Expr = 0
     for part in slices:
-        window = [(start, part.sizes[axis]) if each == axis else (0, size) for each, size in enumerate(shape)]
+        window = [(start, part.sizes[axis]) if other == axis else (0, size) for other, size in enumerate(shape)]
         if list(zip(part.offsets, part.sizes, strict=True)) != window:
             return None
         start = start + part.sizes[axis]

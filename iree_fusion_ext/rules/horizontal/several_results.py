@@ -25,7 +25,7 @@ def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
     first, costs = group[0], cost.current()
     require(Contraction.accepts(first.nest), "different-widths", "only contractions can be one op with several results")
     require(len(group) <= _MAX_MEMBERS, "too-many-results", "the op would have too many results")
-    nest = Nest.side_by_side([_in_loops_of(first, each) for each in group])
+    nest = Nest.side_by_side([_in_loops_of(first, member) for member in group])
     is_static = all(isinstance(loop.size, int) for loop in nest.loops)
     require(
         cost.will_be_in_a_kernel(nest) or (is_static and first.rows >= _MIN_ROWS),
@@ -40,13 +40,13 @@ def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
         "this target's code for a contraction with several results neither packs nor shares its operands",
     )
     prefer(
-        not any(is_quantized(each.weights) for each in group),
+        not any(is_quantized(member.weights) for member in group),
         "weights-quantized",
         "IREE would store the weights widened",
     )
     # IREE knows the op by its operands: the shared one, and then each member's own.
     operands = [first.shared, *(read for read in nest.reads if read != first.shared)]
-    ops = [each.view.op for each in group]
+    ops = [member.view.op for member in group]
     return Plan(
         ops,
         lambda: build_linalg.generic(nest, operands),
@@ -58,7 +58,9 @@ def plan(group: Sequence[Member], is_asked_for: bool = False) -> Plan:
 
 
 def _in_loops_of(first: Member, member: Member) -> Nest:
-    ours, theirs = ([loop for loop in loops_in(*each.given.index) if loop in each.width] for each in (first, member))
+    ours, theirs = (
+        [loop for loop in loops_in(*sibling.given.index) if loop in sibling.width] for sibling in (first, member)
+    )
     require(
         [loop.size for loop in ours] == [loop.size for loop in theirs] and len(theirs) == len(member.width),
         "different-widths",
@@ -72,7 +74,7 @@ def _in_loops_of(first: Member, member: Member) -> Nest:
 def join_epilogues(op: Elementwise) -> Plan | None:
     """a, b = products(x), f(a), transpose(g(b))  ->  one op after the products, which can share their dispatch"""
     sources = filter(None, (Structured.of(read.source) for read in op.nest.reads))
-    products = next((each for each in sources if len(each.op.results) > 1 and not is_fusible(each.nest)), None)
+    products = next((source for source in sources if len(source.op.results) > 1 and not is_fusible(source.nest)), None)
     users = [] if products is None else graph.users(*products.op.results)
     if products is None or len(users) == 1:
         return None
@@ -81,7 +83,9 @@ def join_epilogues(op: Elementwise) -> Plan | None:
         return None
     ops = graph.in_order(view.op for view in views)
     loops = tuple(products.nest.parallel_loops)
-    nest = Nest.side_by_side([_after(products, each, loops) for each in map(Elementwise.match, ops) if each])
+    nest = Nest.side_by_side(
+        [_after(products, epilogue, loops) for epilogue in map(Elementwise.match, ops) if epilogue]
+    )
     require(
         graph.can_hoist(nest.needs, ops[0], ops),
         "dependent",

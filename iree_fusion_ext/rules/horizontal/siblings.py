@@ -49,9 +49,9 @@ def _group(matched: Member, limit: int) -> list[Member]:
     if not arrange.reads_whole_axes(matched.given) or not matched.width or matched.count >= limit:
         return []
     readers = (
-        each
-        for each in users_behind_reshapes(origin)
-        if each != op and each.block == op.block and count_in(each) + matched.count <= limit
+        user
+        for user in users_behind_reshapes(origin)
+        if user != op and user.block == op.block and count_in(user) + matched.count <= limit
     )
     group, refused = [matched], 0
     for reader in graph.in_order(dict.fromkeys(islice(readers, _SEARCH_FACTOR * limit))):
@@ -67,21 +67,21 @@ def _group(matched: Member, limit: int) -> list[Member]:
         with considering(reader):
             sibling = _aligned(view, matched)
             require(
-                sum(each.count for each in group) + sibling.count <= limit,
+                sum(member.count for member in group) + sibling.count <= limit,
                 "group-full",
                 f"a group takes at most {limit} members",
             )
             _check_alike(matched, sibling)
-            _check_independent(graph.in_order([reader, *(each.view.op for each in group)]))
+            _check_independent(graph.in_order([reader, *(member.view.op for member in group)]))
             group.append(sibling)
             refused -= 1
-    order = graph.in_order(each.view.op for each in group)
-    return sorted(group, key=lambda each: order.index(each.view.op))
+    order = graph.in_order(member.view.op for member in group)
+    return sorted(group, key=lambda member: order.index(member.view.op))
 
 
 def _check_independent(ops: Sequence[Operation]) -> None:
     late = []
-    for op in graph.late_definitions((value for each in ops for value in graph.needs(each)), ops[0]):
+    for op in graph.late_definitions((value for member in ops for value in graph.needs(member)), ops[0]):
         require(op not in ops, "dependent", "one member needs the result of another")
         late.append(op)
         require(len(late) <= _MAX_MOVED_OPS, "no-common-spot", "the members are too far apart")

@@ -39,7 +39,7 @@ def stacked(parts: Sequence[Scalar], widths: Sequence[Sequence[Loop]], loops: Se
             return build.from_array(np.full(list(map(static, shape)), part.attribute.value), part.type)
         return build.fill(shape, part)
 
-    return Read(build.concat([tensor(*each) for each in zip(parts, widths, strict=True)], index.index(wide)), index)
+    return Read(build.concat([tensor(*pair) for pair in zip(parts, widths, strict=True)], index.index(wide)), index)
 
 
 def stacked_in_full(
@@ -61,7 +61,7 @@ def split(value: Value, sizes: Sequence[Expr], axis: int) -> list[Value]:
     parts = []
     start: Expr = 0
     for size in sizes:
-        offsets = [start if each == axis else 0 for each in range(len(shape))]
+        offsets = [start if other == axis else 0 for other in range(len(shape))]
         parts.append(build.extract_slice(value, offsets, [*shape[:axis], size, *shape[axis + 1 :]]))
         start = start + size
     return parts

@@ -23,7 +23,7 @@ from iree_fusion_ext.rules.horizontal.member import MEMBERS, Member
 def plan(group: Sequence[Member]) -> Plan:
     prefer_constant_weights(group)
     prefer(
-        not any(is_quantized(each.weights) for each in group),
+        not any(is_quantized(member.weights) for member in group),
         "weights-quantized",
         "joining the weights would store them widened",
     )
@@ -34,14 +34,14 @@ def plan(group: Sequence[Member]) -> Plan:
     )
     copies = copied_slices(group)
     prefer(not copies, "slices-are-copies", f"{len(copies)} of the results would have to be copied out of the wide one")
-    widths = " + ".join(str(each.size) if isinstance(each.size, int) else "?" for each in group)
+    widths = " + ".join(str(member.size) if isinstance(member.size, int) else "?" for member in group)
     summary = f"joined {len(group)} siblings of widths {widths}"
-    ops = [each.view.op for each in group]
+    ops = [member.view.op for member in group]
     return Plan(ops, lambda: _build(group), summary, ops[0], _gain(group), members=len(group))
 
 
 def has_constant_weights(group: Sequence[Member]) -> bool:
-    return all(constants.is_constant(each.weights.source) for each in group)
+    return all(constants.is_constant(member.weights.source) for member in group)
 
 
 def prefer_constant_weights(group: Sequence[Member]) -> None:
@@ -57,7 +57,7 @@ def copied_slices(group: Sequence[Member]) -> list[Member]:
     if group[0].rows == 1:
         return []
     with_epilogues = _have_alike_epilogues(group)
-    return [each for each in group if not _is_read_in_place(_end_of(each, with_epilogues), _is_in_order(each))]
+    return [member for member in group if not _is_read_in_place(_end_of(member, with_epilogues), _is_in_order(member))]
 
 
 def _epilogue_of(member: Member) -> Elementwise | None:
@@ -68,8 +68,8 @@ def _epilogue_of(member: Member) -> Elementwise | None:
 
 def _have_alike_epilogues(group: Sequence[Member]) -> bool:
     epilogues = list(filter(None, map(_epilogue_of, group)))
-    bodies = {scalars.shape_of_body(each.nest.values) for each in epilogues}
-    return len({each.op for each in epilogues}) == len(group) and len(bodies) == 1
+    bodies = {scalars.shape_of_body(epilogue.nest.values) for epilogue in epilogues}
+    return len({epilogue.op for epilogue in epilogues}) == len(group) and len(bodies) == 1
 
 
 def _end_of(member: Member, with_epilogue: bool) -> Value:
@@ -86,7 +86,7 @@ def _is_read_in_place(value: Value, is_in_order: bool) -> bool:
     if all(map(_is_in_a_kernel, users_behind_reshapes(value))):
         return True
     users = list(map(Structured.match, graph.users(value)))
-    return is_in_order and all(each is not None and not each.nest.only_moves_data for each in users)
+    return is_in_order and all(user is not None and not user.nest.only_moves_data for user in users)
 
 
 def _is_in_a_kernel(op: Operation) -> bool:
@@ -99,25 +99,25 @@ def _is_in_a_kernel(op: Operation) -> bool:
 def _gain(group: Sequence[Member]) -> Gain:
     """Fewer dispatches and reads, less a pass of its own for each epilogue that cannot follow."""
     epilogues = list(map(_epilogue_of, group))
-    separate = {each.op: each for each in epilogues if each is not None}
+    separate = {epilogue.op: epilogue for epilogue in epilogues if epilogue is not None}
     is_one_kernel = all(epilogues) and len(separate) == 1 and cost.will_be_in_a_kernel(group[0].nest)
     stranded = [] if is_one_kernel or _have_alike_epilogues(group) else list(separate.values())
     # One that a kernel follows may join that.
-    passes = sum(0.5 if all(map(_is_in_a_kernel, users_behind_reshapes(each.result))) else 1 for each in stranded)
+    passes = sum(0.5 if all(map(_is_in_a_kernel, users_behind_reshapes(member.result))) else 1 for member in stranded)
     # Slices of many rows are strided, and whatever reads them pays for it.
-    strided = sum(byte_count(each.view.result) for each in group) * (group[0].rows > 1)
+    strided = sum(byte_count(member.view.result) for member in group) * (group[0].rows > 1)
     return Gain(
         dispatches=len(group) - 1 - passes,
         bytes=(len(group) - 1) * byte_count(group[0].shared.source) * 0.25
         - strided * cost.current().strided_read_penalty
-        - 2 * sum(byte_count(each.result) for each in stranded),
+        - 2 * sum(byte_count(member.result) for member in stranded),
     )
 
 
 def _build(group: Sequence[Member]) -> list[Value]:
     first = group[0]
-    wide = Loop(total(each.size for each in group))
-    widths = [each.width for each in group]
+    wide = Loop(total(member.size for member in group))
+    widths = [member.width for member in group]
 
     def widened(index: Sequence[Expr]) -> tuple[Loop, ...]:
         loops = tuple(dict.fromkeys(wide if loop in first.width else loop for loop in loops_in(*index)))
@@ -127,18 +127,20 @@ def _build(group: Sequence[Member]) -> list[Value]:
     layout = widened(
         [loop for loop in loops_in(*first.given.index) if loop in first.weights.index or loop in first.width]
     )
-    weights = Read(stacking.stacked_in_full([each.weights for each in group], widths, layout, wide), layout)
+    weights = Read(stacking.stacked_in_full([member.weights for member in group], widths, layout, wide), layout)
     index = widened(first.output.index)
-    init = stacking.stacked_in_full([Read(each.output.init, each.output.index) for each in group], widths, index, wide)
+    init = stacking.stacked_in_full(
+        [Read(member.output.init, member.output.index) for member in group], widths, index, wide
+    )
     output = replace(first.nest.with_reads({first.given: weights}).outputs[0], index=index, init=init)
     nest = Nest(widened(first.nest.loops), (output,))
     same_form = (
         len(first.width) == 1 and len(layout) == len(first.given.index) and len(index) == len(first.output.index)
     )
     result = build_linalg.like(first.view.op, nest) if same_form else build_linalg.generic(nest)[0]
-    result.owner.attributes[MEMBERS] = build.integer(sum(each.count for each in group))
-    parts = stacking.split(result, [each.size for each in group], index.index(wide))
+    result.owner.attributes[MEMBERS] = build.integer(sum(member.count for member in group))
+    parts = stacking.split(result, [member.size for member in group], index.index(wide))
     return [
-        arrange.unmerged(part, [each.width if loop is wide else [loop] for loop in index], each.output)
-        for part, each in zip(parts, group, strict=True)
+        arrange.unmerged(part, [member.width if loop is wide else [loop] for loop in index], member.output)
+        for part, member in zip(parts, group, strict=True)
     ]

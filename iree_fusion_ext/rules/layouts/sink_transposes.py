@@ -87,8 +87,8 @@ def _led_by(leading: Sequence[Loop], nest: Nest) -> tuple[Loop, ...]:
 def _axis_order(output: Output, before: Sequence[Loop], after: Sequence[Loop]) -> list[int]:
     # An axis that a reduction keeps at size one follows the loop that it stands for.
     owners = [
-        each if isinstance(each, Loop) else before[axis] if len(before) == len(output.index) else None
-        for axis, each in enumerate(output.index)
+        position if isinstance(position, Loop) else before[axis] if len(before) == len(output.index) else None
+        for axis, position in enumerate(output.index)
     ]
     return sorted(range(len(owners)), key=lambda axis: -1 if (owner := owners[axis]) is None else after.index(owner))
 

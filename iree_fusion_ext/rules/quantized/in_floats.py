@@ -16,26 +16,30 @@ from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.rules import cost, winograd
 from iree_fusion_ext.rules.quantized.operands import Quantized, scaled
-from iree_fusion_ext.rules.quantized.product import Product
+from iree_fusion_ext.rules.quantized.product import QuantizedProduct
 
 # Of the time in f32, as measured on a Zen 3.
 _TIME_OF_WIDE_DOTS = 2 / 3
 
 
-def can_scale_afterwards(found: Product) -> bool:
+def can_scale_afterwards(found: QuantizedProduct) -> bool:
     """Its kernel would otherwise scale each element of the data that it loads."""
     zeros = scalars.find(Read, filter(None, [found.weights.zero.value]))
-    has_own_zeros = {loop for each in zeros for loop in loops_in(*each.index)} <= {*found.weights.read.index}
+    has_own_zeros = {loop for zero in zeros for loop in loops_in(*zero.index)} <= {*found.weights.read.index}
     return found.data.scale is not None and found.data.is_per_tensor and has_own_zeros
 
 
-def scaled_afterwards(found: Product) -> list[Value]:
+def scaled_afterwards(found: QuantizedProduct) -> list[Value]:
     output = found.nest.outputs[0]
     element = output.value.type
 
     def steps(operand: Quantized) -> Read:
         loops = tuple(Loop(size) for size in shape_of(operand.read.source))
-        along = {each: loop for each, loop in zip(operand.read.index, loops, strict=True) if isinstance(each, Loop)}
+        along = {
+            position: loop
+            for position, loop in zip(operand.read.index, loops, strict=True)
+            if isinstance(position, Loop)
+        }
         whole = replace(operand, read=Read(operand.read.source, loops), scale=None).value(element)
         nest = Nest(loops, (Output(scalars.evaluated_at(whole, along), loops),))
         return Read(build_linalg.generic(nest)[0], operand.read.index)

@@ -14,11 +14,11 @@ from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted, static
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read, Scalar, apply, number
 from iree_fusion_ext.rules.quantized.operands import Byte, Quantized, converted, i32
-from iree_fusion_ext.rules.quantized.product import Product
+from iree_fusion_ext.rules.quantized.product import QuantizedProduct
 from iree_fusion_ext.target.instructions import Dot
 
 
-def multiplied(found: Product, data_is_signed: bool, along: Loop | None, dot: Dot | None) -> list[Value]:
+def multiplied(found: QuantizedProduct, data_is_signed: bool, along: Loop | None, dot: Dot | None) -> list[Value]:
     narrow = replace(found, data=_signed(found.data, data_is_signed), weights=_signed(found.weights, True))
     return [_epilogue(narrow, _sums(_in_words(narrow, along, dot) if along and dot else narrow))]
 
@@ -36,7 +36,7 @@ def _signed(operand: Quantized, is_signed: bool) -> Quantized:
     return replace(operand, read=Read(flipped, operand.read.index), is_signed=is_signed, zero=zero)
 
 
-def _in_words(found: Product, along: Loop, dot: Dot) -> Product:
+def _in_words(found: QuantizedProduct, along: Loop, dot: Dot) -> QuantizedProduct:
     """Both operands have `along` last, and it is a whole number of words. The weights that this adds are zero."""
     extra = -static(along.size) % dot.depth
     longer = Loop(along.size + extra, reduction=True)
@@ -53,7 +53,7 @@ def _in_words(found: Product, along: Loop, dot: Dot) -> Product:
     order = sorted(range(len(data.index)), key=lambda axis: data.index[axis] is along)
     loops = sorted(loops_in(*weights.index), key=lambda loop: (loop.reduction, loop is along))
     arranged = replace(found.data, read=padded(build_linalg.transpose(data.source, order), permuted(data.index, order)))
-    return Product(
+    return QuantizedProduct(
         replace(found.nest, loops=(*(loop for loop in found.nest.loops if loop is not along), longer)),
         arranged if dot.data_bits == 8 else _stored_in(dot.data_bits, arranged),
         replace(found.weights, read=padded(arrange.broadcast_to(weights, loops), loops)),
@@ -66,8 +66,10 @@ def _stored_in(bits: int, data: Quantized) -> Quantized:
     return replace(data, read=Read(wide, data.read.index), is_signed=True)
 
 
-def _sums(found: Product) -> Read:
-    term = apply("arith.muli", *(Byte(each.read, each.is_signed).widened() for each in (found.data, found.weights)))
+def _sums(found: QuantizedProduct) -> Read:
+    term = apply(
+        "arith.muli", *(Byte(operand.read, operand.is_signed).widened() for operand in (found.data, found.weights))
+    )
     return build_linalg.summed(term, found.nest.outputs[0].index, found.nest.loops)
 
 
@@ -76,13 +78,13 @@ def _total(operand: Quantized, nest: Nest) -> Read:
     read = operand.read
     kept = tuple(loop for loop in loops_in(*read.index) if not loop.reduction)
     if (array := constants.array_of(read.source)) is not None and arrange.reads_whole_axes(read):
-        axes = tuple(axis for axis, each in enumerate(read.index) if each not in kept)
+        axes = tuple(axis for axis, position in enumerate(read.index) if position not in kept)
         sums = (array if operand.is_signed else array.view(np.uint8)).sum(axes, dtype=np.int32)
         return Read(build.from_array(sums, i32()), kept)
     return build_linalg.summed(Byte(read, operand.is_signed).widened(), kept, (*kept, *nest.reduction_loops))
 
 
-def _epilogue(found: Product, sums: Read) -> Value:
+def _epilogue(found: QuantizedProduct, sums: Read) -> Value:
     """The sum of (a - y)(w - z) is that of aw, less y times that of w, less z times that of a - y."""
     data, weights, output = found.data, found.weights, found.nest.outputs[0]
     terms: list[Scalar] = [sums]

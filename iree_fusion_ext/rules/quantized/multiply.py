@@ -16,7 +16,7 @@ from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.quantized import in_floats
 from iree_fusion_ext.rules.quantized.in_integers import multiplied
 from iree_fusion_ext.rules.quantized.operands import Quantized
-from iree_fusion_ext.rules.quantized.product import Product, product_of
+from iree_fusion_ext.rules.quantized.product import QuantizedProduct, product_of
 from iree_fusion_ext.target.instructions import Dot
 from iree_fusion_ext.target.machine import Machine
 
@@ -52,7 +52,7 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     return Plan([op.op], lambda: multiplied(found, data_is_signed, along, dot), f"made {op.op.name} multiply bytes")
 
 
-def _in_f32(op: Structured, found: Product, dot: Dot | None) -> Plan | None:
+def _in_f32(op: Structured, found: QuantizedProduct, dot: Dot | None) -> Plan | None:
     if dot is None and in_floats.can_scale_afterwards(found):
         return Plan(
             [op.op], lambda: in_floats.scaled_afterwards(found), f"moved the scales of {op.op.name} out of its sums"
@@ -64,10 +64,10 @@ def _in_f32(op: Structured, found: Product, dot: Dot | None) -> Plan | None:
     return None
 
 
-def _loop_for_words(found: Product) -> Loop | None:
+def _loop_for_words(found: QuantizedProduct) -> Loop | None:
     """A summed loop that is a whole axis of the data: the last, or else the longest."""
     index = found.data.read.index
-    axes = [each for each in index if isinstance(each, Loop) and each.reduction and isinstance(each.size, int)]
+    axes = [expr for expr in index if isinstance(expr, Loop) and expr.reduction and isinstance(expr.size, int)]
     has_columns = any(loop not in loops_in(*index) for loop in loops_in(*found.weights.read.index))
     return max(axes, key=lambda loop: (loop is index[-1], loop.size), default=None) if has_columns else None
 
@@ -83,13 +83,15 @@ def _is_small(weights: Quantized, along: Loop) -> bool:
     return dots.has_small_pairs(rows[..., : rows.shape[-1] // 2 * 2]) if rows.shape[-1] > 1 else True
 
 
-def _is_done(op: Structured, found: Product, data_is_signed: bool, along: Loop | None, dot: Dot | None) -> bool:
+def _is_done(
+    op: Structured, found: QuantizedProduct, data_is_signed: bool, along: Loop | None, dot: Dot | None
+) -> bool:
     operands = (found.data, found.weights)
     stored = {(str(read.type), read.index) for read in op.nest.reads}
     wanted = {(f"i{dot.data_bits if dot else 8}", found.data.read.index), ("i8", found.weights.read.index)}
-    is_bare = stored == wanted and all(each.zero.is_zero and each.scale is None for each in operands)
+    is_bare = stored == wanted and all(operand.zero.is_zero and operand.scale is None for operand in operands)
     is_in_words = not (along and dot) or (
-        all(each.read.index[-1] is along for each in operands) and static(along.size) % dot.depth == 0
+        all(operand.read.index[-1] is along for operand in operands) and static(along.size) % dot.depth == 0
     )
     has_signs = (found.data.is_signed, found.weights.is_signed) == (data_is_signed, True)
     return is_bare and is_in_words and has_signs and str(op.result.type.element_type) == "i32"

@@ -105,7 +105,7 @@ def converted(steps: Scalar, element: Type, scales: Sequence[Scalar | None]) -> 
 
 
 def scaled(value: Scalar, scales: Sequence[Scalar | None]) -> Scalar:
-    factors = [each for each in scales if each is not None]
+    factors = [scale for scale in scales if scale is not None]
     return apply("arith.mulf", value, reduce(partial(apply, "arith.mulf"), factors)) if factors else value
 
 
@@ -115,11 +115,7 @@ def quantized(node: Scalar, varying: Collection[Loop], depth: int = _MAX_DEPTH) 
     if not isinstance(node, Apply) or not depth or not _holds_differences(node.type):
         return None
     if node.name in (*_SIGNED_CASTS, *_UNSIGNED_CASTS):
-        if isinstance(read := _opened(node.arguments[0]), Read) and str(read.type) == "i8":
-            return Quantized(read, node.name in _SIGNED_CASTS)
-        inner = quantized(read, varying, depth - 1)
-        is_natural = inner is not None and inner.zero.is_zero and not inner.is_signed
-        return inner if node.name in _SIGNED_CASTS or is_natural else None
+        return _widened(node, varying, depth)
     if node.name in ("arith.subi", "arith.subf"):
         inner, zero = quantized(node.arguments[0], varying, depth - 1), _byte(node.arguments[1])
         is_plain = inner is not None and inner.zero.is_zero and inner.scale is None
@@ -129,6 +125,14 @@ def quantized(node: Scalar, varying: Collection[Loop], depth: int = _MAX_DEPTH) 
         if inner is not None and inner.scale is None and _is_steady(scale, varying):
             return replace(inner, scale=scale)
     return None
+
+
+def _widened(cast: Apply, varying: Collection[Loop], depth: int) -> Quantized | None:
+    if isinstance(read := _opened(cast.arguments[0]), Read) and str(read.type) == "i8":
+        return Quantized(read, cast.name in _SIGNED_CASTS)
+    inner = quantized(read, varying, depth - 1)
+    is_natural = inner is not None and inner.zero.is_zero and not inner.is_signed
+    return inner if cast.name in _SIGNED_CASTS or is_natural else None
 
 
 def _holds_differences(element: Type) -> bool:
@@ -181,7 +185,7 @@ def _byte(node: Scalar) -> Byte | None:
 def _is_steady(node: Scalar | None, varying: Collection[Loop]) -> bool:
     leaves = scalars.walk([] if node is None else [node])
     positions = [
-        *(expr for each in leaves if isinstance(each, Read) for expr in each.index),
-        *(each.expr for each in leaves if isinstance(each, Position)),
+        *(expr for leaf in leaves if isinstance(leaf, Read) for expr in leaf.index),
+        *(leaf.expr for leaf in leaves if isinstance(leaf, Position)),
     ]
     return not any(loop in varying and loop.size != 1 for loop in loops_in(*positions))

@@ -52,7 +52,7 @@ def _is_ignored(pad: Pad, pool: Convolution) -> bool:
 
     is_dense = set(pool.dilations) == {1}
     is_low = _is_lowest(scalars.from_outside(pad.fill))
-    return is_dense and is_low and all(is_short(*each) for each in enumerate(shape_of(pad.source)))
+    return is_dense and is_low and all(is_short(*pair) for pair in enumerate(shape_of(pad.source)))
 
 
 def _pooled(pool: Convolution, pad: Pad | None, is_signed: bool, image: Value) -> Value:

@@ -14,7 +14,7 @@ from iree_fusion_ext.rules.quantized.operands import Quantized, quantized
 
 
 @dataclass(frozen=True)
-class Product:
+class QuantizedProduct:
     nest: Nest
     data: Quantized
     weights: Quantized
@@ -30,11 +30,11 @@ class Product:
         return build_linalg.added_to_init(output, scalars.evaluated_at(sums, units))
 
 
-def product_of(nest: Nest) -> Product | None:
+def product_of(nest: Nest) -> QuantizedProduct | None:
     operands = multiplied_in(term_of(nest))
     if not operands or str(nest.values[0].type) not in ("i32", "i64", "f32"):
         return None
-    data, weights = (quantized(each, nest.reduction_loops) for each in operands)
+    data, weights = (quantized(operand, nest.reduction_loops) for operand in operands)
     if data is None or weights is None:
         return None
     # Of two constants the second stays the weights. Were they swapped each time, the rule would never be done.
@@ -43,7 +43,7 @@ def product_of(nest: Nest) -> Product | None:
         are_constant == [True, False] and arrange.reads_whole_axes(data.read)
     ):
         data, weights = weights, data
-    own, shared = (set(loops_in(*each.read.index)) for each in (weights, data))
+    own, shared = (set(loops_in(*operand.read.index)) for operand in (weights, data))
     depth = {loop for loop in nest.reduction_loops if loop.size != 1}
     is_product = arrange.reads_whole_axes(weights.read) and own != shared and depth and depth <= own & shared
-    return Product(nest, data, weights) if is_product else None
+    return QuantizedProduct(nest, data, weights) if is_product else None

@@ -41,7 +41,8 @@ def move_the_bytes(view: _Moving) -> Plan | None:
 
     def moved(source: Value) -> Value:
         before, after = (
-            mlir.RankedTensorType.get(each.type.shape, source.type.element_type) for each in (view.source, view.result)
+            mlir.RankedTensorType.get(value.type.shape, source.type.element_type)
+            for value in (view.source, view.result)
         )
         operands = [build.cast(source, before), *list(view.op.operands)[1:]]
         return build.create(view.op.name, operands, [after], **dict(scalars.attributes_of(view.op))).result

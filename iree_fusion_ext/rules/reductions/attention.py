@@ -26,7 +26,9 @@ class Attention(View):
         is_identity = len(self.op.regions[0].blocks[0].operations) == 1
         has_options = any(name not in ("indexing_maps", "operandSegmentSizes") for name in self.op.attributes)
         return (
-            is_identity and not has_options and all(str(each.type.element_type) in ("f32", *HALVES) for each in tensors)
+            is_identity
+            and not has_options
+            and all(str(tensor.type.element_type) in ("f32", *HALVES) for tensor in tensors)
         )
 
 

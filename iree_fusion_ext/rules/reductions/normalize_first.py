@@ -37,11 +37,11 @@ def _moved(op: Elementwise, division: Apply, weighted: Read, total: Read) -> Pla
     ):
         return None
     powers = next(
-        (read for read in product.nest.reads if read.source in [each.source for each in summed.nest.reads]), None
+        (read for read in product.nest.reads if read.source in [read.source for read in summed.nest.reads]), None
     )
     own: dict[Loop, Expr] = dict(zip(weighted.index, product.output.index, strict=True))  # type: ignore[arg-type]
     is_by_row = powers is not None and set(loops_in(*total.at(own).index)) <= set(powers.index)
-    is_only_use = sum(each == weighted for node in scalars.walk(op.nest.values) for each in node.operands) == 1
+    is_only_use = sum(operand == weighted for node in scalars.walk(op.nest.values) for operand in node.operands) == 1
     if powers is None or not (is_by_row and is_only_use and scalars.is_zero(constants.splat_of(product.output.init))):
         return None
 

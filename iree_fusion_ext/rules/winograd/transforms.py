@@ -25,7 +25,7 @@ class Transforms:
 
 def _interpolating(*points: float) -> Transforms:
     """Toom and Cook's product of polynomials, from their values at `points` and at infinity."""
-    others = [np.delete(points, each) for each in range(len(points))]
+    others = [np.delete(points, left_out) for left_out in range(len(points))]
     scales = np.prod(np.array(points)[:, None] - others, axis=1, keepdims=True)
 
     def powers(count: int, divisor: np.ndarray | int = 1) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import require
@@ -11,7 +12,7 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.schedule import Local
-from iree_fusion_ext.schedule.staging import Staging, left, query_loop, row_bytes
+from iree_fusion_ext.schedule.staging import Staging, first_that_fits, query_loop, row_bytes
 from iree_fusion_ext.target.machine import Machine
 
 # Work below this many steps is over before a second thread has started.
@@ -120,15 +121,11 @@ def _for_attention(kernel: Kernel, keys: Loop, machine: Machine, choices: Choice
     blocks = [choices.block] if choices.block else [max(2, 24 // lanes) * lanes, lanes, lanes // 2, 2]
     # A second schedule for few rows has scratch space of its own.
     spare = row is not None and not isinstance(row.size, int)
-    for block in [*(blocks if row else ()), 1]:
-        block = min(block, row.size) if row and isinstance(row.size, int) else block
-        for chunk in [choices.chunk] if choices.chunk else _chunks(keys):
-            scratch = row_bytes(kernel, chunk, row if block > 1 else None)
-            if isinstance(scratch, int) and scratch * (block + spare) <= _room(kernel, machine) - 64 * 12 * spare:
-                row = row if block > 1 else None
-                return Staging(row, block, True, chunk, left(row, block, "rows"), left(keys, chunk, "keys"))
-    require(False, "stack-limit", f"a row of the result would not fit in {machine.stack_bytes} bytes of stack")
-    raise AssertionError
+    room, chunks = _room(kernel, machine) - 64 * 12 * spare, [choices.chunk] if choices.chunk else _chunks(keys)
+    staging = first_that_fits(kernel, row, blocks, lambda _: chunks, lambda size, block: size * (block + spare) <= room)
+    require(staging, "stack-limit", f"a row of the result would not fit in {machine.stack_bytes} bytes of stack")
+    assert staging is not None
+    return replace(staging, rows_innermost=True)
 
 
 def _chunks(keys: Loop) -> list[int]:

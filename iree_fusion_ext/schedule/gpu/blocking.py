@@ -10,7 +10,7 @@ from iree_fusion_ext.ir.expr import Loop, estimate, iterations
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.gpu.mappings import FEW_ROWS, power_above, power_below
-from iree_fusion_ext.schedule.staging import Staging, left, query_loop, row_bytes
+from iree_fusion_ext.schedule.staging import Staging, first_that_fits, left, query_loop, row_bytes
 from iree_fusion_ext.target.gpu import Gpu
 
 WORKSPACE_BYTES = 10 * 1024
@@ -90,17 +90,13 @@ def _for_attention(kernel: Kernel, keys: Loop, room: int, gpu: Gpu, choices: Cho
     queries = estimate(row.size) if row else 1
     plenty = [block for block in _QUERY_BLOCKS[:-1] if others * ceil(queries / block) >= gpu.units / 2]
     blocks = [choices.block] if choices.block else [*plenty, _QUERY_BLOCKS[-1], FEW_ROWS]
-    chunks = [choices.chunk] if choices.chunk else _CHUNKS
-    for block in [*(blocks if row else ()), 1]:
-        block = min(block, row.size) if row and isinstance(row.size, int) else block
-        for chunk in chunks:
-            # Few queries leave threads for more keys.
-            chunk *= 1 if choices.chunk or block > FEW_ROWS else 4
-            chunk = min(chunk, power_above(keys.size)) if isinstance(keys.size, int) else chunk
-            scratch = row_bytes(kernel, chunk, row if block > 1 else None)
-            if isinstance(scratch, int) and scratch * block <= room:
-                row = row if block > 1 else None
-                length = keys.size if isinstance(keys.size, int) and keys.size < chunk else left(keys, chunk, "keys")
-                return Staging(row, block, False, chunk, left(row, block, "rows"), length)
-    require(False, "shared-memory-limit", f"a row of the result would not fit in {room} bytes of shared memory")
-    raise AssertionError
+
+    def chunks_for(block: int) -> list[int]:
+        # Few queries leave threads for more keys.
+        wanted = [choices.chunk] if choices.chunk else [chunk * (1 if block > FEW_ROWS else 4) for chunk in _CHUNKS]
+        return [min(chunk, power_above(keys.size)) for chunk in wanted] if isinstance(keys.size, int) else wanted
+
+    staging = first_that_fits(kernel, row, blocks, chunks_for, lambda size, block: size * block <= room)
+    require(staging, "shared-memory-limit", f"a row of the result would not fit in {room} bytes of shared memory")
+    assert staging is not None
+    return staging

@@ -19,13 +19,13 @@ _LINKING = "builtin.module(hal.executable.variant(builtin.module(iree-util-link-
 _SHOWS_OR_STOPS = ("compile-", "dump-", "mlir-print", "iree-hal-dump-executable", "iree-hal-pre", "iree-hal-sub")
 
 
-def can_set_aside(folder: Path, given: Sequence[str]) -> bool:
+def can_move_out(folder: Path, given: Sequence[str]) -> bool:
     """Not where a flag shows the IR on its way, or where a pass pipeline could misread the folder's name."""
     is_plain = re.fullmatch(r"[\w/.-]+", str(folder), re.ASCII)
     return bool(is_plain) and not any(flags.name_of(flag).startswith(_SHOWS_OR_STOPS) for flag in given)
 
 
-def set_aside(module: Module, folder: Path) -> list[str]:
+def move_out(module: Module, folder: Path) -> list[str]:
     """Gives the flags that bring the bodies back."""
     folder.mkdir(exist_ok=True)
     executables = [op for op in _children(module.operation) if is_our_kernel(op)]
@@ -37,7 +37,7 @@ def set_aside(module: Module, folder: Path) -> list[str]:
 
 
 def _children(op: Operation) -> list[Operation]:
-    return [each.operation for block in op.regions[0].blocks for each in block.operations]
+    return [child.operation for block in op.regions[0].blocks for child in block.operations]
 
 
 def is_our_kernel(op: Operation) -> bool:
@@ -48,20 +48,20 @@ def _library_of(function: Operation, name: str) -> Module:
     """Moves the function there, and leaves one in its place that calls it."""
     entry = function.regions[0].blocks[0]
     own = [op for op in _children(function) if op.name.startswith("stream.")]
-    scalars = [each for each in entry.arguments if str(each.type) != "!stream.binding"]
+    scalars = [argument for argument in entry.arguments if str(argument.type) != "!stream.binding"]
     passed = [*scalars, *(op.result for op in own)]
-    signature = mlir.TypeAttr.get(mlir.FunctionType.get([each.type for each in passed], []))
+    signature = mlir.TypeAttr.get(mlir.FunctionType.get([value.type for value in passed], []))
     with mlir.InsertionPoint(function):
         _function(f"{name}.body", signature).attributes["sym_visibility"] = mlir.StringAttr.get("private")
-        attributes = {each: function.attributes[each] for each in strings.attribute_names(function)}
+        attributes = {key: function.attributes[key] for key in strings.attribute_names(function)}
         stub = mlir.Operation.create("func.func", attributes=attributes, regions=1)
-    block = stub.regions[0].blocks.append(*(each.type for each in entry.arguments))
+    block = stub.regions[0].blocks.append(*(argument.type for argument in entry.arguments))
     copies: dict[Value, Value] = dict(zip(entry.arguments, block.arguments, strict=True))
     with mlir.InsertionPoint(block):
         for op in graph.defined_after((op.result for op in own), entry.operations[0].operation):
             graph.clone(op, copies)
         callee = {"callee": mlir.FlatSymbolRefAttr.get(f"{name}.body")}
-        mlir.Operation.create("func.call", operands=[copies[each] for each in passed], attributes=callee)
+        mlir.Operation.create("func.call", operands=[copies[value] for value in passed], attributes=callee)
         mlir.Operation.create("func.return")
 
     old = len(entry.arguments)
