@@ -88,7 +88,7 @@ def test_a_masked_lane_does_not_divide_by_zero():
 
 CONVOLUTION = """
 <ir_version: 8, opset_import: ["" : 17]>
-main (float[batch,32,height,width] x) => (float[batch,32,height,width] y)
+main (float[batch,96,height,width] x) => (float[batch,96,height,width] y)
 {
     c = Conv <pads = [1, 1, 1, 1]> (x, w)
     r = Relu (c)
@@ -99,7 +99,7 @@ main (float[batch,32,height,width] x) => (float[batch,32,height,width] y)
 
 @pytest.fixture(scope="module")
 def convolution(tmp_path_factory):
-    model, w = onnx.parser.parse_model(CONVOLUTION), weights(Program(), 32, 32, 3, 3)
+    model, w = onnx.parser.parse_model(CONVOLUTION), weights(Program(), 96, 96, 3, 3)
     model.graph.initializer.append(onnx.numpy_helper.from_array(w.array, "w"))
     path = tmp_path_factory.mktemp("convolution") / "model.onnx"
     onnx.save(model, path)
@@ -108,8 +108,8 @@ def convolution(tmp_path_factory):
 
 def convolved(*shape):
     p = Program()
-    x = p.input(shape[0], 32, *shape[1:])
-    y = p.conv("conv_2d_nchw_fchw", p.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), weights(p, 32, 32, 3, 3))
+    x = p.input(shape[0], 96, *shape[1:])
+    y = p.conv("conv_2d_nchw_fchw", p.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), weights(p, 96, 96, 3, 3))
     return p.returning(p.map("arith.addf", p.relu(y), x))
 
 

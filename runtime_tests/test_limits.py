@@ -71,7 +71,7 @@ def test_winograd_reads_only_what_the_convolution_does(side, dynamic):
 @pytest.mark.parametrize("high", [[0, 1, 0, 0], [0, 0, 5, 0]])
 def test_padding_after_winograd_is_written_to_its_end(high):
     p = Program()
-    y = p.conv("conv_2d_nhwc_hwcf", p.input(1, 18, 18, 40), p.weight(3, 3, 40, 40))
+    y = p.conv("conv_2d_nhwc_hwcf", p.input(1, 18, 18, 88), p.weight(3, 3, 88, 88))
     p.returning(p.pad(y, [0] * 4, high, 3.0), p.relu(y))
     assert "winograd" in {
         each.rule for each in Compiled(p.text).check(p.inputs, p.expected, tolerance=1e-5).report.applied

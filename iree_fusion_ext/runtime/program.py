@@ -57,12 +57,13 @@ class Program:
         made_for = next(
             (driver for pattern, driver in _DRIVER_OF_FORMAT.items() if re.search(pattern, contents[: 1 << 22])), None
         )
-        self.device_name = canonical(device or made_for or "local-task")
         self._name, self._made_for = name, made_for
-        self._device = open_device(self.device_name)
         self._instance = rt.VmInstance()
         self._module = exports.load(contents, name, self._instance)
         self._requirements = Requirements.from_json(exports.entry(self._module, REQUIREMENTS))
+        usual = "local-sync" if self._requirements.is_brief else made_for or "local-task"
+        self.device_name = canonical(device or usual)
+        self._device = open_device(self.device_name)
         if lacking := self._requirements.lacking_on(self.device_name):
             raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
         self._parameters = providers(parameters)

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil, prod
 from typing import Literal, TypeAlias
 
-from iree_fusion_ext.ir.expr import Expr, Loop, Variable, product
+from iree_fusion_ext.ir.expr import Expr, Loop, Variable, estimate, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 
@@ -164,6 +165,14 @@ def stages_in(nodes: Sequence[Node]) -> Iterator[Stage]:
             yield from stages_in(node.body if isinstance(node, Scope) else (node.otherwise, node.if_small))
 
 
+def cycles_of(node: Node) -> float:
+    """At the usual sizes."""
+    if not isinstance(node, Scope):
+        return node.cycles if isinstance(node, Stage) else cycles_of(node.otherwise)
+    steps = prod(ceil(estimate(level.size) / level.step) for level in node.levels)
+    return steps * sum(map(cycles_of, node.body))
+
+
 @dataclass(frozen=True)
 class Packing:
     """An operand, copied into the order in which its tiles read it."""
@@ -192,6 +201,6 @@ class Schedule:
 
     @property
     def cycles(self) -> float:
-        """Of a kernel with one compute, and of the copies that each call makes for it."""
+        """With those of the copies that each call makes for it."""
         copies = (schedule.cycles for buffer, schedule in self.earlier.items() if not buffer.is_constant)
-        return sum(stage.cycles for stage in stages_in(self.body)) + sum(copies)
+        return sum(map(cycles_of, self.body)) + sum(copies)

@@ -1,8 +1,10 @@
 """Recurrent layers, Loop and Scan, beside ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
+import iree_fusion_ext as fusion
 from tests.onnx_models import assert_as_onnx_runtime, compiled, given, integers, normal, one_node, parsed
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -60,6 +62,19 @@ def test_all_steps_are_one_dispatch(name, tmp_path):
     text = compiled(LAYERS[name]()[0], tmp_path, extra_args=["--compile-to=preprocessing"]).decode()
     host = text[text.index("util.func") :]
     assert (host.count("flow.dispatch @loop_matmul"), host.count("scf.for")) == (1, 0)
+
+
+def test_a_length_that_went_through_floats_is_checked_ahead_of_the_loop(tmp_path):
+    model = parsed(
+        """(float[n,1,3] x) => (float[m,1,1,4] y) <float[1] two = {2}, int64[1] zero = {0}> {
+        size = Shape<end = 1>(x) real = Cast<to = 1>(size) half = Div(real, two) up = Ceil(half)
+        length = Cast<to = 7>(up) rest = Shape<start = 1>(x) shape = Concat<axis = 0>(length, rest)
+        first = ReduceMean<axes = [0]>(x) steps = Expand(first, shape) y = RNN<hidden_size = 4>(steps, w, r) }"""
+    )
+    for name, depth in (("w", 3), ("r", 4)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(normal(1, 4, depth), name))
+    module = assert_as_onnx_runtime(model, [{"x": normal(length, 1, 3)} for length in (1, 2, 9)], tmp_path)
+    assert any(name.startswith("loop_") for name in fusion.load(module).kernel_locations)
 
 
 @pytest.mark.parametrize("name", SPECIAL)

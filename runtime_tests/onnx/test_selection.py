@@ -75,3 +75,13 @@ def test_a_scatter_outside_its_tensor_fails_the_call(tmp_path):
 def test_a_scatter_of_a_tensor_into_itself_reads_the_old_elements(tmp_path):
     model = parsed("(float[4] x, int64[4] at) => (float[4] y) { y = ScatterElements(x, at, x) }")
     assert_as_onnx_runtime(model, [{"x": normal(4), "at": np.int64([1, 2, 3, 0])}], tmp_path)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_top_k_takes_nan_for_the_largest_and_equal_keys_in_their_order(largest, dtype, tmp_path):
+    keys = np.array([0.0, -np.nan, 1e-42, -0.0, np.inf, -np.inf, np.nan, -1e-42, 0.0, -3, np.inf], dtype)
+    model, feed = one_node("TopK", given(keys), given([7]), outputs=2, largest=largest)
+    values, positions = fusion.load(compiled(model, tmp_path))(feed)
+    assert positions.tolist() == ([1, 6, 4, 10, 2, 0, 3] if largest else [5, 9, 7, 0, 3, 8, 2])
+    assert values.tobytes() == keys[positions].tobytes()

@@ -68,9 +68,8 @@ def test_no_rule_makes_a_kernel_when_form_kernels_is_disabled():
 
 def test_forcing_form_kernels_overrides_its_costs():
     p = Program()
-    p.returning(
-        p.conv("conv_2d_nhwc_hwcf", p.pad(p.input(1, 6, 6, 4), [0, 1, 1, 0], [0, 1, 1, 0]), p.weight(3, 3, 4, 8))
-    )
+    padded = p.pad(p.input(1, 9, 9, 64), [0, 1, 1, 0], [0, 1, 1, 0])
+    p.returning(p.conv("conv_2d_nhwc_hwcf", padded, p.weight(2, 2, 64, 64)))
     assert (kernels_in(p.text), kernels_in(p.text, "form-kernels")) == (2, 1)
     Compiled(p.text, "form-kernels").check(p.inputs, p.expected)
 

@@ -160,7 +160,9 @@ refusal("filter-quantized", COMPILE)(
 refusal("no-kernels", COMPILE, disable=["form-kernels", "conv-to-gemm"])(_conv3x3)
 refusal("left-to-iree", COMPILE, target="cpu:x86-64")(lambda p: text_of("convolution_of_bytes"))
 refusal("constant-result", COMPILE)(lambda p: p.map("arith.addf", p.map("math.exp", p.weight(3, 4)), p.input(3, 4)))
-refusal("copy-is-cheaper", COMPILE)(lambda p: text_of("residual_block_static"))
+refusal("copy-is-cheaper", COMPILE)(
+    lambda p: p.conv("conv_2d_nhwc_hwcf", p.pad(p.input(1, 9, 9, 64), *[[0, 1, 1, 0]] * 2), p.weight(2, 2, 64, 64))
+)
 refusal("behind-padding", COMPILE)(lambda p: p.pad(p.matmul(p.input(3, 4), p.input(4, 5)), [1, 0], [0, 1]))
 refusal("operand-too-large", COMPILE)(
     lambda p: p.matmul(p.matmul(p.input(60, 500), p.input(500, 400)), p.input(400, 16))

@@ -64,13 +64,13 @@ def test_a_copy_is_blamed_on_the_rewrite_that_left_it_and_the_users_own_is_not(t
         return [each for each in fusion.explain(text, **options).boundaries if each.outcome == "a copy"]
 
     p = Program()
-    text = p.returning(p.conv("conv_2d_nchw_fchw", p.input(1, 24, 20, 20), p.weight(32, 24, 2, 2))).text
+    text = p.returning(p.conv("conv_2d_nchw_fchw", p.input(1, 96, 20, 20), p.weight(128, 96, 2, 2))).text
     [copy] = copies(text)
     assert copy.reason.startswith("hoist-layouts left it here")
     assert copies(text, script=script_with(copy.remedy, tmp_path), disable=["conv-to-gemm"]) == []
     p = Program()
-    image = p.transpose(p.input(1, 24, 20, 20), 0, 2, 3, 1)
-    assert copies(p.returning(p.conv("conv_2d_nhwc_hwcf", image, p.weight(2, 2, 24, 32))).text) == []
+    image = p.transpose(p.input(1, 96, 20, 20), 0, 2, 3, 1)
+    assert copies(p.returning(p.conv("conv_2d_nhwc_hwcf", image, p.weight(2, 2, 96, 128))).text) == []
 
 
 def test_a_row_names_the_models_own_nodes():

@@ -6,9 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from iree_fusion_ext.frontends.tensors.dtypes import FLOAT32, INT32, INT64
 from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.routines import Buffer, counting, iterate
 from iree_fusion_ext.frontends.tensors.tensor import Place
+
+MAX_POSITION = 2**32 - 1
+_INFINITY, _MAGNITUDE = 0x7F800000, 0x7FFFFFFF
 
 
 @dataclass(frozen=True)
@@ -59,3 +65,26 @@ def by_key(key: Callable[[Element], Element], descending: object) -> Callable[[E
         return is_larger(a, b) | (~is_larger(b, a) & (first < second))
 
     return precedes
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a heap holds for a position, the way back, and which of two items comes first."""
+
+    item: Callable[[Element], Element]
+    position: Callable[[Element], Element]
+    precedes: Callable[[Element, Element], Element]
+
+
+def order_of(key: Callable[[Element], Element], dtype: np.dtype, descending: object) -> Order:
+    """That of `by_key`. An f32 and its position make one integer, so that a comparison waits for no other load."""
+    if dtype != FLOAT32:
+        return Order(lambda position: position, lambda item: item, by_key(key, descending))
+
+    def item(position: Element) -> Element:
+        bits = key(position).bitcast(INT32).cast(INT64)
+        size = bits & _MAGNITUDE
+        rank = (size > _INFINITY).where(_MAGNITUDE, (bits < 0).where(-size, size))
+        return ((-rank if descending else rank) << 32) | position
+
+    return Order(item, lambda item: item & MAX_POSITION, lambda first, second: first < second)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import require
@@ -18,7 +19,7 @@ from iree_fusion_ext.target.machine import Machine
 # Work below this many steps is over before a second thread has started.
 _SMALL_WORK = 60_000
 _MIN_PARALLEL_BLOCKS = 8
-_ROWS_PER_PRODUCT = 6
+_ROWS_PER_PRODUCT, _TALLER_BLOCKS, _PLENTY_OF_BLOCKS = 6, (12, 14), 32
 # A longer step of a loop is worth the wait for a dispatch of its own, which every thread takes part in.
 _MAX_WORK_IN_A_STEP = 1_200_000
 # Each is a whole number of the usual register tiles.
@@ -62,6 +63,20 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
     return _blocked(
         kernel, across if across in kernel.shared else None, min(choices.block or 2 * machine.lanes, most_rows)
     )
+
+
+def alternatives(kernel: Kernel, staging: Staging, machine: Machine) -> list[Staging]:
+    """To be tried in turn. A product with few columns needs more rows than usual to fill the registers."""
+    row, columns = staging.row, [iterations(compute.loops[-1:]) for compute in kernel.computes if compute.is_product]
+    if (
+        row is None
+        or kernel.scan
+        or staging.block != _ROWS_PER_PRODUCT
+        or min(columns, default=inf) > 2 * machine.lanes
+    ):
+        return [staging]
+    most = min(_room(kernel, machine) // estimate(row_bytes(kernel)), iterations(kernel.shared) // _PLENTY_OF_BLOCKS)
+    return [staging, *(_blocked(kernel, row, block) for block in _TALLER_BLOCKS if block <= most)]
 
 
 def _reduced_terms(kernel: Kernel) -> int:

@@ -18,7 +18,7 @@ from iree_fusion_ext.schedule.cpu.order import in_many_streams, order_of
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.cpu.tile_search import choose_tile
 from iree_fusion_ext.schedule.flatten import flatten
-from iree_fusion_ext.schedule.schedule import Choice, Level, Node, Packing, Schedule, Scope, Stage
+from iree_fusion_ext.schedule.schedule import Choice, Level, Node, Packing, Schedule, Scope, Stage, cycles_of
 from iree_fusion_ext.schedule.staging import Staging
 from iree_fusion_ext.target.instructions import LOOK_UP
 from iree_fusion_ext.target.machine import Machine
@@ -28,8 +28,10 @@ _SHORT, _PLENTY = 8, 256
 
 def choose(kernel: Kernel, machine: Machine, choices: Choices) -> Schedule:
     staging = blocking.staging_of(kernel, machine, choices)
-    search = _Search(machine, replace(choices, pack=choices.pack and kernel.keys is None))
-    flat, node = search.kernel(kernel, staging)
+    choices = replace(choices, pack=choices.pack and kernel.keys is None)
+    stagings = [staging] if choices.block else blocking.alternatives(kernel, staging, machine)
+    searches = ((search := _Search(machine, choices), *search.kernel(kernel, tried)) for tried in stagings)
+    search, flat, node = min(searches, key=lambda found: cycles_of(found[-1]))
     if kernel.keys and staging.row and not isinstance(staging.row.size, int):
         _, row_by_row = search.kernel(kernel, replace(staging, row=None, block=1, rows_left=1))
         node = Choice(staging.row.size, blocking.FEW_ROWS, row_by_row, node)

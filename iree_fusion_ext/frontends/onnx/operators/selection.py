@@ -8,7 +8,7 @@ from iree_fusion_ext.frontends.onnx.registry import Results, computes, keeps_typ
 from iree_fusion_ext.frontends.tensors import routines, sizes, views
 from iree_fusion_ext.frontends.tensors.dtypes import BOOL, INT64
 from iree_fusion_ext.frontends.tensors.elements import Element
-from iree_fusion_ext.frontends.tensors.heaps import Heap, by_key, is_larger
+from iree_fusion_ext.frontends.tensors.heaps import MAX_POSITION, Heap, is_larger, order_of
 from iree_fusion_ext.frontends.tensors.routines import Blank, Buffer, counting, fold, unraveled, when
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Place, Tensor, full, tabulate
 from iree_fusion_ext.ir.expr import Expr, product
@@ -65,19 +65,21 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int
     """The results are sorted even where they need not be."""
     count, rows = _count_in(k), views.move_axis(x, axis, -1)
     sizes.require_natural(rows.shape[-1] - count, "k is larger than the axis")
+    sizes.require_natural(MAX_POSITION - rows.shape[-1], "the axis has 2^32 elements or more")
 
     def select(row: Place, keys: Buffer, scratch: Buffer, values: Buffer, positions: Buffer) -> None:
         """The heap holds the best so far, with the worst of them first. Most keys only meet that one."""
-        kept, is_better = values.shape[-1], by_key(lambda at: keys[*row, at], largest)
-        heap = Heap(scratch, row, lambda first, second: is_better(second, first))
+        kept, order = values.shape[-1], order_of(lambda at: keys[*row, at], keys.dtype, largest)
+        heap = Heap(scratch, row, lambda first, second: order.precedes(second, first))
         with counting(0, kept) as position:
-            scratch[*row, position] = position
+            scratch[*row, position] = order.item(position)
         heap.build(kept)
-        end = (Element.of(kept) > 0).where(Element.of(keys.shape[-1]), 0)
-        with counting(kept, end) as position, when(is_better(position, scratch[*row, 0])):
-            heap.replace_first(position, kept)
+        with counting(kept, (Element.of(kept) > 0).where(Element.of(keys.shape[-1]), 0)) as position:
+            item = order.item(position)
+            with when(order.precedes(item, scratch[*row, 0])):
+                heap.replace_first(item, kept)
         with counting(0, kept) as number:
-            position, rank = heap.pop(kept - number), kept - 1 - number
+            position, rank = order.position(heap.pop(kept - number)), kept - 1 - number
             values[*row, rank], positions[*row, rank] = keys[*row, position], position
 
     shape = [*rows.shape[:-1], count]
