@@ -22,7 +22,7 @@ from iree_fusion_ext.ir.bindings import Module, Operation, iree_flags, mlir, pas
 from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.invocation import Invocation
-from iree_fusion_ext.runtime.program import is_module
+from iree_fusion_ext.runtime.loaded import is_module
 from iree_fusion_ext.target.hints import SizeHint
 from iree_fusion_ext.workflows import bench as benching
 from iree_fusion_ext.workflows import explain as explaining

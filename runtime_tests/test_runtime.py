@@ -101,14 +101,3 @@ def test_bench_times_nothing_that_is_wrong():
 
 def test_devices_lists_each_driver(backend):
     assert f"\n{backend.devices[0]} " in cli("devices").stdout.decode()
-
-
-@pytest.mark.parametrize(
-    "rows, dynamic, device", [(2, (), "local-sync"), (2, (0,), "local-task"), (4000, (), "local-task")]
-)
-def test_only_a_call_that_is_surely_brief_stays_on_the_calling_thread(rows, dynamic, device):
-    p = Program()
-    p.returning(p.matmul(p.input(rows, 70, dynamic=dynamic), p.weight(70, 90)))
-    module = Compiled(p.text).check(p.inputs, p.expected).module
-    assert fusion.load(module).device_name == device
-    assert fusion.load(module, device="cpu").device_name == "local-task"

@@ -6,6 +6,7 @@ import mmap
 import iree.runtime as rt
 import numpy as np
 
+from iree_fusion_ext.runtime.loaded import Loaded
 from iree_fusion_ext.runtime.program import Program
 from iree_fusion_ext.runtime.resident import Resident
 
@@ -41,7 +42,7 @@ class GuardedBytes:
         return all((part == _POISON).all() for part in self._slack)
 
 
-class GuardedProgram(Program):
+class _Guarded(Loaded):
     """On a CPU, every array that it puts on the device is guarded, and stays mapped as long as the program lives."""
 
     def __init__(self, *arguments, **options):
@@ -65,7 +66,11 @@ class GuardedProgram(Program):
         view = rt.HalBufferView(buffer, copied.view.shape, int(copied.view.element_type))
         return Resident(view, self.device, self.device_name)
 
-    def invoke(self, function, arguments):
-        results = super().invoke(function, arguments)
+    def invoke(self, *arguments):
+        results = super().invoke(*arguments)
         assert all(memory.is_poison_intact for memory, _ in self._imported), "the call wrote outside an argument"
         return results
+
+
+class GuardedProgram(Program):
+    _load = _Guarded

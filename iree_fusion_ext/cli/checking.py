@@ -11,7 +11,7 @@ from iree_fusion_ext.cli.compiling import job
 from iree_fusion_ext.cli.running import invocation_of, run_command
 from iree_fusion_ext.cli.tables import print_table
 from iree_fusion_ext.errors import UsageError
-from iree_fusion_ext.runtime.program import is_module
+from iree_fusion_ext.runtime.loaded import is_module
 from iree_fusion_ext.workflows.tune import tune
 from iree_fusion_ext.workflows.verify import verify
 

@@ -15,7 +15,7 @@ from iree_fusion_ext.cli.tables import print_table, size
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.filenames import readable
 from iree_fusion_ext.runtime import measure
-from iree_fusion_ext.runtime.program import is_module
+from iree_fusion_ext.runtime.loaded import is_module
 from iree_fusion_ext.workflows.explain import Explanation, explain, explain_module, kernels_of
 
 _SHOWN_ROWS = 12

@@ -12,7 +12,7 @@ from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.running import invocation_of
 from iree_fusion_ext.cli.tables import print_table, size
 from iree_fusion_ext.runtime import architectures, bundle, devices, measure
-from iree_fusion_ext.runtime.program import is_module
+from iree_fusion_ext.runtime.loaded import is_module
 
 NO_PROFILE = "there are no times by dispatch; IREE records none on CUDA and HIP, where nsys and rocprofv3 do"
 _SHOWN_DISPATCHES = 15

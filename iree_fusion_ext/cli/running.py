@@ -17,8 +17,8 @@ from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import devices
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.invocation import Invocation
+from iree_fusion_ext.runtime.loaded import is_module
 from iree_fusion_ext.runtime.names import in_order, split_named, unknown
-from iree_fusion_ext.runtime.program import is_module
 from iree_fusion_ext.runtime.values import format_value, is_npy
 
 _NAME = re.compile(r"^([^@+=][^=]*)=(?=[@+]|-$)")

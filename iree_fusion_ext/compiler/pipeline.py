@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from math import inf
 from pathlib import Path
 
 from iree_fusion_ext import checks, workarounds
@@ -152,7 +151,9 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     script.apply("schedule", module, driver)
     driver.legalize(module, workarounds.after_rules(target.family))
     declare_sharing(module)
-    _record(module, options, driver)
+    declare_requirements(module, target)
+    if Stretch.of(options).last == "end" and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
+        _record_explanation(module, options, driver)
     steps = [pending.CODE_GENERATION, *driver.flags, *[pending.COMMAND_STAGE] * needs_command_stage(module, target)]
     steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
     pending.record(module, steps)
@@ -181,17 +182,11 @@ def _data_tiling(module: Module, script: Script, options: Options, driver: Drive
     return [pending.DISPATCH_STAGE if script.has("dispatch") and hoists and not steered else pending.DATA_TILING]
 
 
-def _record(module: Module, options: Options, driver: Driver) -> None:
-    """What the module needs, and what `explain` does. IREE has not grouped its own ops, so only our kernels count."""
+def _record_explanation(module: Module, options: Options, driver: Driver) -> None:
+    """IREE has not grouped the ops that are left to it, so only the boundaries of our kernels are known."""
     target = options.resolved_target
     report = Report(target.name, driver.log.decisions)
     flow = dataflow.of_dispatches(module, report.applied, target.costs)
-    launching = len(flow.nodes) * target.costs.dispatch_nanoseconds / 1000
-    work = sum(node.microseconds for node in flow.nodes) - launching
-    has_loops = any(decision.rule == "fuse-loops" for decision in report.applied)
-    declare_requirements(module, target, inf if has_loops else work)
-    if Stretch.of(options).last != "end" or flags.is_on(options.flags, _STRIP_SOURCE_MAP):
-        return
     flow.edges = [edge for edge in flow.edges if flow.nodes[edge.source].kernel or flow.nodes[edge.target].kernel]
     stored = Stored(target.name, report.rewrites_by_kind, flow, reasons_for(flow, report.decisions, target.costs))
     declare(module, EXPLANATION, stored.to_json())

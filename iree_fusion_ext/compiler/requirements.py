@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import inf
 
 from iree_fusion_ext.compiler.inspection import Description
 from iree_fusion_ext.compiler.signatures import declare
@@ -27,21 +26,13 @@ _VULKAN_FEATURES = {
 _MAX_WORKGROUP_BYTES = 48 << 10
 # Vulkan promises the first. The drivers of desktop GPUs have at least the second.
 _LEAST_BUFFER_BYTES, _DESKTOP_BUFFER_BYTES = 1 << 27, (1 << 31) - 1
-_BRIEF_MICROSECONDS = 50
 _DESKTOP = ("rdna", "cdna", "gfx", "pascal", "volta", "turing", "ampere", "ada", "sm_")
 
 
-def declare_requirements(module: Module, target: Target, microseconds: float = inf) -> None:
-    """`microseconds` are estimated for the work of all its dispatches, each taken once."""
-    ops = [op for function in functions_of(module) for op in graph.nested(function)]
-    is_known = (
-        not any(op.name in (*graph.LOOPS, "cf.br", "cf.cond_br") for op in ops) and most_bytes(module) is not None
-    )
-    is_brief = target.family == "cpu" and is_known and microseconds <= _BRIEF_MICROSECONDS
+def declare_requirements(module: Module, target: Target) -> None:
+    ops = (op for function in functions_of(module) for op in graph.nested(function))
     keeps_state = any(op.name.startswith("util.global.store") for op in ops)
-    declare(
-        module, REQUIREMENTS, replace(_of_device(module, target), keeps_state=keeps_state, is_brief=is_brief).to_json()
-    )
+    declare(module, REQUIREMENTS, replace(_of_device(module, target), keeps_state=keeps_state).to_json())
 
 
 def tensor_types(module: Module) -> list[Type]:

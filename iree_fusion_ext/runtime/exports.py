@@ -45,6 +45,12 @@ def explanation(module: rt.VmModule) -> dict[str, Any] | None:
     return fields if fields.get("version") == EXPLANATION_VERSION else None
 
 
+def kernel_locations(module: rt.VmModule) -> dict[str, str]:
+    """Where each of our kernels first comes from in the model."""
+    nodes = (explanation(module) or {}).get("nodes", [])
+    return {node["kernel"]: node["location"] for node in reversed(nodes) if node["kernel"]}
+
+
 def entry(module: rt.VmModule, key: str) -> str:
     """The JSON that one of its functions holds about the whole module."""
     texts = (reflection(module.lookup_function(name)).get(key) for name in function_names(module))

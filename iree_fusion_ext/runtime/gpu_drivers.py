@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ _ON_WINDOWS = {"cuda": "nvcuda.dll", "hip": "amdhip64.dll"}
 # DLPack's number for the legacy default stream is also the driver's handle for it.
 _DEFAULT_STREAM = {"cuda": 1, "hip": 0}
 _SYNCHRONIZE = {"cuda": "cuStreamSynchronize", "hip": "hipStreamSynchronize"}
+_NOTHING = nullcontext()
 
 
 @cache
@@ -39,24 +40,26 @@ def _primary_context(device_name: str) -> ctypes.c_void_p:
     return context
 
 
+def using(device_name: str) -> AbstractContextManager[None]:
+    """Around any work on a device."""
+    if device_name.startswith("local"):
+        return _NOTHING
+    forks.claim_driver(driver := driver_in(device_name))
+    return _in_cuda_context(device_name) if driver == "cuda" else _NOTHING
+
+
 @contextmanager
-def using(device_name: str) -> Iterator[None]:
-    """Around any work on a device. CUDA takes it only from a thread on which the device's context is current."""
-    driver = driver_in(device_name)
-    if not driver.startswith("local"):
-        forks.claim_driver(driver)
-    if driver != "cuda":
-        yield
-        return
+def _in_cuda_context(device_name: str) -> Iterator[None]:
+    """CUDA takes work only from a thread on which the device's context is current."""
     before = ctypes.c_void_p()
-    _call(driver, "cuCtxGetCurrent", ctypes.byref(before))
-    _call(driver, "cuCtxSetCurrent", _primary_context(device_name))
+    _call("cuda", "cuCtxGetCurrent", ctypes.byref(before))
+    _call("cuda", "cuCtxSetCurrent", _primary_context(device_name))
     try:
         yield
     finally:
         # A thread that had no context keeps this one, since it will free the results.
         if before:
-            _call(driver, "cuCtxSetCurrent", before)
+            _call("cuda", "cuCtxSetCurrent", before)
 
 
 def finished_capsule(tensor: Any, device_name: str) -> object:

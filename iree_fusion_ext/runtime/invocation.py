@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.names import in_order, split_named, unknown
-from iree_fusion_ext.runtime.program import Function, Program
+from iree_fusion_ext.runtime.program import Program
 from iree_fusion_ext.runtime.signature import DTYPES, ValueType
 from iree_fusion_ext.runtime.values import parse_values, seeded_inputs
 

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime import bundle, devices, timing
+from iree_fusion_ext.runtime import bundle, devices, exports, timing
 from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.invocation import Invocation
-from iree_fusion_ext.runtime.program import Function, Program
+from iree_fusion_ext.runtime.program import Program
 
 VERSION = 1
 _PROFILED_CALLS = 10
@@ -65,13 +66,18 @@ def bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Ca
     function = invocation.load(path, str(path))
     inputs, input_files = bundle.array_files(f"{path.stem}.input", invocation.inputs_for(function))
     expected, expected_files = bundle.array_files(f"{path.stem}.expected", invocation.expected_for(function))
+    locations = exports.kernel_locations(function.loaded.module)
     case = bundle.Case(
         path.stem,
         invocation.device,
         function.name,
         inputs,
         expected,
-        [bundle.Contender(path.name, f"{path.stem}.0.vmfb", locations=function.program.kernel_locations)],
+        [
+            bundle.Contender(
+                path.name, f"{path.stem}.0.vmfb", locations=locations
+            )
+        ],
     )
     bundle.add(folder, case, {f"{path.stem}.0.vmfb": path, **input_files, **expected_files})
     return case
@@ -129,7 +135,7 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
                 settings,
                 contender.locations,
             )
-            if settings.profile and can_profile(functions[contender.name].program.device_name)
+            if settings.profile and can_profile(functions[contender.name].loaded.device_name)
             else [],
             (folder / contender.file).stat().st_size,
             loading[contender.name],
@@ -137,7 +143,7 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
         for contender in case.contenders
     ]
     return Benchmark(
-        case.name, devices.describe(next(iter(functions.values())).program.device_name), bool(expected), results
+        case.name, devices.describe(next(iter(functions.values())).loaded.device_name), bool(expected), results
     )
 
 
@@ -149,7 +155,7 @@ def can_profile(device: str) -> bool:
 def profile(
     module: Path, function: Function, inputs: Sequence[str], settings: Settings, locations: Mapping[str, str]
 ) -> list[DispatchTime]:
-    device = function.program.device_name
+    device = function.loaded.device_name
     mode = "host-execution" if device.startswith("local") else "dispatch-events"
     with tempfile.TemporaryDirectory(prefix="iree-fusion-") as scratch:
         trace = Path(scratch) / "trace.ireeprof"

@@ -27,8 +27,6 @@ class Requirements:
     """The most that a Vulkan shader may be given as one buffer."""
     keeps_state: bool = True
     """Whether a call may leave something for the next one."""
-    is_brief: bool = False
-    """Whether every call is over before other threads could be woken. The calling one then does the work."""
 
     def to_json(self) -> str:
         return json.dumps({"version": _VERSION, **asdict(self)})

@@ -18,6 +18,7 @@ ALIGNMENT = 64
 """IREE's own kernels may load whole vectors from a buffer's start with aligned instructions."""
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL)
 _HOST_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+_DEVICE_MEMORY, _DEVICE_USAGE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 _DLPACK_CPU = 1
 _DLPACK_GPUS = {"cuda": 2, "hip": 10}
 
@@ -26,7 +27,7 @@ def is_host(device_name: str) -> bool:
     return device_name.startswith("local")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Resident:
     """An array that stays on the device between calls."""
 
@@ -42,16 +43,10 @@ class Resident:
 
     @staticmethod
     def copied(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident:
-        array = np.asarray(array, order="C")
+        array, element = np.asarray(array, order="C"), _element_type(array.dtype)
         try:
             with gpu_drivers.using(device_name):
-                view = device.allocator.allocate_buffer_copy(
-                    memory_type=rt.MemoryType.DEVICE_LOCAL,
-                    allowed_usage=rt.BufferUsage.DEFAULT,
-                    device=device,
-                    buffer=array,
-                    element_type=_element_type(array.dtype),
-                )
+                view = device.allocator.allocate_buffer_copy(_DEVICE_MEMORY, _DEVICE_USAGE, device, array, element)
         except RUNTIME_ERRORS as error:
             raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
         return Resident(view, device, device_name)
@@ -81,7 +76,7 @@ class Resident:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(rt.HalElementType.map_to_dtype(self.view.element_type))
+        return _dtype(self.view.element_type)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,7 +87,7 @@ class Resident:
         if self.view.byte_length == 0:
             return np.empty(self.shape, self.dtype)
         if is_host(self.device_name):
-            return self.shared().copy()
+            return self.view.map().asarray(self.view.shape, self.dtype).copy()
         with gpu_drivers.using(self.device_name):
             return self._downloaded()
 
@@ -152,6 +147,11 @@ def _dlpack_device(device_name: str) -> tuple[int, int] | None:
     if (kind := _DLPACK_GPUS.get(driver_in(device_name))) is not None:
         return kind, number_of(device_name)
     return (_DLPACK_CPU, 0) if is_host(device_name) else None
+
+
+@cache
+def _dtype(element: int) -> np.dtype:
+    return np.dtype(rt.HalElementType.map_to_dtype(element))
 
 
 @cache

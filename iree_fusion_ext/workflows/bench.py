@@ -13,8 +13,8 @@ from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.runtime import bundle, devices, measure
+from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.invocation import Invocation
-from iree_fusion_ext.runtime.program import Function
 from iree_fusion_ext.workflows.reference import stock_function
 
 Compiler = Callable[[Source, Path, Options], Report]

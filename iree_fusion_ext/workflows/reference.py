@@ -8,8 +8,8 @@ from pathlib import Path
 from iree_fusion_ext.compiler import pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.invocation import Invocation
-from iree_fusion_ext.runtime.program import Function
 
 
 def stock_function(source: Source, options: Options, invocation: Invocation, scratch: Path) -> Function:

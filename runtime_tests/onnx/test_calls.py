@@ -74,25 +74,27 @@ def test_an_aligned_array_is_lent_and_any_other_copied(module):
 
 
 def test_our_kernels_read_an_array_wherever_it_starts(module):
-    function, a = fusion.load(module).function(), aligned(np.tile(A, (40, 1)))[1:]
+    function, a = fusion.load(module).function(), aligned(np.tile(A, (400, 1)))[1:]
     assert function._placed([a, a, K], lends=True)[0].owner is a
     assert (function(a, a[::-1], K)["less"] == a - a[::-1]).all()
 
 
 def test_irees_kernels_get_an_aligned_copy(tmp_path):
     function = fusion.load(compiled(parsed(MODEL), tmp_path, disable=["form-kernels"])).function()
-    a = aligned(np.tile(A, (40, 1)))[1:]
+    a = aligned(np.tile(A, (400, 1)))[1:]
     assert function._placed([a, a, K], lends=True)[0].owner is None
 
 
 def test_results_outlive_their_program_and_later_calls(module):
     program = fusion.load(module)
-    first = program(A, B, K)["less"]
+    a, b = np.tile(A, (400, 1)), np.tile(B, (400, 1))
+    first, small = program(a, b, K)["less"], program(A, B, K)["less"]
     assert not first.flags.owndata
-    program(B, A, K)
+    program(b, a, K), program(B, A, K)
     del program
     gc.collect()
-    assert (first == A - B).all()
+    assert (first == a - b).all()
+    assert (small == A - B).all()
 
 
 def test_no_result_shares_memory_with_an_input_or_another_result(tmp_path):

@@ -1,0 +1,91 @@
+"""How each input of a function reaches the device, and how each result comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.elements import scalar_argument
+from iree_fusion_ext.runtime.loaded import Loaded
+from iree_fusion_ext.runtime.names import Names
+from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, is_on_a_gpu
+from iree_fusion_ext.runtime.sharing import Sharing
+from iree_fusion_ext.runtime.signature import ValueType, type_name
+
+# Fewer are copied in less time than it takes to share them.
+_MIN_BYTES_TO_SHARE = 1 << 14
+
+
+@dataclass
+class Input:
+    label: str
+    kind: ValueType | None
+    is_cache: bool
+    is_read_only: bool
+    is_unaligned: bool
+    _last_accepted: tuple[np.dtype, tuple[int, ...]] | None = None
+
+    def placed(self, argument: Any, loaded: Loaded, lends: bool) -> Resident | int | float:
+        if type(array := argument) is not np.ndarray:
+            if isinstance(argument, Resident):
+                return argument
+            if is_on_a_gpu(argument):
+                return Resident.imported(argument, loaded.device, loaded.device_name)
+            array = as_array(argument)
+        if (kind := self.kind) is not None and (array.dtype, array.shape) != self._last_accepted:
+            if kind.shape is None and not kind.is_any_array and array.ndim == 0:
+                return (int if kind.dtype.kind in "iub" else float)(scalar_argument(array, kind, self.label))  # type: ignore[arg-type]
+            if not kind.accepts(array):
+                raise FusionError(f"{self.label} must be {kind}, but is {type_name(array)}")
+            self._last_accepted = array.dtype, array.shape
+        if self.is_cache and lends and not array.flags.writeable:
+            raise FusionError(f"{self.label} is a cache, which the call writes to, but the array is read-only")
+        if not lends or not (self.is_cache or (self.is_read_only and array.nbytes >= _MIN_BYTES_TO_SHARE)):
+            return loaded.to_device(array)
+        # Our kernels may read bytes four at a time.
+        return loaded.lend(array, max(4, array.itemsize) if self.is_unaligned else ALIGNMENT)
+
+
+def inputs_of(function: str, kinds: Sequence[ValueType | None], names: Names, sharing: Sharing) -> list[Input]:
+    def one(number: int, kind: ValueType | None) -> Input:
+        named = next(iter(names.inputs[number:]), None)
+        label = f"input {number}{f' ({named.name})' if named else ''} of {function}"
+        is_cache = named is not None and named.is_cache
+        return Input(label, kind, is_cache, number in sharing.read_only, number in sharing.unaligned)
+
+    return [one(number, kind) for number, kind in enumerate(kinds)]
+
+
+@dataclass
+class Output:
+    number: int
+    kind: ValueType | None = None
+    is_fresh: bool = False
+
+    @cached_property
+    def _dtype(self) -> np.dtype | None:
+        return None if self.kind is None or self.kind.is_any_array else self.kind.dtype
+
+    def on_the_device(self, results: rt.VmVariantList, loaded: Loaded) -> Any:
+        value = results.get_variant(self.number)
+        is_array = isinstance(value, rt.VmRef)
+        return Resident(value.deref(rt.HalBufferView), loaded.device, loaded.device_name) if is_array else value
+
+    def on_the_host(self, results: rt.VmVariantList, loaded: Loaded) -> np.ndarray:
+        result, dtype = self.on_the_device(results, loaded), self._dtype
+        if not isinstance(result, Resident):
+            return np.asarray(result) if dtype is None else np.asarray(result).astype(dtype)
+        is_shared = self.is_fresh and result.view.byte_length >= _MIN_BYTES_TO_SHARE
+        array = result.shared() if is_shared else result.to_host()
+        # The runtime's integers have no sign.
+        return array if dtype is None or array.dtype == dtype or array.itemsize != dtype.itemsize else array.view(dtype)
+
+
+def outputs_of(kinds: Sequence[ValueType | None], sharing: Sharing) -> list[Output]:
+    return [Output(number, kind, number in sharing.fresh) for number, kind in enumerate(kinds)]

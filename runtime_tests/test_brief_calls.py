@@ -1,0 +1,72 @@
+"""Calls that are over before workers could be woken run on the calling thread."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import iree_fusion_ext as fusion
+from iree_fusion_ext.runtime.brief_calls import Pace
+from iree_fusion_ext.runtime.loaded import Loaded
+from tests.programs import Program
+from tests.support import Compiled, assert_results
+
+COUNTER = """
+util.global private mutable @sum = dense<0.0> : tensor<4xf32>
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %old = util.global.load @sum : tensor<4xf32>
+  %new = arith.addf %old, %x : tensor<4xf32>
+  util.global.store %new, @sum : tensor<4xf32>
+  return %new : tensor<4xf32>
+}"""
+
+
+def ways(pace, shared, inline, calls):
+    taken = []
+    for _ in range(calls):
+        taken.append(pace.is_inline)
+        pace.record(inline if pace.is_inline else shared)
+    return taken
+
+
+@pytest.mark.parametrize(
+    "shared, inline, inline_calls", [(1e-4, 2e-5, 97), (1e-4, 1.5e-4, 3), (1e-4, 3e-3, 1), (1e-2, 1e-5, 0)]
+)
+def test_the_faster_way_is_kept_after_a_few_trials(shared, inline, inline_calls):
+    assert sum(ways(Pace(), shared, inline, 100)) == inline_calls
+
+
+def test_calls_that_grow_long_go_back_to_the_workers():
+    assert ways(pace := Pace(), 1e-4, 2e-5, 10)[-1]
+    assert sum(ways(pace, 0.1, 0.2, 100)) == 3
+
+
+@pytest.fixture
+def inline_calls(monkeypatch):
+    """Every call counts as brief, and those that run inline are listed."""
+    found, invoke = [], Loaded.invoke
+
+    def noted(self, function, arguments, is_inline=False):
+        found.extend([function.name] * is_inline)
+        return invoke(self, function, arguments, is_inline)
+
+    monkeypatch.setattr(Loaded, "invoke", noted)
+    monkeypatch.setattr("iree_fusion_ext.runtime.loaded._MAX_SECONDS_TO_START_TWICE", np.inf)
+    monkeypatch.setattr(Pace, "record", lambda self, _: setattr(self, "is_inline", not self.is_inline))
+    return found
+
+
+@pytest.mark.parametrize("device, runs_inline", [(None, True), ("local-task", False)])
+def test_both_ways_give_the_same_from_any_thread(inline_calls, device, runs_inline):
+    p = Program()
+    p.returning(p.matmul(p.input(200, 70, dynamic=(0,)), p.weight(70, 90)))
+    program = fusion.load(Compiled(p.text).module, device=device)
+    for results in ThreadPoolExecutor(3).map(lambda _: program(*p.inputs), range(30)):
+        assert_results(results, p.expected)
+    assert bool(inline_calls) == runs_inline
+
+
+def test_a_module_with_state_is_started_only_once(inline_calls):
+    program = fusion.load(Compiled(COUNTER).module)
+    assert [program(np.ones(4, np.float32))[0][0] for _ in range(8)] == list(range(1, 9))
+    assert not inline_calls
