@@ -15,7 +15,7 @@ from iree_fusion_ext.ir.expr import is_open, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.ir.tensors import HALVES, byte_count
+from iree_fusion_ext.ir.tensors import HALVES, byte_count, shape_of
 from iree_fusion_ext.kernel import host_scalars
 from iree_fusion_ext.kernel.detach import detached
 from iree_fusion_ext.kernel.dots import DotProduct
@@ -79,25 +79,28 @@ class CpuBackend:
 
     def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
         is_a_copy = not any(compute.reductions or compute.choosing_loops for compute in apart.computes)
-        return not is_a_copy and self._saves_less(apart, joined, self._cycles_to_copy(padded))
+        return not is_a_copy and self._saves_less(apart, joined, self.cycles_to_copy(padded))
 
     def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
-        return self._saves_less(apart, joined, share * _TURNING * self._cycles_to_copy(transposed))
+        return self._saves_less(apart, joined, share * _TURNING * self.cycles_to_copy(transposed))
+
+    def prefers_patches(self, image: Value) -> bool:
+        return not any(map(is_open, shape_of(image)[1:])) and byte_count(image) > 4 * self.device.cache_bytes
 
     def _saves_less(self, apart: Kernel, joined: Kernel, copying: float) -> bool:
         """Whether leaving a copy out saves less than it adds to the kernel."""
         [compute, *others] = apart.computes
         if others or {str(reduction.type) for reduction in compute.reductions} != {"f32"}:
             return True
-        return self._cycles(apart) + copying < _MARGIN * self._cycles(joined)
+        return self.cycles(apart) + copying < _MARGIN * self.cycles(joined)
 
-    def _cycles(self, kernel: Kernel) -> float:
+    def cycles(self, kernel: Kernel) -> float:
         schedule = schedule_of(detached(kernel.rewritten(host_scalars.inlined))[0], self)
         sizes = [stage.vector.size for stage in stages_in(schedule.body) if stage.vector]
         sizes += [size for _, size in schedule.kernel.computes[0].guards]
         return schedule.cycles * (_FOR_SMALL_IMAGES if any(map(is_open, sizes)) else 1)
 
-    def _cycles_to_copy(self, tensor: Value) -> float:
+    def cycles_to_copy(self, tensor: Value) -> float:
         size = byte_count(tensor)
         return _DISPATCH_CYCLES + size / (
             _CACHED_BYTES_PER_CYCLE if size <= self.device.cache_bytes else _BYTES_PER_CYCLE

@@ -12,7 +12,7 @@ import numpy as np
 from iree_fusion_ext.backends.backend import Backend, schedule_of
 from iree_fusion_ext.backends.executable import Executable, executable_of
 from iree_fusion_ext.backends.gpu import OPAQUE_ONE
-from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding
+from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding, scalars
 from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index, bounds, substitute, variables
 from iree_fusion_ext.ir.tensors import shape_of
@@ -31,7 +31,7 @@ from iree_fusion_ext.schedule.schedule import Schedule
 @memo.of_context
 def _executable_of(schedule: Schedule, backend: Backend) -> Executable:
     results = [target.buffer for target in schedule.kernel.result_targets]
-    return executable_of(lower(schedule, backend.device), results, backend.printer(schedule))
+    return executable_of(lower(schedule, backend.device), [*schedule.shared, *results], backend.printer(schedule))
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,16 @@ class Scheduled:
     def dispatch(self, root: Operation, into: Value | None = None) -> list[Value]:
         """Builds the call, and any that must come before it. Returns what stands for the results of `root`."""
         results = list(map(_type_of, self.kernel.result_targets))
-        return self._call(self.schedule, results, into or self.kernel.overwrites, root)
+        if not (shared := self.schedule.shared):
+            tied = into or self.kernel.overwrites
+            return self._call(self.schedule, results, [] if tied is None else [tied], root)
+        zeros = build.fill([shared[0].size], scalars.number(0, shared[0].element))
+        results = [*(((buffer.size,), buffer.element) for buffer in shared), *results]
+        buffers = [zeros, *(build_flow.alloca(*result) for result in results[1:])]
+        return self._call(self.schedule, results, buffers, root)[len(shared) :]
 
     def _call(
-        self, schedule: Schedule, results: Sequence[tuple[Index, Type]], into: Value | None, root: Operation
+        self, schedule: Schedule, results: Sequence[tuple[Index, Type]], into: Sequence[Value], root: Operation
     ) -> list[Value]:
         executable = _executable_of(schedule, self.backend)
         # Kernels are named by their content, so repeated layers share one.
@@ -89,7 +95,7 @@ class Scheduled:
             [build.index_value(self.operands[size]) for size in executable.workload],
             [*inputs, *parameters, *(build.index_value(self.operands[size]) for size in executable.sizes)],
             results,
-            [] if into is None else [into],
+            into,
         )
 
     def _input(self, buffer: Buffer, schedule: Schedule, root: Operation) -> Value:
@@ -102,9 +108,8 @@ class Scheduled:
             if is_static and (array := self._contents(own.original.buffer)) is not None:
                 return _constant(buffer, packing.as_array(own, array))
         sizes = {size: self.operands[size.name] for size in variables(buffer.size) if isinstance(size, Size)}
-        return self._call(schedule.earlier[buffer], [((substitute(buffer.size, sizes),), buffer.element)], None, root)[
-            0
-        ]
+        [copy] = self._call(schedule.earlier[buffer], [((substitute(buffer.size, sizes),), buffer.element)], [], root)
+        return copy
 
     def _contents(self, buffer: Buffer) -> np.ndarray | None:
         return constants.array_of(self.operands[buffer.name], nibbles=True)

@@ -49,7 +49,7 @@ def executable_of(program: Program, results: Sequence[Buffer], code: Printer) ->
             )
         code.block(program.body)
     body, code.lines = code.lines, []
-    _define_buffers(code)
+    _define_buffers(code, results)
     inputs = [buffer for buffer in code.buffers if not buffer.is_scratch and buffer not in results]
     arguments = [
         *(f"{code.buffers[buffer]}_binding: !stream.binding" for buffer in inputs),
@@ -67,10 +67,10 @@ def executable_of(program: Program, results: Sequence[Buffer], code: Printer) ->
     return Executable(text, list(host.sizes), inputs, list(code.parameters), list(code.sizes))
 
 
-def _define_buffers(code: Printer) -> None:
+def _define_buffers(code: Printer, results: Sequence[Buffer]) -> None:
     """These lines go ahead of the body, which has already named the buffers."""
     for buffer, name in code.buffers.items():
-        if buffer.is_scratch:
+        if buffer.is_scratch and buffer not in results:
             code.lines.append(f"{name} = {code.allocation(buffer)}")
             continue
         size = "" if isinstance(buffer.size, int) else f"{{{code.name_of(buffer.size)}}}"

@@ -97,6 +97,9 @@ class GpuBackend:
     def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
         return True
 
+    def prefers_patches(self, image: Value) -> bool:
+        return False
+
     def can_launch(self, kernel: Kernel) -> None:
         support.check_push_constants(
             kernel, _OWN_ARGUMENTS, _VULKAN_PUSH_CONSTANTS if self.device.is_vulkan else _PUSH_CONSTANTS

@@ -186,6 +186,8 @@ class Printer:
         place = f"{name}[{self.cast(operands[0], self.word, 'index')}]"
         if op.name == "prefetch":
             return f"memref.prefetch {place}, read, locality<2>, data : {memref}"
+        if op.name in ("add", "raise", "await"):
+            return self._atomic(op.name, place, memref, self.cast(operands[1], self.word, "i64"))
         kind = kind_of(op.result or op.operands[1])
         vector, mask = self.type_of(kind), self.type_of(kind.of("i1"))
         if len(operands) == 3 and op.name == "load":
@@ -194,6 +196,22 @@ class Printer:
             return f"vector.maskedstore {place}, {operands[2]}, {operands[1]} : {memref}, {mask}, {vector}"
         access = f"{op.name} {', '.join([*operands[1:], place])} : {memref}"
         return f"memref.{access}" if kind.lanes == 1 else f"vector.{access}, {vector}"
+
+    def _atomic(self, name: str, place: str, memref: str, value: str) -> str:
+        def update(kind: str, operand: str) -> str:
+            return f"memref.atomic_rmw {kind} {operand}, {place} : (i64, {memref}) -> i64"
+
+        found, seen, is_early = self.fresh(), self.fresh(), self.fresh()
+        if name != "await":
+            self.lines.append(f"{found} = {update('addi' if name == 'add' else 'maxs', value)}")
+            return f"arith.index_cast {found} : i64 to {self.word}"
+        # LLVM makes a plain load of an addition of zero.
+        test = [
+            f"{seen} = {update('addi', self.let('arith.constant 0 : i64'))}",
+            f"{is_early} = arith.cmpi slt, {seen}, {value} : i64",
+        ]
+        self.lines += ["scf.while : () -> () {", *test, f"scf.condition({is_early})", "} do {", "scf.yield", "}"]
+        return f"arith.index_cast {value} : i64 to {self.word}"
 
 
 def _literal(value: Hashable, type_: str) -> str:

@@ -6,7 +6,7 @@ earlier compute, if the kernel can then work through the data a few rows at a ti
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from typing import Protocol
@@ -21,6 +21,7 @@ from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import HALVES, Pad, behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
@@ -28,6 +29,7 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
 
 MIN_REUSE_TO_WIDEN_ONCE = 32
+_MIN_THINNING = 3
 
 
 class Backend(Protocol):
@@ -48,6 +50,9 @@ class Backend(Protocol):
 
     def prefers_transposed_copy(self, apart: Kernel, joined: Kernel, transposed: Value, share: float) -> bool:
         """Over a window that reads the image as it lies, which saves that `share` of the copy."""
+
+    def prefers_patches(self, image: Value) -> bool:
+        """Whether the image is worth computing in the kernel that reads it."""
 
     def can_fuse(self, kernel: Kernel) -> None:
         """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
@@ -71,9 +76,9 @@ class KernelGroup:
     max_operations: float = inf
     sees_through_views = True
 
-    def __init__(self, kernel: Kernel, backend: Backend) -> None:
-        self.kernel = kernel
-        self.backend = backend
+    def __init__(self, kernel: Kernel, backend: Backend, may_keep: bool = True) -> None:
+        """Unless it `may_keep` producers in scratch space, the kernel stays one compute."""
+        self.kernel, self.backend, self.may_keep = kernel, backend, may_keep
 
     def can_fuse(self, producer: Producer) -> Fusion | None:
         uses = edits.uses_of(self.kernel, producer.op)
@@ -201,12 +206,18 @@ class KernelGroup:
         kernel, source = self.kernel, loads[0].source
         shared = edits.shareable(kernel.shared, loads)
         require(
-            all(load.source == source and not load.guard for load in loads)
+            self.may_keep
+            and all(load.source == source and not load.guard for load in loads)
             and (kernel.keys is None or (shared == kernel.shared and view.nest.is_elementwise)),
             "recomputed",
             "its elements are needed several times",
         )
         prefer(not Convolution.accepts(view.nest), "recomputed", "its elements are needed several times")
+        prefer(
+            not any(map(self.backend.prefers_patches, _thinned_images(view))),
+            "stored-by-producer",
+            "it shares a kernel with the product before it, whose result is larger",
+        )
         prefer(not attention.weighs_by_softmax(view.nest), "streams-alone", "attention is a kernel of its own")
         # Cutting across rows spoils locality, which only saving a pass over the data makes up for.
         across_rows = _innermost(kernel.computes[-1].targets[0]) in shared
@@ -252,7 +263,7 @@ def _is_weight(load: Load) -> bool:
     return not isinstance(load.source, Temporary) and constants.is_constant(load.source)
 
 
-def _slides(load: Load) -> bool:
+def _slides(load: Load | Read) -> bool:
     return any(len({loop.reduction for loop in loops_in(expr)}) == 2 for expr in load.index)
 
 
@@ -283,6 +294,17 @@ def _is_sole_user(view: Structured) -> bool:
 
 def _follows_contraction(nest: Nest) -> bool:
     return not all(is_fusible(view.nest) for view in _feeders(nest))
+
+
+def _thinned_images(view: Structured) -> Iterator[Value]:
+    """Those that a product makes and a strided window reads, if the op is that window or follows it."""
+    for nest in (view.nest, *(feeder.nest for feeder in _feeders(view.nest))):
+        for read in filter(_slides, nest.reads):
+            image = pad.source if (pad := Pad.of(read.source)) else read.source
+            maker = Structured.of(behind_reshapes(image))
+            is_made = maker is not None and (not is_fusible(maker.nest) or _follows_contraction(maker.nest))
+            if is_made and element_count(image) >= _MIN_THINNING * element_count(view.result):
+                yield image
 
 
 def _is_statistic(view: Structured) -> bool:

@@ -63,7 +63,7 @@ def _followed(kernel: Kernel, op: Operation, through: Callable[[Load], Load | Sp
         assert split is not None
         outer, inner = Loop(split.outer, split.loop.reduction), Loop(split.inner, split.loop.reduction)
         if not split.is_exact:
-            kernel = kernel.mapped(partial(_guarded, loop=split.loop, but=set(found)))
+            kernel = kernel.mapped(partial(Compute.guarded, guard=((split.loop, split.loop.size),), but=set(found)))
         kernel = kernel.at({split.loop: outer * split.inner + inner})
 
 
@@ -76,14 +76,6 @@ def _may_overrun(kernel: Kernel, reshape: Operation) -> bool:
     [load, *more] = {load for _, load in uses_of(kernel, reshape)}
     # Behind a guard, the loop may be longer than the tensor, and the two new ones would fall short of it.
     return is_transform and is_plain and not more and not load.guard
-
-
-def _guarded(compute: Compute, loop: Loop, but: set[Load]) -> Compute:
-    def guard(load: Load) -> Load:
-        return replace(load, guard=(*load.guard, (loop, loop.size))) if loop in load.loops else load
-
-    compute = compute.rewritten(lambda node: guard(node) if isinstance(node, Load) and node not in but else node)
-    return compute.with_targets(guard)
 
 
 def would_test_often(uses: Uses) -> bool:

@@ -34,6 +34,12 @@ def dispatch_region(
     return list(region.results)
 
 
+def alloca(shape: Index, element: Type) -> Value:
+    """A tensor with memory of its own, which IREE gives to nothing else."""
+    sizes = [build.index_value(size) for size in shape if not isinstance(size, int)]
+    return build.create("flow.tensor.alloca", sizes, [build.tensor_type(shape, element)]).result
+
+
 def dispatch(
     entry_points: Attribute,
     workload: Sequence[Value],

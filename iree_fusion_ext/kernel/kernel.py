@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.expr import Expr, Loop, iterations, linearize
+from iree_fusion_ext.ir.expr import Expr, Loop, iterations, linearize, loops_in
 from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.ir.tensors import behind_reshapes, shape_of
 from iree_fusion_ext.kernel.nodes import Buffer, Guard, InBounds, Load, Reduce, Temporary, loops_at, positions_in
@@ -124,6 +124,15 @@ class Compute:
     def with_loads(self, replacements: Mapping[Load, Scalar]) -> Compute:
         return self.rewritten(lambda node: replacements.get(node, node) if isinstance(node, Load) else node)
 
+    def guarded(self, guard: Guard, but: Collection[Load] = ()) -> Compute:
+        """Each access gets those of the bounds whose loops it moves with."""
+
+        def bounded(access: Load) -> Load:
+            own = (bound for bound in guard if set(loops_in(bound[0])) & set(access.loops))
+            return access if access in but else replace(access, guard=(*access.guard, *own))
+
+        return self.rewritten(lambda node: bounded(node) if isinstance(node, Load) else node).with_targets(bounded)
+
     def at(self, values: Mapping[Loop, Expr]) -> Compute:
         moved = self.rewritten(lambda node: node.at(values)).with_targets(lambda target: target.at(values))
         return replace(moved, loops=loops_at(self.loops, values))
@@ -150,6 +159,12 @@ class Kernel:
     def keys(self) -> Loop | None:
         """The scan, if it is taken in chunks, as the keys of attention are."""
         return self.scan if self.scan and self.scan.reduction else None
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether an iteration of the shared loops already is a whole block, with scratch space that ignores them."""
+        indices = (loops_in(*target.index) for target in self.scratch_targets)
+        return bool(self.shared) and not self.scan and any(set(self.shared).isdisjoint(loops) for loops in indices)
 
     @property
     def result_targets(self) -> list[Load]:

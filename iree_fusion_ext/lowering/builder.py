@@ -46,6 +46,12 @@ class Builder:
         self._stores[buffer] += 1
         self.effect("store", *operands, attribute=buffer)
 
+    def atomic(self, name: Literal["add", "raise", "await"], buffer: Buffer, address: int, value: Expr) -> Register:
+        """Gives what was there. Another workgroup may have stored anything before it."""
+        self._barriers += 1
+        self.block.statements.append(Op(name, found := Register(WORD, "signal"), (address, value), buffer))
+        return found
+
     def barrier(self) -> None:
         self._barriers += 1
         self.effect("barrier")

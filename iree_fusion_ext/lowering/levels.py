@@ -87,7 +87,7 @@ class Walk:
             yield cursor
             return
         binding = levels[0].binding
-        is_serial = binding == "serial" or (binding == "shares" and self.workgroups == 1)
+        is_serial = binding in ("serial", "passes") or (binding == "shares" and self.workgroups == 1)
         group = levels[:1] if is_serial else list(takewhile(lambda level: level.binding == binding, levels))
         counts = [self.code.ceiling("tiles", cursor.span(level).length, level.step) for level in group]
         if binding == "shares" and not is_serial:

@@ -10,13 +10,14 @@ from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import Guard
 from iree_fusion_ext.lowering import functions, workgroups
 from iree_fusion_ext.lowering.builder import Builder
+from iree_fusion_ext.lowering.helper import Pair
 from iree_fusion_ext.lowering.levels import Cursor, Walk
 from iree_fusion_ext.lowering.memory import Memory
 from iree_fusion_ext.lowering.program import WORKGROUPS, Program, verify
 from iree_fusion_ext.lowering.threads import Threads
 from iree_fusion_ext.lowering.tile import Tile
 from iree_fusion_ext.lowering.values import Values
-from iree_fusion_ext.schedule.schedule import Choice, Node, Schedule, Scope, Stage
+from iree_fusion_ext.schedule.schedule import Choice, Node, Schedule, Scope, Stage, stages_in
 from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.instructions import SCALE
 from iree_fusion_ext.target.machine import Machine
@@ -33,7 +34,7 @@ def lower(schedule: Schedule, device: Machine | Gpu) -> Program:
         count, subgroup = workgroups.count_for(host, schedule), 1
     memory = Memory(code, branches_are_cheap=isinstance(device, Gpu))
     threads = Threads(code, memory, schedule.threads, subgroup, schedule.workspace)
-    lowering = _Lowering(Walk(code, threads, count if isinstance(count, int) else WORKGROUPS), memory, device)
+    lowering = _Lowering(Walk(code, threads, count if isinstance(count, int) else WORKGROUPS), memory, device, schedule)
     for node in schedule.body:
         lowering.node(node, Cursor())
     verify(program := Program(code.block, count, host.block))
@@ -45,6 +46,7 @@ class _Lowering:
     walk: Walk
     memory: Memory
     device: Machine | Gpu
+    schedule: Schedule
 
     def node(self, node: Node, cursor: Cursor) -> None:
         code = self.walk.code
@@ -54,6 +56,8 @@ class _Lowering:
                 for block, variant in ((branch.then, node.if_small), (branch.otherwise, node.otherwise)):
                     with code.into(block):
                         self.node(variant, cursor)
+            case Scope(is_paired=True):
+                self._paired(node, cursor)
             case Scope():
                 self._scope(node, cursor)
             case Stage():
@@ -69,6 +73,26 @@ class _Lowering:
                 self.node(node, cursor)
             if is_grid and workgroups.steps_of(walk.code, scope.levels) != walk.workgroups:
                 walk.code.barrier()  # The next block stores into the same scratch space.
+
+    def _paired(self, scope: Scope, outer: Cursor) -> None:
+        pair = Pair.joined(self.walk.code, self.schedule.shared[0])
+        helped = [stage for stage in stages_in(scope.body) if stage.levels and stage.levels[0].binding == "helped"]
+
+        def lower_as_pair(inner: Scope, around: Cursor) -> None:
+            for cursor in self.walk.looped(inner.levels, around):
+                for node in inner.body:
+                    if isinstance(node, Scope):
+                        lower_as_pair(node, cursor)
+                    elif node in helped:
+                        number = cursor.span(inner.levels[0]).start * len(helped) + helped.index(node) + 1
+                        for half in pair.halves(node.levels[0], cursor, number):
+                            self.node(node, half)
+                    else:
+                        with pair.as_leader():
+                            self.node(node, cursor)
+
+        with pair.as_either():
+            lower_as_pair(scope, outer)
 
     def _stage(self, stage: Stage, outer: Cursor) -> None:
         code, device = self.walk.code, self.device
@@ -97,7 +121,9 @@ class _Lowering:
         ):
             return ()
         own = {loop: corner.spans[loop,] for loop in compute.loops if (loop,) in corner.spans}
-        at = {**self.walk.point(corner).at, **{loop: span.start + Loop(span.length) for loop, span in own.items()}}
+        reduced = {loop for reduction in compute.reductions for loop in reduction.loops}
+        fixed = {loop: position for loop, position in self.walk.point(corner).at.items() if loop not in reduced}
+        at = {**fixed, **{loop: span.start + Loop(span.length) for loop, span in own.items()}}
         reach: dict[tuple[Expr, Expr], list[int]] = {}
         for position, size in compute.guards:
             moved = substitute(position, at)

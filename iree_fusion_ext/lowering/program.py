@@ -50,6 +50,7 @@ class Op(NamedTuple):
     | `min`, `max`, `div`, `mod`, `below`, `cast` | Words. `below` compares them as unsigned. | |
     | `load`, `prefetch` | The address, and for some loads a mask and the value of the other lanes. | The buffer. |
     | `store` | The address, the value, and perhaps a mask. | The buffer. |
+    | `add`, `raise`, `await` | The address of a counter, and a word to add, raise it to or wait for. | The buffer. |
     | `broadcast`, `extract`, `from_elements`, `shuffle` | | The lane or lanes to take. |
     | `bitcast`, `split` | A vector. `split` keeps its value from the compiler's rewrites of a `bitcast`. | |
     | `reduce` | A vector. | The combiner. |

@@ -79,7 +79,7 @@ class _Loops:
         is_along = bool(self.levels) and self.levels[-1].binding == "lanes"
         kind = Kind(inits[0].kind.element, self.levels[-2].step) if is_along else inits[0].kind
         first = self._identities(kind, count) if is_along else inits
-        held = self._loops(self.levels, Cursor(), [*first, *self._identities(kind, count * (self._chains() - 1))])
+        held = self._loops(self.levels, self._window(), [*first, *self._identities(kind, count * (self._chains() - 1))])
         parts = held[:: len(self.reduction.inits)]
         results = [reduce(partial(code.apply, combiner), parts[number::count]) for number in range(count)]
         if is_along:
@@ -87,6 +87,12 @@ class _Loops:
             return [code.apply(combiner, *pair) for pair in zip(inits, folded, strict=True)]
         sharing = next((level for level in self.levels if level.binding == "threads"), None)
         return self.walk.threads.combined(results, self.reduction, sharing) if sharing else results
+
+    def _window(self) -> Cursor:
+        """The part of the reduction that the present pass takes."""
+        passes = self.tile.stage.passes
+        is_cut = passes is not None and passes.loops[0] in self.reduction.loops
+        return Cursor({passes.loops: self.tile.corner.span(passes)} if passes and is_cut else {})
 
     def _identities(self, kind: Kind, count: int) -> Held:
         return [self.code.constant(self.reduction.identity.attribute, kind)] * count if count else []

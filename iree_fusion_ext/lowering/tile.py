@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from iree_fusion_ext.ir.expr import static, stride
+from iree_fusion_ext.ir.expr import linearize, product, static, stride
 from iree_fusion_ext.ir.scalars import Constant
-from iree_fusion_ext.kernel.nodes import Guard, Load
+from iree_fusion_ext.kernel.nodes import Buffer, Guard, Load
 from iree_fusion_ext.lowering import transposes
 from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.levels import Cursor, Point, Walk
+from iree_fusion_ext.lowering.memory import Access
 from iree_fusion_ext.lowering.prefetches import prefetches_of
 from iree_fusion_ext.lowering.reductions import Reducer
 from iree_fusion_ext.lowering.values import Known, Values
-from iree_fusion_ext.schedule.schedule import Stage
+from iree_fusion_ext.schedule.schedule import Level, Stage
 
 
 class Tile:
@@ -25,11 +26,50 @@ class Tile:
         self.reducer = Reducer(walk, values, stage, corner, list(prefetches_of(walk, stage, corner)))
 
     def lower(self) -> None:
+        if self.stage.passes is not None:
+            return self._one_pass(self.stage.passes)
         if self.compute.condition is None or self.values.is_gpu:
             return self._lower()
         holds = self.values.value(self.compute.condition, Point(self.walk.point(self.cursors[0]).at), {})
         with self.code.into(self.code.branch(holds).then):
             self._lower()
+
+    def _one_pass(self, passes: Level) -> None:
+        """Adds this pass's sums to those before it. The last pass goes on to the results."""
+        code, memory, [reduction] = self.code, self.values.memory, self.compute.reductions
+        window, points = self.corner.span(passes), list(map(self.walk.point, self.cursors))
+        from_zero, known = reduction.with_operands((reduction.identity, *reduction.updates)), [Known() for _ in points]
+        self.reducer.fill([from_zero], points, known)
+        slots = list(map(self._slot, points))
+        before = code.either(
+            code.holds(((window.start, 1),)),
+            lambda: [self.values.value(reduction.inits[0], point, {}) for point in points],
+            lambda: list(map(memory.load, slots)),
+        )
+        sums = [
+            code.apply(str(reduction.combiner), old, new[from_zero]) for old, new in zip(before, known, strict=True)
+        ]
+        goes_on = code.branch(code.holds(((window.stop, passes.size),)))
+        with code.into(goes_on.then):
+            for value, slot in zip(sums, slots, strict=True):
+                memory.store(value, slot)
+        with code.into(goes_on.otherwise):
+            known = [{reduction: value} for value in sums]
+            self._load_transposed(points, known)
+            self._store(points, known)
+
+    def _slot(self, point: Point) -> Access:
+        """Where a point's sums wait. Tiles may overlap, so each has slots of its own."""
+        *_, wide, tall, _, down, across = self.stage.outer
+        sides = ((tall, down), (wide, across))
+        shape = [size for block, tile in sides for size in (block.step // tile.step, tile.step)]
+        index = [
+            at
+            for block, tile in sides
+            for at in (tile.counter - block.counter * (block.step // tile.step), tile.loops[0] - tile.origin)
+        ]
+        sums = Buffer("sums", self.compute.reductions[0].type, product(shape), is_scratch=True)
+        return Access(sums, point.first(linearize(index, shape)), 1, point.lanes)
 
     def _lower(self) -> None:
         """All threads take part in the reductions that start from constants. One of each few then finishes a point."""

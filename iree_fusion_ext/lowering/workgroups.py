@@ -53,7 +53,8 @@ def tiles_of(host: Builder, nodes: Sequence[Node], binding: Binding) -> Expr:
 
 def count_for(host: Builder, schedule: Schedule) -> Expr:
     shares = host.ceiling("shares", ticks_of(host, schedule), _TICKS * schedule.workgroup_cycles)
-    return workgroups_for(host, host.let("useful", "min", shares, tiles_of(host, schedule.body, "shares")))
+    count = workgroups_for(host, host.let("useful", "min", shares, tiles_of(host, schedule.body, "shares")))
+    return host.let("count", "max", count, 2) if schedule.shared else count
 
 
 def ticks_of(host: Builder, schedule: Schedule) -> Expr:

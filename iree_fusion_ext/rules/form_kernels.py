@@ -19,7 +19,7 @@ from iree_fusion_ext.ir import build, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
-from iree_fusion_ext.rules import cost
+from iree_fusion_ext.rules import cost, patches
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.schedule import MAX_WORKGROUPS
 
@@ -166,8 +166,10 @@ def kernel_ending_in(
         require(not kernel.reads_what_it_overwrote, "overwritten", "the op reads elements that it overwrites")
         backend.can_launch(kernel)
         group = KernelGroup(kernel, backend)
-        members |= partition(group, [root.op, *peers], kernel.inputs).members
-        whole = group.kernel.with_extremes(extremes, MAX_WORKGROUPS)
+        ops = partition(group, [root.op, *peers], kernel.inputs)
+        whole = patches.with_its_image(group.kernel, ops, backend) if isinstance(backend, CpuBackend) else group.kernel
+        members |= ops.members
+        whole = whole.with_extremes(extremes, MAX_WORKGROUPS)
         scheduled = Scheduled.of(whole, backend)
         own = _options_for(scheduled.name)
         kernels.append(Scheduled.of(whole, _with(backend, **own)) if own else scheduled)

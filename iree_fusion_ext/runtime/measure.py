@@ -73,11 +73,7 @@ def bundle_module(path: Path, invocation: Invocation, folder: Path) -> bundle.Ca
         function.name,
         inputs,
         expected,
-        [
-            bundle.Contender(
-                path.name, f"{path.stem}.0.vmfb", locations=locations
-            )
-        ],
+        [bundle.Contender(path.name, f"{path.stem}.0.vmfb", locations=locations)],
     )
     bundle.add(folder, case, {f"{path.stem}.0.vmfb": path, **input_files, **expected_files})
     return case

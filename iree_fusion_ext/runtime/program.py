@@ -48,6 +48,10 @@ class Program:
         """What an ONNX file says about its model. It is empty for other models."""
         return Metadata.from_json(exports.entry(self._loaded.module, METADATA))
 
+    @property
+    def kernel_locations(self) -> dict[str, str]:
+        return exports.kernel_locations(self._loaded.module)
+
     def function(self, name: str | None = None) -> Function:
         """Without a name, the only function, or `main`."""
         if name not in self._functions:

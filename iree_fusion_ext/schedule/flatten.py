@@ -40,7 +40,7 @@ def flatten(kernel: Kernel, staging: Staging) -> Kernel:
         within = linearize([substitute(expr, origin) for expr in load.index], space.shape)
         if staging.row is not None:
             within = within * staging.block + row if space.rows_innermost else row * product(space.shape) + within
-        return Load(space.buffer, (within,))
+        return Load(space.buffer, (within,), load.at(in_tensor).guard)
 
     def flat_node(node: Scalar) -> Scalar:
         return flat(node) if isinstance(node, Load) else node.at(in_chunk if isinstance(node, Reduce) else in_tensor)

@@ -54,6 +54,7 @@ def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
 
     if stage.outer:
         yield f"order = [{', '.join(quoted(level.loops[0]) for level in stage.outer)}]"
+    yield from (f"{level.binding} by {level.step}" for level in stage.levels if level.binding in ("passes", "helped"))
     if (vector := stage.vector) is not None:
         across = next(level for level in reversed((vector, *stage.outer)) if level.loops == vector.loops)
         yield f"vector = {quoted(*vector.loops)}"

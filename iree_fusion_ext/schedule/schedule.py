@@ -19,16 +19,22 @@ MAX_WORKGROUPS = 512
 """On a CPU."""
 MAX_POINTS_TO_SCALE_LATE = 8
 """A tile of up to this many vectors scales the sum of each block of quantized weights, and not each weight."""
+SIGNALS = 32
+"""The length of the buffer through which a pair of workgroups keeps in step."""
 MIN_ROWS_TO_TRANSPOSE = 4
 SHUFFLED_STEPS = (-1, 2, 3, 4)
 """Lanes that lie this far apart are picked from whole vectors, and not loaded one by one."""
 
-Binding: TypeAlias = Literal["shares", "workgroups", "serial", "blocks", "staged", "unrolled", "lanes", "threads"]
+Binding: TypeAlias = Literal[
+    "shares", "workgroups", "serial", "blocks", "passes", "helped", "staged", "unrolled", "lanes", "threads"
+]
 """What takes the steps of a level.
 
 - `shares`: each workgroup takes a run of them. `workgroups`: they take one each, in turn.
   Neighbouring levels of either kind are counted through as one.
 - `serial`: a loop. `blocks`: a loop that sums each step by itself, so that a long sum's error does not grow.
+- `passes`: a reduction's loop outside of some tiles, whose sums wait in scratch space.
+- `helped`: two halves, of which another workgroup may take the second.
 - `staged`: a loop whose threads first copy both factors of a product into shared memory.
 - `unrolled`: straight code. `lanes`: one vector. `threads`: one thread each.
 """
@@ -40,7 +46,7 @@ Tail: TypeAlias = Literal["none", "overlap", "peel", "mask", "clamp", "shorten"]
 - `clamp`: a thread past the end repeats the last point, since it must reach the barriers, and stores nothing.
 - `shorten`: the last step is shorter.
 """
-LOOPING = ("shares", "workgroups", "serial", "blocks", "staged")
+LOOPING = ("shares", "workgroups", "serial", "blocks", "passes", "staged")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +111,20 @@ class Stage:
     @cached_property
     def outer(self) -> list[Level]:
         """The loops around the tiles."""
-        return [level for level in self._over(self.compute.loops) if level.binding in LOOPING]
+        own = [*self._over(self.compute.loops), self.passes]
+        return [level for level in self.levels if level in own and level.binding in LOOPING]
+
+    @cached_property
+    def passes(self) -> Level | None:
+        return next((level for level in self.levels if level.binding == "passes"), None)
 
     @cached_property
     def tile(self) -> list[Level]:
         """The points that are computed together."""
-        return [level for level in self._over(self.compute.loops) if level.binding not in LOOPING]
+        return [level for level in self._over(self.compute.loops) if level.binding not in (*LOOPING, "helped")]
 
     def levels_of(self, reduction: Reduce) -> list[Level]:
-        return [level for level in self._over(reduction.loops) if level.loops]
+        return [level for level in self._over(reduction.loops) if level.loops and level is not self.passes]
 
     def _over(self, loops: Sequence[Loop]) -> list[Level]:
         return [level for level in self.levels if all(loop in loops for loop in level.loops)]
@@ -127,7 +138,7 @@ class Stage:
     def rows(self) -> Level | None:
         """The outer level whose steps are the rows of a tile of vectors."""
         inside = self.tile[-3].loops if self.vector and len(self.tile) > 2 else None
-        return next((level for level in self.outer if level.loops == inside), None)
+        return next((level for level in reversed(self.outer) if level.loops == inside), None)
 
     @cached_property
     def sharing(self) -> Level | None:
@@ -142,6 +153,8 @@ class Scope:
 
     levels: tuple[Level, ...]
     body: tuple[Node, ...]
+    is_paired: bool = False
+    """One workgroup runs it, and another takes part in the stages that are `helped`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +211,8 @@ class Schedule:
     threads: int = 1
     workspace: int = 0
     """The elements of shared memory in which threads stage factors and exchange partial results."""
+    shared: tuple[Buffer, ...] = ()
+    """The signals of a pair of workgroups, which start as zeros, and the scratch space that both use."""
 
     @property
     def cycles(self) -> float:

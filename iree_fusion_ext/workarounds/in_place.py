@@ -84,16 +84,9 @@ def _tie_to_new_buffers(op: Operation) -> None:
     view, sizes = op.opview, iter(op.opview.result_dims)
     shapes = [tuple(size if size >= 0 else Dynamic(next(sizes)) for size in result.type.shape) for result in op.results]
     with op.context, op.location, mlir.InsertionPoint(op):
-        buffers = [
-            build.create(
-                "flow.tensor.alloca", [size.value for size in shape if isinstance(size, Dynamic)], [result.type]
-            )
-            for shape, result in zip(shapes, op.results, strict=True)
-        ]
         results = [(shape, result.type.element_type) for shape, result in zip(shapes, op.results, strict=True)]
-        tied = build_flow.dispatch(
-            op.attributes["entry_points"], view.workload, view.arguments, results, [buffer.result for buffer in buffers]
-        )
+        buffers = [build_flow.alloca(*result) for result in results]
+        tied = build_flow.dispatch(op.attributes["entry_points"], view.workload, view.arguments, results, buffers)
     for old, new in zip(op.results, tied, strict=True):
         old.replace_all_uses_with(new)
     op.erase()

@@ -8,7 +8,7 @@ from math import inf
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import require
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations
+from iree_fusion_ext.ir.expr import Loop, estimate, is_open, iterations
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.schedule.choices import Choices
@@ -22,6 +22,7 @@ _MIN_PARALLEL_BLOCKS = 8
 _ROWS_PER_PRODUCT, _TALLER_BLOCKS, _PLENTY_OF_BLOCKS = 6, (12, 14), 32
 # A longer step of a loop is worth the wait for a dispatch of its own, which every thread takes part in.
 _MAX_WORK_IN_A_STEP = 1_200_000
+_SHORT_ROWS, _MAX_WORK_IN_A_SHORT_ROW = 4, 4000
 # Each is a whole number of the usual register tiles.
 _CHUNKS = (96, 48, 24)
 FEW_ROWS = 2
@@ -37,13 +38,15 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
     scratch = row_bytes(kernel)
     needed = f"{scratch} bytes" if isinstance(scratch, int) else "an unknown amount"
     require(
-        isinstance(scratch, int) and scratch <= _room(kernel, machine),
+        isinstance(scratch, int) and scratch <= stack_room(kernel, machine),
         "stack-limit",
         f"a row would take {needed} of stack, and IREE allows {machine.stack_bytes} bytes",
     )
-    most_rows = _room(kernel, machine) // estimate(scratch)
+    most_rows = stack_room(kernel, machine) // estimate(scratch)
     if kernel.scan is not None:
         return _for_steps(kernel, most_rows, choices)
+    if kernel.has_patches:
+        return Staging()
     work = _reduced_terms(kernel) + sum(iterations(compute.loops) for compute in kernel.computes)
     products = [(compute, load) for compute in kernel.computes for load in compute.factors]
     if products and work > _SMALL_WORK:
@@ -60,9 +63,19 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
         "one dispatch would leave threads idle",
     )
     across = next(reversed(kernel.computes[-1].targets[0].loops), None)
+    if across not in kernel.shared and _has_many_short_rows(kernel, work):
+        return _blocked(kernel, kernel.shared[-1], min(choices.block or _SHORT_ROWS, most_rows))
     return _blocked(
         kernel, across if across in kernel.shared else None, min(choices.block or 2 * machine.lanes, most_rows)
     )
+
+
+def _has_many_short_rows(kernel: Kernel, work: int) -> bool:
+    """A row's computes each wait for the one before, and only other rows can fill that time."""
+    known = iterations(loop for loop in kernel.shared if not is_open(loop.size))
+    is_known = not any(is_open(loop.size) for loop in kernel.computes[-1].loops if loop not in kernel.shared)
+    is_short = work <= _MAX_WORK_IN_A_SHORT_ROW * iterations(kernel.shared)
+    return is_short and (iterations(kernel.shared) if is_known else known) >= _PLENTY_OF_BLOCKS
 
 
 def alternatives(kernel: Kernel, staging: Staging, machine: Machine) -> list[Staging]:
@@ -75,7 +88,9 @@ def alternatives(kernel: Kernel, staging: Staging, machine: Machine) -> list[Sta
         or min(columns, default=inf) > 2 * machine.lanes
     ):
         return [staging]
-    most = min(_room(kernel, machine) // estimate(row_bytes(kernel)), iterations(kernel.shared) // _PLENTY_OF_BLOCKS)
+    most = min(
+        stack_room(kernel, machine) // estimate(row_bytes(kernel)), iterations(kernel.shared) // _PLENTY_OF_BLOCKS
+    )
     return [staging, *(_blocked(kernel, row, block) for block in _TALLER_BLOCKS if block <= most)]
 
 
@@ -83,7 +98,7 @@ def _reduced_terms(kernel: Kernel) -> int:
     return sum(iterations([*compute.loops, *part.loops]) for compute in kernel.computes for part in compute.reductions)
 
 
-def _room(kernel: Kernel, machine: Machine) -> int:
+def stack_room(kernel: Kernel, machine: Machine) -> int:
     # Each scratch buffer is aligned, and IREE's lowering needs a little of the stack for itself.
     return machine.stack_bytes - 64 * len(kernel.computes) - 1024
 
@@ -136,7 +151,7 @@ def _for_attention(kernel: Kernel, keys: Loop, machine: Machine, choices: Choice
     blocks = [choices.block] if choices.block else [max(2, 24 // lanes) * lanes, lanes, lanes // 2, 2]
     # A second schedule for few rows has scratch space of its own.
     spare = row is not None and not isinstance(row.size, int)
-    room, chunks = _room(kernel, machine) - 64 * 12 * spare, [choices.chunk] if choices.chunk else _chunks(keys)
+    room, chunks = stack_room(kernel, machine) - 64 * 12 * spare, [choices.chunk] if choices.chunk else _chunks(keys)
     staging = first_that_fits(kernel, row, blocks, lambda _: chunks, lambda size, block: size * (block + spare) <= room)
     require(staging, "stack-limit", f"a row of the result would not fit in {machine.stack_bytes} bytes of stack")
     assert staging is not None

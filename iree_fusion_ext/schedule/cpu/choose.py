@@ -13,7 +13,7 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer
 from iree_fusion_ext.schedule.choices import Choices
-from iree_fusion_ext.schedule.cpu import blocking, extremes, packing, reductions, windows
+from iree_fusion_ext.schedule.cpu import blocking, extremes, helper, packing, passes, reductions, windows
 from iree_fusion_ext.schedule.cpu.order import in_many_streams, order_of
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.cpu.tile_search import choose_tile
@@ -35,8 +35,9 @@ def choose(kernel: Kernel, machine: Machine, choices: Choices) -> Schedule:
     if kernel.keys and staging.row and not isinstance(staging.row.size, int):
         _, row_by_row = search.kernel(kernel, replace(staging, row=None, block=1, rows_left=1))
         node = Choice(staging.row.size, blocking.FEW_ROWS, row_by_row, node)
+    node, shared = helper.with_a_helper(node) if isinstance(node, Scope) and not kernel.keys else (node, ())
     body = extremes.around(node, flat.computes[-1].stores, machine.lanes)
-    return Schedule(flat, body, search.copies, tuple(search.packings), machine.workgroup_cycles)
+    return Schedule(flat, body, search.copies, tuple(search.packings), machine.workgroup_cycles, shared=shared)
 
 
 class _Search:
@@ -66,9 +67,12 @@ class _Search:
         unroll = choices.unroll or (1 if compute.is_conditional else None)
         reducing = {part.loops: reductions.levels_of(part, tile, machine, unroll) for part in compute.reductions}
         stage = tile.stage(compute, order.loops, [level for levels in reducing.values() for level in levels])
-        stage = replace(stage, levels=(order.groups, *stage.levels)) if order.groups else stage
         ahead = tuple(in_many_streams(compute, tile, machine)) if choices.prefetch else ()
-        return extremes.kept_in_lanes(replace(stage, prefetched=prefetched, fetched_ahead=ahead), machine.lanes)
+        levels = (order.groups, *stage.levels) if order.groups else stage.levels
+        stage = replace(stage, levels=levels, prefetched=prefetched, fetched_ahead=ahead)
+        if len(kernel.computes) == 1 and not choices.order:
+            stage = passes.in_passes(stage, tile, machine)
+        return extremes.kept_in_lanes(stage, machine.lanes)
 
     def _packed(self, compute: Compute, tile: Tile, first_row: Loop | None) -> Compute:
         for load in packing.worth_packing(compute, tile, first_row, self.machine):
@@ -87,7 +91,8 @@ def _alone(stage: Stage) -> Stage:
 def _shared_out(levels: Sequence[Level]) -> tuple[Level, ...]:
     """Binds the outer ones to workgroups. Short ones stay loops, since finding a tile takes divisions."""
     counts = [ceil(estimate(level.size) / level.step) for level in levels]
-    bound, is_static = len({level.loops for level in levels}), [isinstance(level.size, int) for level in levels]
+    bound = len({level.loops for level in levels if level.binding != "passes"})
+    is_static = [isinstance(level.size, int) for level in levels]
     while bound > 1 and is_static[bound - 1]:
         is_short = not all(is_static) and prod(counts[bound - 1 :]) <= _SHORT and prod(counts[: bound - 1]) >= _PLENTY
         if counts[bound - 1] > 1 and not is_short:

@@ -1,0 +1,134 @@
+"""Joins two kernels, so that the first computes only the patch that the second is about to read.
+
+Where windows overlap, so do patches, and the pixels that two of them share are computed twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+from typing import NamedTuple
+
+from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.expr import (
+    Expr,
+    Loop,
+    bounds,
+    divided,
+    estimate,
+    linearize,
+    loops_in,
+    static,
+    stride,
+    substitute,
+)
+from iree_fusion_ext.kernel.access import delinearize
+from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
+from iree_fusion_ext.kernel.nodes import Guard, Load, Temporary
+
+
+class _Range(NamedTuple):
+    """The part of one of the producer's loops that a patch takes."""
+
+    start: Expr
+    own: Expr
+    """Counts through it."""
+    guard: Guard
+    """For a range that may reach past an end of the loop."""
+
+
+def joined(producer: Compute, consumer: Compute, steps: Mapping[Loop, int]) -> Kernel | None:
+    """`steps` cut the consumer's loops into patches, outermost first. None if a patch has no fixed size."""
+    producer = _with_lines(producer, consumer)
+    [store] = producer.stores
+    shared: list[Loop] = []
+    for loop, step in steps.items():
+        consumer, outer = _cut(consumer, loop, step)
+        shared += outer
+    places = {load: _iteration_of(store.target, load) for load in consumer.loads if load.source == store.target.source}
+    if not all(places.values()):
+        return None
+    found = {loop: _range(loop, places, shared) for loop in _axes(store.target)}
+    ranges = {loop: part for loop, part in found.items() if part is not None}
+    if len(ranges) < len(found):
+        return None
+    patch = Load(Temporary("patch", store.target.element), tuple(part.own for part in ranges.values()))
+    value = scalars.evaluated_at(store.value, {loop: part.start + part.own for loop, part in ranges.items()})
+    first = Compute((*shared, *patch.loops), (Store(patch, value),))
+    in_patch = {
+        load: Load(patch.source, tuple(at[loop] - part.start for loop, part in ranges.items()), load.guard)
+        for load, at in places.items()
+    }
+    guard = tuple(bound for part in ranges.values() for bound in part.guard)
+    return Kernel((first.guarded(guard), consumer.with_loads(in_patch)), tuple(shared))
+
+
+def _with_lines(producer: Compute, consumer: Compute) -> Compute:
+    """A product counts an image's pixels in one loop. The window's taps show how long a line is."""
+    [target] = producer.targets
+    for read in (load for load in consumer.loads if load.source == target.source):
+        for pixels, position in zip(target.index, read.index, strict=True):
+            line = max((estimate(stride(position, tap)) for tap in loops_in(position) if tap.reduction), default=1)
+            if isinstance(pixels, Loop) and line > 1 and (lines := divided(pixels.size, line)):
+                producer = producer.at({pixels: Loop(lines) * line + Loop(line)})
+    return producer
+
+
+def _cut(compute: Compute, loop: Loop, step: int) -> tuple[Compute, list[Loop]]:
+    """With the loop that counts the patches, if there are several."""
+    if step in (1, loop.size):
+        return compute, [loop] * (step == 1)
+    outer = Loop(ceil(static(loop.size) / step))
+    if outer.size * step != loop.size:
+        compute = compute.guarded(((loop, loop.size),))
+    return compute.at({loop: outer * step + Loop(step)}), [outer]
+
+
+def _axes(target: Load) -> list[Loop]:
+    return [loop for position in target.index for loop in _in_memory_order(position)]
+
+
+def _in_memory_order(position: Expr) -> list[Loop]:
+    return sorted(loops_in(position), key=lambda loop: -estimate(stride(position, loop)))
+
+
+def _iteration_of(target: Load, read: Load) -> dict[Loop, Expr]:
+    """That of the producer which stores what is read. It is empty unless it is linear in the reader's loops."""
+    found: dict[Loop, Expr] = {}
+    for stored, position in zip(target.index, read.index, strict=True):
+        loops, (inside, back) = _in_memory_order(stored), _within(position, read.guard)
+        sizes = [loop.size for loop in loops]
+        coordinates = delinearize(inside, sizes)
+        if target.guard or stored != linearize(loops, sizes) or not isinstance(coordinates, tuple):
+            return {}
+        found |= {loop: substitute(at, back) for loop, at in zip(loops, coordinates, strict=True)}
+    return found
+
+
+def _within(position: Expr, guard: Guard) -> tuple[Expr, dict[Loop, Expr]]:
+    """The position in terms of a loop over what each guard lets through, and what those loops stand for."""
+    back: dict[Loop, Expr] = {}
+    for tested, size in guard:
+        tap = next((loop for loop in loops_in(tested) if loop.reduction and stride(tested, loop) == 1), None)
+        if tap is not None:
+            back[inside := Loop(size)] = tested
+            position = substitute(position, {tap: inside - (tested - tap)})
+    return position, back
+
+
+def _range(loop: Loop, places: Mapping[Load, Mapping[Loop, Expr]], shared: Sequence[Loop]) -> _Range | None:
+    bases: set[Expr] = set()
+    ends: list[int] = []
+    for load, at in places.items():
+        fixed = tuple(bound for bound in load.guard if not set(loops_in(bound[0])) & set(shared))
+        inside, _ = _within(at[loop], fixed)
+        bases.add(inside - (rest := substitute(inside, dict.fromkeys(shared, 0))))
+        if (reach := bounds(rest)) is None or len(bases) > 1:
+            return None
+        ends += reach
+    start, length = bases.pop() + min(ends), max(ends) - min(ends) + 1
+    own = Loop(length) if length > 1 else 0
+    spare = loop.size - length - substitute(start, {outer: outer.size - 1 for outer in shared})
+    grows = all(isinstance(step := stride(start, outer), int) and step >= 0 for outer in shared)
+    is_inside = grows and min(ends) >= 0 and isinstance(spare, int) and spare >= 0
+    return _Range(start, own, () if is_inside else ((start + own, loop.size),))
