@@ -30,6 +30,7 @@ from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
 
 MIN_REUSE_TO_WIDEN_ONCE = 32
 _MIN_THINNING = 3
+_MIN_DEPTH_TO_STORE_PLAINLY = 48
 
 
 class Backend(Protocol):
@@ -170,6 +171,11 @@ class KernelGroup:
             return self._fusion(edits.inlined(kernel, view), repeats=nest)
         once = evaluations <= (2 if guarded else 1) * elements
         _check_unrolling(kernel, nest, uses, once)
+        prefer(
+            self.backend.stages_operands or not (_is_deep_product(nest) and all(_interleaves(*use) for use in uses)),
+            "copy-is-cheaper",
+            "a tile of the product would have only the two or three rows that it stores interleaved",
+        )
         if once and (nest.is_elementwise or not in_reduction(uses)):
             return self._fusion(edits.inlined(kernel, view))
         if kernel.keys is not None and (scaled := attention.with_scale_after_the_sum(kernel, view)) is not None:
@@ -257,6 +263,16 @@ def _innermost(target: Load) -> Loop | None:
 
 def _keeps_last_axis(compute: Compute, load: Load) -> bool:
     return _innermost(compute.targets[0]) in (None, _innermost(load))
+
+
+def _is_deep_product(nest: Nest) -> bool:
+    return not is_fusible(nest) and iterations(nest.reduction_loops) >= _MIN_DEPTH_TO_STORE_PLAINLY
+
+
+def _interleaves(compute: Compute, load: Load) -> bool:
+    """As a pixel shuffle does."""
+    last = _innermost(compute.targets[0])
+    return last is not None and last.size in (2, 3) and last in load.loops and not _keeps_last_axis(compute, load)
 
 
 def _is_weight(load: Load) -> bool:

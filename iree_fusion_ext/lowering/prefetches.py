@@ -54,9 +54,9 @@ def prefetches_of(walk: Walk, stage: Stage, corner: Cursor) -> Iterator[Prefetch
 
 def fetch_ahead(memory: Memory, stage: Stage, load: Load, points: Sequence[Point]) -> None:
     """The cache lines that the next tile along the lanes reads in these steps."""
-    assert stage.vector is not None
-    width = next(level.step for level in reversed(stage.outer) if level.loops == stage.vector.loops)
-    step, line = estimate(stride(load.address, *stage.vector.loops)), int(CACHE_LINE_BYTES / load.bytes)
+    assert stage.columns is not None
+    width = stage.columns.step
+    step, line = estimate(stride(load.address, *stage.columns.loops)), int(CACHE_LINE_BYTES / load.bytes)
     runs = defaultdict[Expr, list[int]](list)
     for address in (point.first(load.address) for point in points):
         runs[address - offset(address)].append(offset(address))

@@ -56,7 +56,7 @@ def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
         yield f"order = [{', '.join(quoted(level.loops[0]) for level in stage.outer)}]"
     yield from (f"{level.binding} by {level.step}" for level in stage.levels if level.binding in ("passes", "helped"))
     if (vector := stage.vector) is not None:
-        across = next(level for level in reversed((vector, *stage.outer)) if level.loops == vector.loops)
+        across = stage.columns or vector
         yield f"vector = {quoted(*vector.loops)}"
         yield f"vectors = {-(-across.step // vector.step)} of {vector.step}{tail(across)}"
     if stage.rows is not None:

@@ -135,6 +135,11 @@ class Stage:
         return self.tile[-2] if self.tile and self.tile[-1].binding == "lanes" else None
 
     @cached_property
+    def columns(self) -> Level | None:
+        """The outer level whose steps are the width of a tile of vectors."""
+        return next((level for level in reversed(self.outer) if self.vector and level.loops == self.vector.loops), None)
+
+    @cached_property
     def rows(self) -> Level | None:
         """The outer level whose steps are the rows of a tile of vectors."""
         inside = self.tile[-3].loops if self.vector and len(self.tile) > 2 else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil, prod
 
-from iree_fusion_ext.ir.expr import Loop, estimate
+from iree_fusion_ext.ir.expr import Loop, estimate, is_open
 from iree_fusion_ext.kernel import dots, nibbles
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
@@ -52,8 +52,15 @@ class _Search:
         kernel = kernel.rewritten(nibbles.looked_up) if LOOK_UP in self.machine.instructions else kernel
         stages = [self._stage(compute, kernel, staging.row) for compute in kernel.computes]
         if len(stages) == 1:
-            return kernel, _alone(stages[0])
+            return kernel, self._whole(stages[0])
         return kernel, Scope(_shared_out(staging.levels(kernel, "serial")), staging.scanned(kernel, stages))
+
+    def _whole(self, stage: Stage) -> Node:
+        blocked = None if self.choices.order else passes.in_passes(stage, self.machine)
+        if blocked is None or blocked.rows is None:
+            return _alone(stage)
+        rows = blocked.rows.size
+        return Choice(rows, passes.FEW_ROWS, _alone(stage), _alone(blocked)) if is_open(rows) else _alone(blocked)
 
     def _stage(self, compute: Compute, kernel: Kernel, first_row: Loop | None) -> Stage:
         machine, choices, name = self.machine, self.choices, Printer(kernel).variable
@@ -70,8 +77,6 @@ class _Search:
         ahead = tuple(in_many_streams(compute, tile, machine)) if choices.prefetch else ()
         levels = (order.groups, *stage.levels) if order.groups else stage.levels
         stage = replace(stage, levels=levels, prefetched=prefetched, fetched_ahead=ahead)
-        if len(kernel.computes) == 1 and not choices.order:
-            stage = passes.in_passes(stage, tile, machine)
         return extremes.kept_in_lanes(stage, machine.lanes)
 
     def _packed(self, compute: Compute, tile: Tile, first_row: Loop | None) -> Compute:

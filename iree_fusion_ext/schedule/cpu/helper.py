@@ -34,7 +34,7 @@ def _halves(stage: Stage) -> Level | None:
     compute = stage.compute
     weights = max((estimate(load.buffer.size) for load in compute.factors if load.buffer.is_constant), default=0)
     is_apart = all(target.buffer.is_scratch for target in compute.targets) and not compute.reads_its_result
-    across = next((level for level in stage.outer if stage.vector and level.loops == stage.vector.loops), None)
+    across = stage.columns
     if not (compute.is_scanned and is_apart and weights >= _MIN_WEIGHTS and across and isinstance(across.size, int)):
         return None
     step = ceil(across.size / across.step / 2) * across.step

@@ -8,28 +8,29 @@ from __future__ import annotations
 from dataclasses import replace
 from math import ceil, isqrt
 
-from iree_fusion_ext.ir.expr import estimate, iterations
+from iree_fusion_ext.ir.expr import estimate, is_open, iterations
 from iree_fusion_ext.kernel.kernel import Compute
-from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.schedule import Level, Stage
 from iree_fusion_ext.target.machine import Machine
 
+FEW_ROWS = 255
+"""If their number is open, up to this many stream the weights once, as they would without passes."""
 _MIN_ROW_TILES, _MIN_BLOCKS = 6, 8
 # A pass is summed by itself, so this also bounds the growth of its error.
 _MAX_TERMS = 1024
 
 
-def in_passes(stage: Stage, tile: Tile, machine: Machine) -> Stage:
-    """The stage as it is, if that would not pay."""
-    compute, across, down = stage.compute, tile.across, tile.down
+def in_passes(stage: Stage, machine: Machine) -> Stage | None:
+    """None if that would not pay."""
+    compute, across, down = stage.compute, stage.columns, stage.rows
     if across is None or down is None or not _is_one_product(compute):
-        return stage
-    [reduction] = compute.reductions
+        return None
+    [reduction], [vector], [row] = compute.reductions, across.loops, down.loops
     panels, row_tiles = (ceil(estimate(level.size) / level.step) for level in (across, down))
-    weights = (load.bytes for load in compute.factors if tile.vector in load.loops and tile.row not in load.loops)
+    weights = (load.bytes for load in compute.factors if vector in load.loops and row not in load.loops)
     bytes_per_term, room = across.step * max(weights, default=0), machine.cache_bytes // 2
-    if bytes_per_term * iterations(reduction.loops) <= room or row_tiles < _MIN_ROW_TILES:
-        return stage
+    if bytes_per_term * iterations(reduction.loops) <= room * (1 + is_open(down.size)) or row_tiles < _MIN_ROW_TILES:
+        return None
     # A square block of sums reads the least of both operands.
     sums = machine.stack_bytes * 3 // 4 // 4
     wide = _even(max(1, isqrt(sums) // across.step), panels)
@@ -39,7 +40,7 @@ def in_passes(stage: Stage, tile: Tile, machine: Machine) -> Stage:
     outermost, *inner = (level for level in stage.levels_of(reduction) if level.binding != "blocks")
     steps = int(min(room / (wide * bytes_per_term), _MAX_TERMS)) // iterations(reduction.loops[1:]) // outermost.step
     if not tall or not steps:
-        return stage
+        return None
     around = (
         Level(across.loops, "serial", wide * across.step, "shorten"),
         Level(down.loops, "serial", _even(tall, row_tiles) * down.step, "shorten"),
