@@ -30,7 +30,7 @@ def checked(p, *rules, **options):
 def test_a_long_product_is_summed_in_passes(target, dynamic):
     """No block, tile or pass divides its loop, and the sums start from an input."""
     p = Program()
-    product = p.matmul(p.input(311, 9001, dynamic=dynamic), p.weight(9001, 149), p.input(311, 149, dynamic=dynamic))
+    product = p.matmul(p.input(311, 13001, dynamic=dynamic), p.weight(13001, 149), p.input(311, 149, dynamic=dynamic))
     p.returning(p.relu(product))
     assert "passes by" in checked(p, target=target)
 

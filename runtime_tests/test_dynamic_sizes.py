@@ -122,10 +122,10 @@ def test_winograd_takes_a_dynamic_image(convolution):
 
 def test_pinned_sizes_are_static_and_the_only_ones_taken(convolution):
     program = fusion.load(fusion.compile_file(convolution, sizes={"batch": 1, (0, 2): 6}, fallback=False))
-    assert str(program.function().signature.inputs[0]) == "1x32x6x?xf32"
+    assert str(program.function().signature.inputs[0]) == "1x96x6x?xf32"
     p = convolved(1, 6, 9)
     assert_results(program(*p.inputs), p.expected, 1e-5)
-    with pytest.raises(FusionError, match="must be 1x32x6x"):
+    with pytest.raises(FusionError, match="must be 1x96x6x"):
         program(*convolved(2, 6, 9).inputs)
 
 

@@ -142,6 +142,10 @@ class Load(Scalar):
         own = loops_in(*self.index, *(position for position, _ in self.guard))
         return list(dict.fromkeys([*own, *loops_behind(self.operands)])) if self.operands else own
 
+    @property
+    def slides(self) -> bool:
+        return any(map(_overlaps, self.index))
+
     def with_operands(self, operands: tuple[Scalar, ...]) -> Load:
         values: dict[Gathered, Expr] = dict(zip(self.gathered, map(Gathered, operands), strict=True))
         return replace(self, index=tuple(substitute(expr, values) for expr in self.index))
@@ -224,7 +228,7 @@ class Reduce(Scalar):
     @cached_property
     def slides(self) -> bool:
         """As a convolution or a pooling does."""
-        return any(_overlaps(expr) for load in self.loads for expr in load.index)
+        return any(load.slides for load in self.loads)
 
     @property
     def factors(self) -> list[Load]:

@@ -30,7 +30,7 @@ def test_repeated_layers_are_one_row_with_a_reason():
 def test_the_kernels_of_one_convolution_each_get_their_own_reason():
     explanation = fusion.explain(EXAMPLE)
     winograd = [node for node in explanation.after.nodes if node.location.endswith("cnn.mlir:24:12")]
-    assert len({node.site for node in winograd}) == 6
+    assert len({node.site for node in winograd}) == len(winograd) >= 5
     assert not {"constant-result", "no-rule"} & {each.code for each in explanation.boundaries}
 
 

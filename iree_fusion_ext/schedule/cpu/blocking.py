@@ -8,10 +8,11 @@ from math import inf
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import require
-from iree_fusion_ext.ir.expr import Loop, estimate, is_open, iterations
+from iree_fusion_ext.ir.expr import Loop, estimate, is_open, iterations, stride
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.schedule.choices import Choices
+from iree_fusion_ext.schedule.cpu import helper
 from iree_fusion_ext.schedule.schedule import Local
 from iree_fusion_ext.schedule.staging import Staging, first_that_fits, query_loop, row_bytes
 from iree_fusion_ext.target.machine import Machine
@@ -23,6 +24,8 @@ _ROWS_PER_PRODUCT, _TALLER_BLOCKS, _PLENTY_OF_BLOCKS = 6, (12, 14), 32
 # A longer step of a loop is worth the wait for a dispatch of its own, which every thread takes part in.
 _MAX_WORK_IN_A_STEP = 1_200_000
 _SHORT_ROWS, _MAX_WORK_IN_A_SHORT_ROW = 4, 4000
+# With large weights, two threads do better to share these than to each read all the weights for half of them.
+_HELPED_ROWS = 4
 # Each is a whole number of the usual register tiles.
 _CHUNKS = (96, 48, 24)
 FEW_ROWS = 2
@@ -50,6 +53,11 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
     work = _reduced_terms(kernel) + sum(iterations(compute.loops) for compute in kernel.computes)
     products = [(compute, load) for compute in kernel.computes for load in compute.factors]
     if products and work > _SMALL_WORK:
+        prefer(
+            not any(_has_no_lanes(compute, load, kernel) for compute, load in products),
+            "operand-too-large",
+            "a convolution would compute one feature at a time",
+        )
         row = _row_for_products(kernel, products, most_rows, machine)
         prefer(row, "operand-too-large", "a product would have to stream its weights again for every few rows")
         return _blocked(kernel, row, min(choices.block or _ROWS_PER_PRODUCT, most_rows))
@@ -121,6 +129,13 @@ def _row_for_products(
     return None
 
 
+def _has_no_lanes(compute: Compute, load: Load, kernel: Kernel) -> bool:
+    """With the channels of its image last, a convolution's lanes run along its features, which must be its own."""
+    innermost = [loop for position in load.index[-1:] for loop in load.loops if stride(position, loop) == 1]
+    features = set(compute.loops) - set(load.loops) - set(kernel.shared)
+    return load.slides and all(loop.reduction for loop in innermost) and not features
+
+
 def _blocked(kernel: Kernel, row: Loop | None, block: int) -> Staging:
     if row is None or block == 1:
         return Staging()
@@ -138,7 +153,8 @@ def _for_steps(kernel: Kernel, most_rows: int, choices: Choices) -> Staging:
         "too-few-rows",
         "one dispatch would leave threads idle",
     )
-    block = _ROWS_PER_PRODUCT if rows >= _ROWS_PER_PRODUCT * _MIN_PARALLEL_BLOCKS // 2 else FEW_ROWS
+    few = _HELPED_ROWS if _reduced_terms(kernel) >= rows * helper.MIN_WEIGHTS else FEW_ROWS
+    block = _ROWS_PER_PRODUCT if rows >= _ROWS_PER_PRODUCT * _MIN_PARALLEL_BLOCKS // 2 else few
     return _blocked(kernel, next(iter(kernel.shared), None), min(choices.block or block, most_rows))
 
 

@@ -12,7 +12,7 @@ from iree_fusion_ext.kernel.nodes import Buffer, Load
 from iree_fusion_ext.schedule.schedule import SIGNALS, Choice, Level, Node, Scope, Stage, stages_in
 
 # Half of a smaller product takes less time than its state and its results need to travel between two cores.
-_MIN_WEIGHTS = 100_000
+MIN_WEIGHTS = 100_000
 
 
 def with_a_helper(alone: Scope) -> tuple[Node, tuple[Buffer, ...]]:
@@ -35,7 +35,7 @@ def _halves(stage: Stage) -> Level | None:
     weights = max((estimate(load.buffer.size) for load in compute.factors if load.buffer.is_constant), default=0)
     is_apart = all(target.buffer.is_scratch for target in compute.targets) and not compute.reads_its_result
     across = stage.columns
-    if not (compute.is_scanned and is_apart and weights >= _MIN_WEIGHTS and across and isinstance(across.size, int)):
+    if not (compute.is_scanned and is_apart and weights >= MIN_WEIGHTS and across and isinstance(across.size, int)):
         return None
     step = ceil(across.size / across.step / 2) * across.step
     return Level(across.loops, "helped", step, "shorten") if step < across.size else None
