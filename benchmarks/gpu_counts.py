@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("--without", metavar="RULE", action="append", default=[], help="also ours less this rule")
     arguments = parser.parse_args()
     if arguments.target.startswith("cuda"):
-        emulator.install()
+        emulator.install("cuda")
     ours = through_opt if arguments.opt else fallback.compile_model
     compilers = {"ours": ours, **{f"without {rule}": without(rule, ours) for rule in arguments.without}}
     compilers |= {} if arguments.no_stock else {"stock": pipeline.compile_stock}

@@ -1,6 +1,6 @@
-"""A stand-in for CUDA's driver, on which IREE's stock runtime runs CUDA modules on an x86-64 CPU.
+"""Stand-ins for the drivers of CUDA and HIP, on which IREE's stock runtime runs GPU modules on an x86-64 CPU.
 
-It proves results and counts memory traffic. It says nothing about time. docs/testing.md lists what it checks.
+They prove results and count memory traffic. They say nothing about time. docs/testing.md lists what they check.
 """
 
 import csv
@@ -11,24 +11,21 @@ import platform
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
 _HERE = Path(__file__).parent
 _BUILDS = _HERE.parent.parent / "build" / "emulator"
-_LIBRARY = "libcuda.so"
-# Results must round as the instructions say, so the C++ compiler may neither fuse nor assume a rounding mode.
-_FLAGS = [
-    "-std=c++20",
-    "-O3",
-    "-march=native",
-    "-fwrapv",
-    "-fno-strict-aliasing",
-    "-ffp-contract=off",
-    "-frounding-math",
-]
+LIBRARIES = {"cuda": "libcuda.so", "hip": "libamdhip64.so"}
+_DISASSEMBLER = "libLLVM.so.22.1"
+# Results must round as the instructions say, so the C++ compiler may not fuse them.
+_FLAGS = ["-std=c++20", "-O3", "-march=native", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"]
+# PTX also chooses how each instruction rounds.
+_OWN_FLAGS = {"cuda": ["-frounding-math"], "hip": ["-O2", "-fvect-cost-model=dynamic", "-fno-math-errno"]}
 
 
 @dataclass(frozen=True)
@@ -40,46 +37,85 @@ class Command:
     threads: int
     sectors: int
     bank_conflicts: int
+    instructions: int
+    multiply_adds: int
+    matrix_multiply_adds: int
 
 
 def can_build():
     return platform.machine() == "x86_64" and platform.system() == "Linux" and shutil.which("g++") is not None
 
 
-def build():
-    """The library's path. It is built once for each version of its source and each CPU."""
-    sources = sorted([*_HERE.glob("*.cc"), *_HERE.glob("*.h")])
-    target = subprocess.run(["g++", *_FLAGS, "-Q", "--help=target"], capture_output=True, check=True).stdout
-    folder = _BUILDS / hashlib.sha256(b"".join([target, *map(Path.read_bytes, sources)])).hexdigest()[:16]
-    if not (folder / _LIBRARY).exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            linking = ["-shared", "-fPIC", f"-Wl,-soname,{_LIBRARY},-Bsymbolic", "-o", _LIBRARY]
-            subprocess.run(["g++", *_FLAGS, *linking, *_HERE.glob("*.cc")], cwd=scratch, check=True)
-            Path(scratch, _LIBRARY).replace(folder / _LIBRARY)
-    return folder / _LIBRARY
+def can_emulate(driver):
+    return can_build() and (driver != "hip" or _DISASSEMBLER in _run("ldconfig", "-p").decode())
 
 
-def install():
-    """Makes it the CUDA driver of this process and its children. Call it before the runtime looks for one."""
-    library = build()
+def _run(*command, **options):
+    path = os.pathsep.join([os.environ["PATH"], "/sbin"])
+    return subprocess.run(
+        [shutil.which(command[0], path=path), *command[1:]], check=True, stdout=subprocess.PIPE, **options
+    ).stdout
+
+
+def _made(name, inputs, *command):
+    """The command's output, in a folder that is named after it and its inputs, and after this CPU."""
+    key = hashlib.sha256(b"".join([_processor(), str(command).encode(), *map(Path.read_bytes, inputs)]))
+    if not (path := _BUILDS / key.hexdigest()[:16] / name).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            _run(*command, "-o", name, cwd=scratch)
+            Path(scratch, name).replace(path)
+    return path
+
+
+@cache
+def _processor():
+    return _run("g++", "-march=native", "-Q", "--help=target")
+
+
+@cache
+def build(driver):
+    """The library's path. It is alone in its folder."""
+    headers, name = [_HERE / "device.h", *sorted((_HERE / driver).glob("*.h"))], LIBRARIES[driver]
+
+    def compiled(source):
+        return _made("part.o", [source, *headers], "g++", *_FLAGS, *_OWN_FLAGS[driver], "-c", source)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        parts = list(pool.map(compiled, [*sorted((_HERE / driver).glob("*.cc")), _HERE / "device.cc"]))
+    return _made(name, [], "g++", "-shared", f"-Wl,-soname,{name},-Bsymbolic", *parts)
+
+
+def install(driver):
+    """Makes it the driver of this process and its children. Call it before the runtime looks for one."""
+    library = build(driver)
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(library.parent), os.getenv("LD_LIBRARY_PATH")]))
     ctypes.CDLL(str(library))
 
 
 def stand_in():
-    """Installs it where there is no other driver."""
-    try:
-        ctypes.CDLL(_LIBRARY)
-    except OSError:
-        if can_build():
-            install()
+    """Installs each where there is no other driver."""
+    for driver, name in LIBRARIES.items():
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            if can_emulate(driver):
+                install(driver)
+
+
+def folder_with_both():
+    """For `LD_LIBRARY_PATH`."""
+    libraries = list(map(build, LIBRARIES))
+    for library in libraries:
+        (_BUILDS / library.name).unlink(missing_ok=True)
+        (_BUILDS / library.name).symlink_to(library)
+    return _BUILDS
 
 
 @contextmanager
 def recording():
     """A list that holds, afterwards, what the device did in the meantime."""
     commands = []
-    with tempfile.NamedTemporaryFile("r") as log, mock.patch.dict(os.environ, PTX_EMULATOR_LOG=log.name):
+    with tempfile.NamedTemporaryFile("r") as log, mock.patch.dict(os.environ, GPU_EMULATOR_LOG=log.name):
         yield commands
         commands += [Command(kind, name, *map(int, counts)) for kind, name, *counts in csv.reader(log)]

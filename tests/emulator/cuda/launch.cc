@@ -31,7 +31,7 @@ struct RunningWarp : Warp {
         throw Fault(std::string(fault.what()) + ", in `" + function.code[at].text + "`");
       }
     }
-    if (held) throw Fault("only some lanes of a warp reach `" + function.code[next[__builtin_ctz(held)]].text + "`");
+    if (held) throw Fault("only some lanes of a warp rinstruction `" + function.code[next[__builtin_ctz(held)]].text + "`");
     FOR_EACH_LANE(lane, alive)
       if (next[lane] != next[__builtin_ctz(alive)]) throw Fault("threads wait at different barriers");
     return alive ? std::optional(next[__builtin_ctz(alive)]) : std::nullopt;
@@ -41,19 +41,20 @@ struct RunningWarp : Warp {
   Instruction::Flow advance(const Function& function, Lanes lanes, int& at, int others_at) {
     auto move = [&](Lanes moved, int to) { FOR_EACH_LANE(lane, moved) next[lane] = to; };
     while (at < others_at) {
-      const Instruction& each = function.code[at];
-      Lanes active = !each.guard ? lanes : lanes & (each.is_guard_negated ? ~truth(*each.guard) : truth(*each.guard));
+      const Instruction& instruction = function.code[at];
+      Lanes active = !instruction.guard ? lanes : lanes & (instruction.is_guard_negated ? ~truth(*instruction.guard) : truth(*instruction.guard));
       if (!active) {
         ++at;
-      } else if (each.flow == Instruction::kNext || (each.flow == Instruction::kTogether && lanes == alive)) {
-        each.run(*this, active), ++at;
-      } else if (each.flow == Instruction::kBranch && active == lanes && (lanes == alive || each.target > at)) {
-        at = each.target;
+      } else if (instruction.flow == Instruction::kNext || (instruction.flow == Instruction::kTogether && lanes == alive)) {
+        if (counters) ++counters->instructions, counters->multiply_adds += instruction.multiply_adds * __builtin_popcount(active);
+        instruction.run(*this, active), ++at;
+      } else if (instruction.flow == Instruction::kBranch && active == lanes && (lanes == alive || instruction.target > at)) {
+        at = instruction.target;
       } else {
-        move(lanes, each.flow == Instruction::kTogether ? at : at + 1);
-        if (each.flow == Instruction::kBranch) move(active, each.target);
-        if (each.flow == Instruction::kExit) alive &= ~active;
-        return each.flow;
+        move(lanes, instruction.flow == Instruction::kTogether ? at : at + 1);
+        if (instruction.flow == Instruction::kBranch) move(active, instruction.target);
+        if (instruction.flow == Instruction::kExit) alive &= ~active;
+        return instruction.flow;
       }
     }
     move(lanes, at);
@@ -63,14 +64,9 @@ struct RunningWarp : Warp {
 
 void set_coordinates(Warp& w, const Function& function, const std::string& name, auto coordinate_of) {
   for (int axis = 0; axis < 3; ++axis) {
-    Register each = function.registers.at(name + "." + "xyz"[axis]);
-    for (int lane = 0; lane < kLanes; ++lane) w.set(each, lane, coordinate_of(axis, lane));
+    Register place = function.registers.at(name + "." + "xyz"[axis]);
+    for (int lane = 0; lane < kLanes; ++lane) w.set(place, lane, coordinate_of(axis, lane));
   }
-}
-
-uint32_t coordinate(uint64_t number, const uint32_t sizes[3], int axis) {
-  for (int inner = 0; inner < axis; ++inner) number /= sizes[inner];
-  return number % sizes[axis];
 }
 
 void run_block(const Function& function, std::vector<RunningWarp>& warps, SharedMemory& shared) {

@@ -1,6 +1,7 @@
 """The emulator gives known answers to PTX written by hand, and reports what a GPU would get silently wrong."""
 
 import ctypes
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -66,7 +67,7 @@ class Fault(Exception):
 
 def run(body):
     """On two workgroups of 64 threads."""
-    cuda = ctypes.CDLL(str(emulator.build()))
+    cuda = ctypes.CDLL(str(emulator.build("cuda")))
 
     def call(name, *arguments):
         if status := getattr(cuda, name)(*arguments):
@@ -124,4 +125,6 @@ def test_faults_are_errors(body, message):
 def test_sectors_and_bank_conflicts_are_counted(stride, conflicts):
     with emulator.recording() as commands:
         run(MIRROR.format(stride=stride))
-    assert commands == [emulator.Command("launch", "kernel", 2, 64, 2 * X.nbytes // 32, conflicts)]
+    assert [astuple(command)[:6] for command in commands] == [
+        ("launch", "kernel", 2, 64, 2 * X.nbytes // 32, conflicts)
+    ]

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "ptx.h"
@@ -15,43 +13,15 @@ namespace {
 
 enum Status { kSuccess = 0, kOutOfMemory = 2, kInvalidContext = 201, kInvalidPtx = 218, kNotFound = 500, kLaunchFailed = 719, kNotSupported = 801 };
 
-std::mutex launch_mutex;
-thread_local std::string last_fault;
 thread_local std::vector<void*> contexts{nullptr};
 std::vector<std::function<void()>> on_default_stream;
 
 bool is_default(void* stream) { return reinterpret_cast<uintptr_t>(stream) <= 1; }
-Status no_context() { return last_fault = "this thread has no current context", kInvalidContext; }
-
-Status reporting(Status failure, const std::string& context, const std::function<void()>& work) {
-  try {
-    work();
-    return kSuccess;
-  } catch (const std::exception& error) {
-    last_fault = context + error.what();
-    std::fprintf(stderr, "PTX emulator: %s\n", last_fault.c_str());
-    return failure;
-  }
-}
-
-const char* log_path() { return std::getenv("PTX_EMULATOR_LOG"); }
-
-void log(const char* kind, const std::string& name, uint64_t workgroups, int threads, Counters counted) {
-  if (log_path())
-    std::ofstream(log_path(), std::ios::app) << kind << ',' << name << ',' << workgroups << ',' << threads << ','
-                                             << counted.sectors << ',' << counted.bank_conflicts << '\n';
-}
-
-template <class T>
-Status fill(T* start, T value, size_t count) {
-  std::fill_n(start, count, value);
-  log("fill", "", 0, 0, {(count * sizeof(T) + 31) / 32});
-  return kSuccess;
-}
+Status no_context() { return last_fault() = "this thread has no current context", kInvalidContext; }
 
 Status nothing_to_do() { return kSuccess; }
-Status unsupported() { return last_fault = "a call that is not emulated", kNotSupported; }
-Status new_handle(void** handle) { return *handle = &launch_mutex, kSuccess; }
+Status unsupported() { return last_fault() = "a call that is not emulated", kNotSupported; }
+Status new_handle(void** handle) { return *handle = &on_default_stream, kSuccess; }
 
 }  // namespace
 
@@ -63,7 +33,7 @@ Status cuDeviceGet(int* device, int) { return *device = 0, kSuccess; }
 Status cuDeviceGetName(char* name, int size, int) { return std::snprintf(name, size, "PTX emulator"), kSuccess; }
 Status cuDeviceGetUuid(char* uuid, int) { return std::fill_n(uuid, 16, 1), kSuccess; }
 Status cuGetErrorName(int, const char** name) { return *name = "EMULATOR_FAULT", kSuccess; }
-Status cuGetErrorString(int, const char** text) { return *text = last_fault.c_str(), kSuccess; }
+Status cuGetErrorString(int, const char** text) { return *text = last_fault().c_str(), kSuccess; }
 
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
   enum { kThreads = 1, kBlockX, kBlockY, kBlockZ, kWarpSize = 10, kMajor = 75, kConcurrentManagedAccess = 89, kSharedBytes = 97 };
@@ -84,51 +54,43 @@ Status cuCtxPopCurrent(void** context) {
 
 Status cuMemAlloc(void** start, size_t bytes) {
   if (!contexts.back()) return no_context();
-  if (posix_memalign(start, 256, bytes)) return kOutOfMemory;
-  std::memset(*start, kPoison, bytes);
-  return track(*start, bytes), kSuccess;
+  return allocate(start, bytes) ? kSuccess : kOutOfMemory;
 }
 Status cuMemAllocManaged(void** start, size_t bytes, unsigned) { return cuMemAlloc(start, bytes); }
 Status cuMemHostAlloc(void** start, size_t bytes, unsigned) { return cuMemAlloc(start, bytes); }
-Status cuMemFree(void* start) { return untrack(start), std::free(start), kSuccess; }
+Status cuMemFree(void* start) { return release(start), kSuccess; }
 Status cuMemFreeHost(void* start) { return cuMemFree(start); }
 Status cuMemHostRegister(void* start, size_t bytes, unsigned) { return track(start, bytes), kSuccess; }
 Status cuMemHostUnregister(void* start) { return untrack(start), kSuccess; }
 Status cuMemHostGetDevicePointer(void** device, void* host, unsigned) { return *device = host, kSuccess; }
-Status cuMemsetD8Async(uint8_t* start, uint8_t value, size_t count, void*) { return fill(start, value, count); }
-Status cuMemsetD16Async(uint16_t* start, uint16_t value, size_t count, void*) { return fill(start, value, count); }
-Status cuMemsetD32Async(uint32_t* start, uint32_t value, size_t count, void*) { return fill(start, value, count); }
+Status cuMemsetD8Async(uint8_t* start, uint8_t value, size_t count, void*) { return fill(start, value, 1, count), kSuccess; }
+Status cuMemsetD16Async(uint16_t* start, uint16_t value, size_t count, void*) { return fill(start, value, 2, count), kSuccess; }
+Status cuMemsetD32Async(uint32_t* start, uint32_t value, size_t count, void*) { return fill(start, value, 4, count), kSuccess; }
 
-Status cuMemcpyAsync(void* to, const void* from, size_t bytes, void*) {
-  std::memmove(to, from, bytes);
-  log("copy", "", 0, 0, {2 * ((bytes + 31) / 32)});
-  return kSuccess;
-}
+Status cuMemcpyAsync(void* to, const void* from, size_t bytes, void*) { return copy(to, from, bytes), kSuccess; }
 Status cuMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void*) { return cuMemcpyAsync(to, from, bytes, nullptr); }
 
 Status cuModuleLoadDataEx(Module** loaded, const char* ptx) {
   if (!contexts.back()) return no_context();
-  return reporting(kInvalidPtx, "", [&] {
+  return succeeds("", [&] {
     auto module = std::make_unique<Module>();
     parse(ptx, *module);
     *loaded = module.release();
-  });
+  }) ? kSuccess : kInvalidPtx;
 }
 Status cuModuleUnload(Module* module) { return delete module, kSuccess; }
 Status cuModuleGetFunction(Function** function, Module* module, const char* name) {
-  return reporting(kNotFound, name + std::string(": "), [&] { *function = &module->functions.at(name); });
+  return succeeds(name + std::string(": "), [&] { *function = &module->functions.at(name); }) ? kSuccess : kNotFound;
 }
 
 Status cuLaunchKernel(Function* function, uint32_t grid_x, uint32_t grid_y, uint32_t grid_z, uint32_t x, uint32_t y,
                       uint32_t z, uint32_t shared_bytes, void*, void** parameters, void**) {
   if (!contexts.back()) return no_context();
-  std::lock_guard lock(launch_mutex);
-  return reporting(kLaunchFailed, function->name + ": ", [&] {
-    uint32_t grid[] = {grid_x, grid_y, grid_z}, block[] = {x, y, z};
-    Counters counted;
-    launch(*function, grid, block, shared_bytes, parameters, log_path() ? &counted : nullptr);
-    log("launch", function->name, uint64_t(grid_x) * grid_y * grid_z, x * y * z, counted);
-  });
+  uint32_t grid[] = {grid_x, grid_y, grid_z}, block[] = {x, y, z};
+  return succeeds(function->name + ": ", [&] {
+    logged_launch(function->name, uint64_t(grid_x) * grid_y * grid_z, x * y * z,
+                  [&](Counters* counters) { launch(*function, grid, block, shared_bytes, parameters, counters); });
+  }) ? kSuccess : kLaunchFailed;
 }
 Status cuLaunchHostFunc(void* stream, void (*function)(void*), void* data) {
   if (is_default(stream)) on_default_stream.push_back([=] { function(data); });

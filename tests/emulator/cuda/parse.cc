@@ -102,6 +102,7 @@ Instruction decode(std::string text, Function& function, std::string& label) {
     if (!result.run) throw Fault("its opcode");
   }
   if (!s.modifiers.empty()) throw Fault("." + s.modifiers[0]);
+  result.multiply_adds = s.opcode == "fma" ? s.type().pack : 0;
   return result;
 }
 

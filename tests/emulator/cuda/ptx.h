@@ -1,26 +1,14 @@
 // PTX, as LLVM prints it, interpreted a warp at a time. Semantics follow NVIDIA's "Parallel Thread Execution ISA".
 #pragma once
 
-#include <cstdint>
-#include <cstring>
-#include <functional>
 #include <map>
 #include <optional>
-#include <stdexcept>
-#include <string>
-#include <vector>
+
+#include "../device.h"
 
 constexpr int kLanes = 32;
 using Lanes = uint32_t;  // A bit for each.
 constexpr Lanes kEveryLane = ~0u;
-constexpr uint8_t kPoison = 0xFF;  // NaN in every float type.
-
-#define FOR_EACH_LANE(lane, lanes) \
-  for (Lanes rest = (lanes), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
-
-struct Fault : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct Type {
   enum Kind { kBits, kUnsigned, kSigned, kFloat, kBrainFloat, kPredicate } kind;
@@ -35,31 +23,6 @@ struct Type {
 struct Register {
   uint32_t offset = 0;
   int bytes = 0;
-};
-
-struct Counters {
-  uint64_t sectors = 0;         // Of 32 bytes, summed over each warp's accesses to global memory. No cache is modelled.
-  uint64_t bank_conflicts = 0;  // Extra passes over shared memory.
-};
-
-// A block's shared memory, which knows who touched each part of it since the last barrier.
-class SharedMemory {
- public:
-  SharedMemory(size_t bytes, int granule);
-  void start_block();
-  void pass_barrier() { ++epoch_; }
-  const uint8_t* read(uint64_t address, int bytes, int thread);
-  void write(uint64_t address, const uint8_t* data, int bytes, int thread);
-
- private:
-  struct Touch {
-    uint32_t written_in = 0, read_in = 0;
-    int16_t writer, reader;
-  };
-  std::vector<uint8_t> bytes_;
-  std::vector<Touch> touches_;
-  int shift_;
-  uint32_t epoch_ = 0;
 };
 
 struct Warp {
@@ -92,7 +55,7 @@ struct Instruction {
   Action run;
   std::optional<Register> guard;
   bool is_guard_negated = false;
-  int target = 0;
+  int target = 0, multiply_adds = 0;
   std::string text;
 };
 
@@ -131,27 +94,6 @@ struct Statement {
   std::vector<Register> group(int number, int bytes);
 };
 
-template <class To, class From>
-To bit_cast(From from) {
-  To to{};
-  std::memcpy(&to, &from, std::min(sizeof to, sizeof from));
-  return to;
-}
-
-inline uint64_t extended(uint64_t value, int bits, bool is_signed) {
-  return is_signed ? uint64_t(int64_t(value << (64 - bits)) >> (64 - bits)) : value << (64 - bits) >> (64 - bits);
-}
-
-struct BrainFloat {
-  uint16_t bits;
-  BrainFloat() = default;
-  BrainFloat(float x) {
-    uint32_t word = bit_cast<uint32_t>(x);
-    bits = x != x ? 0x7FFF : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
-  }
-  operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
-};
-
 // Each gives an empty action for an opcode that is not its own.
 Action decode_arithmetic(Statement&);
 Action decode_conversion(Statement&);
@@ -162,7 +104,3 @@ Action decode_collective(Statement&);
 void parse(const std::string& ptx, Module& module);
 void launch(const Function&, const uint32_t grid[3], const uint32_t block[3], size_t shared_bytes, void** parameters,
             Counters*);
-
-// A kernel may touch no other global memory than this.
-void track(const void* start, size_t bytes);
-void untrack(const void* start);
