@@ -14,7 +14,6 @@ from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.expr import is_open, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
-from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import HALVES, byte_count, shape_of
 from iree_fusion_ext.kernel import host_scalars
 from iree_fusion_ext.kernel.detach import detached
@@ -48,6 +47,7 @@ class CpuBackend:
     choices: Choices = field(default_factory=Choices)
     types = support.TYPES
     stages_operands = False
+    matrix_types = frozenset[str]()
 
     def obstacle(self, nest: Nest) -> str | None:
         if (reason := support.obstacle(nest, support.TYPES)) is not None:
@@ -60,9 +60,6 @@ class CpuBackend:
         loads = nest.rewritten(lambda node: Load(node.source, node.index) if isinstance(node, Read) else node)
         product = Reduce.carrying(tuple(nest.reduction_loops), (), tuple(loads.values))
         return _is_depthwise(product) or DotProduct.of(product, self.device.dots) is not None
-
-    def advantage_of_iree(self, op: Structured) -> str | None:
-        return None
 
     def can_fuse(self, kernel: Kernel) -> None:
         support.check_size(kernel, _MAX_TENSORS)

@@ -7,16 +7,12 @@ from dataclasses import dataclass, field
 
 from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.printer import Printer
-from iree_fusion_ext.fusion import attention
-from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.contraction import factors_of
-from iree_fusion_ext.ir.expr import estimate, is_open, iterations, loops_in
+from iree_fusion_ext.ir.expr import estimate, is_open
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
-from iree_fusion_ext.lowering.program import Op
+from iree_fusion_ext.lowering.program import Op, kind_of
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.gpu import blocking
 from iree_fusion_ext.schedule.gpu.choose import choose
@@ -33,8 +29,6 @@ _MAX_TENSORS = 15
 _VULKAN_PUSH_CONSTANTS, _PUSH_CONSTANTS = 32, 64
 # The one that keeps products rounded.
 _OWN_ARGUMENTS = 1
-# The rows, columns and depth of the smallest matrix instructions.
-_MATRIX_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -51,40 +45,9 @@ class GpuBackend:
         lacking = {str(read.type) for read in nest.reads} - self.device.types
         return f"it works on {min(lacking)}" if lacking else support.obstacle(nest, self.types)
 
-    def has_matrix_instructions(self, nest: Nest) -> bool:
-        """Whether IREE would use them for the nest."""
-        factors = factors_of(nest.parts[0])
-        if (
-            factors is None
-            or factors[0].type != factors[1].type
-            or str(factors[0].type) not in self.device.matrix_types
-        ):
-            return False
-        left, right = (set(loops_in(*factor.index)) for factor in factors)
-        sides = (left - right, right - left, nest.reduction_loops)
-        is_static = all(isinstance(loop.size, int) for loop in left ^ right | {*nest.reduction_loops})
-        return is_static and all(iterations(side) >= _MATRIX_SIZE for side in sides)
-
-    def leaves_to_iree(self, nest: Nest) -> bool:
-        # In f32 the instructions at most double the rate, which does not pay for storing the scores of attention.
-        return self.has_matrix_instructions(nest) and not (
-            str(nest.reads[0].type) == "f32" and attention.weighs_by_softmax(nest)
-        )
-
-    def advantage_of_iree(self, op: Structured) -> str | None:
-        if self.leaves_to_iree(op.nest):
-            return "it has the device's matrix instructions"
-        products = [Structured.of(read.source) for read in op.nest.reads if op.nest.repeats(read) == 1]
-        if op.nest.is_elementwise and any(
-            view and graph.users(view.result) == [op.op] and self.leaves_to_iree(view.nest) for view in products
-        ):
-            return "it joins the product before it, which has the device's matrix instructions"
-        if op.nest.only_moves_data and all(
-            user and self.leaves_to_iree(user.nest) and op.result not in [read.source for read in user.nest.reads]
-            for user in map(Structured.match, graph.users(op.result))
-        ):
-            return "it starts the sums of a product that has the device's matrix instructions"
-        return None
+    @property
+    def matrix_types(self) -> Collection[str]:
+        return self.device.matrix_types
 
     def can_fuse(self, kernel: Kernel) -> None:
         support.check_size(kernel, _MAX_TENSORS - len(kernel.computes[-1].stores))
@@ -144,6 +107,13 @@ class _GpuPrinter(Printer):
                 return f"arith.mulf {operands[0]}, {one} : {type_}"
             case "thread":
                 return self.cast(self.let(f"gpu.thread_id x upper_bound {op.attribute}"), "index", type_)
+            case "fill_matrix":
+                return f"gpu.subgroup_mma_constant_matrix {operands[0]} : {type_}"
+            case "multiply_matrices":
+                a, b = (kind_of(factor).element for factor in op.operands[:2])
+                return f"gpu.subgroup_mma_compute {', '.join(operands)} : {a}, {b} -> {type_}"
+            case "call_for_scalars":
+                return self._call_for_scalars(op, type_, operands)
             case "barrier":
                 return "gpu.barrier"
             case "exchange":
@@ -154,6 +124,22 @@ class _GpuPrinter(Printer):
                 )
                 return f"{pair}#0"
         return super().spelled(op, type_, operands)
+
+    def _call_for_scalars(self, op: Op, type_: str, operands: Sequence[str]) -> str:
+        kind = kind_of(op.result or 0)
+        struct = f"!llvm.struct<({', '.join([kind.element] * kind.lanes)})>"
+        whole = self.let(self.spelled(op._replace(name="call"), struct, operands))
+        parts = (self.let(f"llvm.extractvalue {whole}[{lane}] : {struct}") for lane in range(kind.lanes))
+        return f"vector.from_elements {', '.join(parts)} : {type_}"
+
+    def accessed(self, op: Op, place: str, memref: str, operands: Sequence[str]) -> str:
+        if op.name == "load_matrix":
+            layout = f"leadDimension {op.operands[1]}{' transpose' * (op.operands[2] == 1)}"
+            return f"gpu.subgroup_mma_load_matrix {place} {layout} : {memref} -> {kind_of(op.result or 0).element}"
+        if op.name == "store_matrix":
+            types = f"{kind_of(op.operands[1]).element}, {memref}"
+            return f"gpu.subgroup_mma_store_matrix {operands[1]}, {place} leadDimension {op.operands[2]} : {types}"
+        return super().accessed(op, place, memref, operands)
 
 
 def _word(schedule: Schedule) -> str:

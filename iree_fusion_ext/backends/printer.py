@@ -148,7 +148,9 @@ class Printer:
     def _op(self, op: Op) -> None:
         operands = list(map(self.name_of, op.operands))
         if isinstance(op.attribute, Buffer):
-            text = self._access(op, op.attribute, operands)
+            name = self.buffers.setdefault(op.attribute, f"%buffer{len(self.buffers)}")
+            place = f"{name}[{self.cast(operands[0], self.word, 'index')}]"
+            text = self.accessed(op, place, self.memref_of(op.attribute), operands)
         else:
             text = self.spelled(op, self.type_of(kind_of(op.result or 0)), operands)
         if op.result is None:
@@ -181,9 +183,7 @@ class Printer:
                 return f"vector.bitcast {joined} : {types[0]} to {type_}"
         return f'"{op.name}"({joined}) {_dictionary(op.attribute)} : ({", ".join(types)}) -> {type_}'  # type: ignore[arg-type]
 
-    def _access(self, op: Op, buffer: Buffer, operands: Sequence[str]) -> str:
-        name, memref = self.buffers.setdefault(buffer, f"%buffer{len(self.buffers)}"), self.memref_of(buffer)
-        place = f"{name}[{self.cast(operands[0], self.word, 'index')}]"
+    def accessed(self, op: Op, place: str, memref: str, operands: Sequence[str]) -> str:
         if op.name == "prefetch":
             return f"memref.prefetch {place}, read, locality<2>, data : {memref}"
         if op.name in ("add", "raise", "await"):

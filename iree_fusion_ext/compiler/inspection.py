@@ -66,6 +66,7 @@ def machine_of(module: Module) -> Machine | Gpu | None:
         arithmetic=target.words("compute"),
         storage=target.words("storage"),
         matrix_instructions=target.words("mma"),
+        cooperative_shape=target.numbers("cooperative_matrix"),
         subgroup=min(target.numbers("subgroup_size_choices")) if "shuffle" in target.words("subgroup") else 1,
         max_threads=min(int(target.fields["max_thread_count_per_workgroup"]), target.numbers("max_workgroup_sizes")[0]),
         max_workgroups=target.numbers("max_workgroup_counts")[0],

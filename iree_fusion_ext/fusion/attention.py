@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from math import inf
 
 from iree_fusion_ext.fusion import edits, views
@@ -54,10 +54,12 @@ def _is_summed(value: Value) -> bool:
     return any(map(reduces, graph.users(value)))
 
 
-def streamed(kernel: Kernel, producer: Producer, obstacle: Obstacle) -> tuple[Kernel, list[Operation]] | None:
+def streamed(
+    kernel: Kernel, producer: Producer, obstacle: Obstacle, matrix_types: Collection[str]
+) -> tuple[Kernel, list[Operation]] | None:
     """The kernel with the whole softmax that ends in `producer`, and the ops of that softmax."""
     found = producer.is_owned and inlined_softmax(kernel, producer.op.results, producer.so_far.members, obstacle)
-    return (online_softmax.streamed(found[0].kernel, found[0].side), found[1]) if found else None
+    return (online_softmax.streamed(found[0].kernel, found[0].side, matrix_types), found[1]) if found else None
 
 
 def inlined_softmax(

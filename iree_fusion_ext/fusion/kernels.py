@@ -6,7 +6,7 @@ earlier compute, if the kernel can then work through the data a few rows at a ti
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from typing import Protocol
@@ -43,8 +43,9 @@ class Backend(Protocol):
     def obstacle(self, nest: Nest) -> str | None:
         """Why no kernel can compute the nest, if none can."""
 
-    def advantage_of_iree(self, op: Structured) -> str | None:
-        """Why IREE's own code for the op is likely to be faster, if it is."""
+    @property
+    def matrix_types(self) -> Collection[str]:
+        """Of the factors that its matrix instructions take."""
 
     def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
         """Over a reduction that tests the position of each load. The kernels are with the copy and without."""
@@ -59,16 +60,10 @@ class Backend(Protocol):
         """Raises Refusal if the device cannot run the kernel, or is better off with it in pieces."""
 
 
-def _check_obstacle(op: Structured, backend: Backend) -> None:
-    obstacle = backend.obstacle(op.nest)
-    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
-
-
 def check_op(op: Structured, backend: Backend) -> None:
     """Raises Refusal if the op is for IREE to schedule."""
-    _check_obstacle(op, backend)
-    advantage = backend.advantage_of_iree(op)
-    prefer(advantage is None, "faster-in-iree", f"IREE schedules this op: {advantage}")
+    obstacle = backend.obstacle(op.nest)
+    require(obstacle is None, "left-to-iree", f"IREE schedules this op: {obstacle}")
 
 
 class KernelGroup:
@@ -93,14 +88,13 @@ class KernelGroup:
         )
         if is_ahead_of_time or nibbles.is_nibble(uses[0][1].element):
             return None
-        if all(compute.is_scanned and not compute.reduction_around(load) for compute, load in uses):
-            _check_obstacle(view, self.backend)  # Scores that IREE computed would have to be stored.
-        else:
-            check_op(view, self.backend)
+        check_op(view, self.backend)
         if nest.only_moves_data:
             return self._fusion(self._moved(view, uses, producer))
         with considering(producer.op):
-            if (found := attention.streamed(self.kernel, producer, self.backend.obstacle)) is not None:
+            if (
+                found := attention.streamed(self.kernel, producer, self.backend.obstacle, self.backend.matrix_types)
+            ) is not None:
                 return replace(self._fusion(found[0]), also=found[1])
         return self._computed(view, uses, producer)
 

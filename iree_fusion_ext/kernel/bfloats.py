@@ -37,7 +37,7 @@ def in_f32(kernel: Kernel) -> Kernel:
     def stored(store: Store) -> Store:
         if not _is_bf16(store.target.type):
             return store
-        return Store(replace(store.target, source=of_bits(store.target.buffer)), _to_bits(store.value))
+        return Store(replace(store.target, source=of_bits(store.target.buffer)), to_bits(store.value))
 
     def whole(compute: Compute) -> Compute:
         return replace(compute, stores=tuple(map(stored, compute.rewritten(lowered).stores)))
@@ -68,7 +68,7 @@ def _computed(node: Apply) -> Scalar:
     if node.name == "arith.bitcast" and _is_bf16(node.type):
         return _from_bits(_bitcast(operand, _integer(16)))
     if node.name == "arith.bitcast" and operand.type.width != node.type.width:
-        return _bitcast(_to_bits(operand), node.type)
+        return _bitcast(to_bits(operand), node.type)
     if node.name in _CASTS and _is_bf16(node.type):
         return _rounded(widened(operand))
     if node.name in _CASTS and node.name != "arith.truncf" and operand.type == f32:
@@ -91,7 +91,7 @@ def _from_bits(bits: Scalar) -> Scalar:
     return _bitcast(_with("shli", Apply("arith.extui", (bits,), _integer(32)), 16), mlir.F32Type.get())
 
 
-def _to_bits(value: Scalar) -> Scalar:
+def to_bits(value: Scalar) -> Scalar:
     return Apply("arith.trunci", (_with("shrui", _bitcast(value, _integer(32)), 16),), _integer(16))
 
 

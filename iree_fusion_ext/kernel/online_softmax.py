@@ -9,7 +9,7 @@ Milakov and Gimelshein describe the recurrence in "Online normalizer calculation
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -20,6 +20,7 @@ from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Type, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar, apply, number, widened
+from iree_fusion_ext.ir.tensors import HALVES
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
 from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary, loops_behind, positions_in
 
@@ -41,7 +42,7 @@ class _Weight:
     scaled: Callable[[Scalar], Scalar]
 
 
-def streamed(kernel: Kernel, side: int) -> Kernel:
+def streamed(kernel: Kernel, side: int, matrix_types: Collection[str] = ()) -> Kernel:
     """The kernel's one sum of products has the whole softmax inlined, as its factor number `side`."""
     [compute] = kernel.computes
     product = compute.reductions[-1]
@@ -49,27 +50,16 @@ def streamed(kernel: Kernel, side: int) -> Kernel:
     weights, values = product.term.operands[side], product.term.operands[1 - side]
     rows = tuple(loop for loop in compute.loops if loop in loops_behind([weights]))
     stream = _Stream(product.loops[0], rows, weights)
-    result = stream.weighted_sum(
-        stream.weight(stream.weights), values, [loop for loop in compute.loops if loop not in rows]
-    )
+    weight = stream.weight(stream.weights)
+    if _is_cast(weights) and str(half := weights.operands[0].type) in set(matrix_types) & set(HALVES):
+        weight = stream.rounded(weight, half)
+    result = stream.weighted_sum(weight, values, [loop for loop in compute.loops if loop not in rows])
     if not isinstance(stream.key.size, int):
         is_empty = scalars.compare("eq", Position(stream.key.size), Position(0))
         result = apply("arith.select", is_empty, number(0, result.type), result)
     result = apply("arith.addf", product.inits[0], result)
     stores = tuple(Store(store.target, scalars.replaced(store.value, {product: result})) for store in compute.stores)
     return replace(kernel, computes=(*stream.computes(), replace(compute, stores=stores)), shared=rows, scan=stream.key)
-
-
-def plain_score(weights: Scalar, key: Loop) -> Scalar | None:
-    """`s`, if the weights are `exp(s - max(s))` over their sum. Casts are left out."""
-    [bare] = scalars.rewrite([weights], lambda node: node.operands[0] if _is_cast(node) else node)
-    match _merged(bare, key):
-        case Apply(
-            "arith.divf",
-            (Apply("math.exp", (Apply("arith.subf", (score, Reduce() as peak)),)) as power, Reduce() as total),
-        ) if peak.combiner in _MAXIMA and total.combiner == "arith.addf" and scalars.is_zero(total.inits[0]):
-            return score if peak.term is score and total.term is power else None
-    return None
 
 
 def _is_cast(node: Scalar) -> bool:
@@ -151,6 +141,15 @@ class _Stream:
             return _Weight(inner.body, lambda total: apply(node.name, inner.scaled(total), factor))
         _expect(not self._holds_power(other) and not scalars.find(Reduce, [other]), "the weights are not linear")
         return _Weight(apply(node.name, inner.body, widened(other)), inner.scaled)
+
+    def rounded(self, weight: _Weight, half: Type) -> _Weight:
+        """The program rounds its weights, so a matrix instruction may too. In f16 they need their full size for that."""
+        if weight.body is not self.chunk:
+            return weight
+        if str(half) != "f16":
+            return _Weight(widened(Apply("arith.truncf", (self.chunk,), half)), weight.scaled)
+        whole = widened(Apply("arith.truncf", (apply("arith.mulf", self.chunk, self.headroom),), half))
+        return _Weight(whole, lambda total: weight.scaled(apply("arith.mulf", total, self._weight_of_the_peak)))
 
     def _chosen(self, test: Scalar, then: Scalar, otherwise: Scalar) -> _Weight:
         """Zeros in place of a row, as exporters give for a fully masked one."""

@@ -37,14 +37,14 @@ class Builder:
     def effect(self, name: str, *operands: Expr, attribute: Hashable = None) -> None:
         self.block.statements.append(Op(name, None, operands, attribute))
 
-    def load(self, buffer: Buffer, kind: Kind, *operands: Expr) -> Register:
+    def load(self, buffer: Buffer, kind: Kind, *operands: Expr, name: str = "load") -> Register:
         """A load holds until the next store or barrier. In a loop, that may come from the iteration before."""
         version = self._stores[buffer], self._barriers * buffer.is_scratch, self._loop_depth
-        return self._once(Op("load", None, operands, buffer), kind, version)
+        return self._once(Op(name, None, operands, buffer), kind, version)
 
-    def store(self, buffer: Buffer, *operands: Expr) -> None:
+    def store(self, buffer: Buffer, *operands: Expr, name: str = "store") -> None:
         self._stores[buffer] += 1
-        self.effect("store", *operands, attribute=buffer)
+        self.effect(name, *operands, attribute=buffer)
 
     def atomic(self, name: Literal["add", "raise", "await"], buffer: Buffer, address: int, value: Expr) -> Register:
         """Gives what was there. Another workgroup may have stored anything before it."""

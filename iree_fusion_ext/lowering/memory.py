@@ -129,6 +129,10 @@ class Memory:
         code, address = self.code, access.address
         if not access.mask:
             return code.load(access.buffer, access.kind, address)
+        if self.branches_are_cheap:
+            bare, zeros = replace(access, guard=()), code.constant(0, access.kind)
+            assert access.active is None and all(step == 0 for _, step, _ in access.guard)
+            return code.either(self.mask(access.guard, 1), lambda: [self.contiguous(bare)], lambda: [zeros])[0]
         # A load from a page that is not mapped takes hundreds of cycles, even with all its lanes switched off.
         if for_all_lanes := [bound for bound in access.guard if bound[1] == 0]:
             address = code.op("arith.select", WORD, self.mask(for_all_lanes, 1), address, 0)

@@ -55,7 +55,9 @@ class Op(NamedTuple):
     | `bitcast`, `split` | A vector. `split` keeps its value from the compiler's rewrites of a `bitcast`. | |
     | `reduce` | A vector. | The combiner. |
     | `fma`, `fence` | `fence` keeps a product from fusing into the sum that uses it. | |
-    | `call` | Whole registers. | The intrinsic. |
+    | `call`, `call_for_scalars` | Whole registers. The second's intrinsic gives a struct. | The intrinsic. |
+    | `load_matrix`, `store_matrix` | As above, then the pitch; a load also takes whether to transpose. | The buffer. |
+    | `fill_matrix`, `multiply_matrices` | These four are on cooperative matrices. | |
     | `thread`, `barrier`, `exchange` | `exchange` takes a value from another thread. | Threads, or their `xor`. |
     """
 

@@ -16,7 +16,7 @@ from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
 from iree_fusion_ext.lowering.prefetches import Prefetch, fetch_ahead
 from iree_fusion_ext.lowering.program import Kind
-from iree_fusion_ext.lowering.staged import StagedProduct
+from iree_fusion_ext.lowering.staged import staged_product
 from iree_fusion_ext.lowering.values import Known, Values
 from iree_fusion_ext.schedule.schedule import LOOPING, MAX_POINTS_TO_SCALE_LATE, Level, Stage
 
@@ -114,7 +114,7 @@ class _Loops:
             return self._loops(inner, self.walk.expanded([level], cursor)[0], held)
         if level.binding == "staged":
             assert isinstance(self.reduction, SumOfProducts)
-            return StagedProduct(self.walk, self.values, self.tile.stage, self.tile.corner, self.reduction).added(
+            return staged_product(self.walk, self.values, self.tile.stage, self.tile.corner, self.reduction).added(
                 span, held
             )
 

@@ -6,23 +6,27 @@ dealt with once for each staged element, and the inner loop is the same for all.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Scalar
-from iree_fusion_ext.kernel.nodes import SumOfProducts
+from iree_fusion_ext.kernel.narrow import narrowed
+from iree_fusion_ext.kernel.nodes import Buffer, Guard, Load, SumOfProducts
 from iree_fusion_ext.lowering.builder import Held
+from iree_fusion_ext.lowering.fragments import fragments_of
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
-from iree_fusion_ext.lowering.memory import Access
-from iree_fusion_ext.lowering.program import Register
-from iree_fusion_ext.lowering.values import Values
+from iree_fusion_ext.lowering.program import Kind, Register
+from iree_fusion_ext.lowering.values import Known, Values
 from iree_fusion_ext.schedule.gpu import operands
 from iree_fusion_ext.schedule.gpu.thread_mapping import pitch
 from iree_fusion_ext.schedule.schedule import Level, Stage
 
-# Of 32-bit elements: a sector of global memory.
-_RUN = 8
+# Of 32-bit elements, and of chunks: a sector of global memory, and two.
+_RUN, _CHUNKS_IN_A_RUN = 8, 4
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,6 @@ class _Side:
     factor: Scalar
     tiles: Level
     threads: Level
-    origin: int
-    """In shared memory."""
 
     @property
     def points(self) -> int:
@@ -41,93 +43,190 @@ class _Side:
 
 
 @dataclass(frozen=True)
-class _Element:
-    """One that this thread stages in each round."""
+class _Piece:
+    """Neighbouring steps of one row or column, which this thread stages in each round."""
 
     factor: Scalar
     point: Point
     step: Expr
     address: Expr
+    length: int = 1
+    exists: Guard = ()
+    """Where there are more threads than pieces."""
 
 
-class StagedProduct:
-    def __init__(self, walk: Walk, values: Values, stage: Stage, corner: Cursor, reduction: SumOfProducts) -> None:
-        self.walk, self.values, self.code, self.memory, self.corner = walk, values, walk.code, values.memory, corner
-        self.rounds = next(level for level in stage.levels_of(reduction) if level.binding == "staged")
-        self.sharing = stage.sharing or Level(())
-        self.reduction, self.space = reduction, walk.threads.workspace(reduction.type)
+def staged_product(walk: Walk, values: Values, stage: Stage, corner: Cursor, reduction: SumOfProducts) -> _Staged:
+    rounds = next(level for level in stage.levels_of(reduction) if level.binding == "staged")
+    return (_WithMatrices if rounds.matrices else _WithScalars)(walk, values, stage, corner, reduction, rounds)
+
+
+class _Staged(ABC):
+    def __init__(
+        self, walk: Walk, values: Values, stage: Stage, corner: Cursor, reduction: SumOfProducts, rounds: Level
+    ) -> None:
+        self.walk, self.values, self.code, self.corner = walk, values, walk.code, corner
+        self.reduction, self.rounds, self.sharing = reduction, rounds, stage.sharing or Level(())
         rows, columns = stage.outer[-2:]
         factors = operands.factors_by_axis(reduction, rows.loops, columns.loops)
-        origins = (0, self.rounds.step * pitch(rows.step))
-        self.sides = list(map(_Side, factors, (rows, columns), stage.tile[1::2][-2:], origins))
+        self.sides = list(map(_Side, factors, (rows, columns), stage.tile[1::2][-2:]))
+        self.element = rounds.matrices.instruction.stored if rounds.matrices else spelled(reduction.type)
+        self.space: Buffer = walk.threads.workspace(self.element)
+
+    @abstractmethod
+    def _pieces(self, number: int, side: _Side) -> Iterator[_Piece]: ...
+
+    @abstractmethod
+    def _multiplied(self, sums: Held) -> Held:
+        """With the products of what is staged."""
 
     def added(self, window: Span, sums: Held) -> Held:
         """The `sums`, which are row by row, with the products in a window of the reduction."""
         code, count, depth = self.code, len(sums), self.rounds.step
-        elements = [element for side in self.sides for element in self._elements(side)]
+        pieces = [piece for number, side in enumerate(self.sides) for piece in self._pieces(number, side)]
         is_short = isinstance(window.length, int) and window.length <= depth
 
         def fetched(first: Expr) -> Held:
+            def each() -> Held:
+                return [self._fetched(piece, first) for piece in pieces]
+
             if isinstance(first, int) and isinstance(window.stop, int):
-                return self._fetched(elements, first)
-            zeros = [code.constant(0, sums[0].kind)] * len(elements)
-            return code.either(
-                code.holds(((first, window.stop),)), lambda: self._fetched(elements, first), lambda: zeros
-            )
+                return each()
+            return code.either(code.holds(((first, window.stop),)), each, lambda: list(map(self._zeros, pieces)))
 
         def one_round(first: Expr, held: Held) -> Held:
-            for element, value in zip(elements, held[count:], strict=True):
-                self.memory.store(value, Access(self.space, element.address))
+            for piece, value in zip(pieces, held[count:], strict=True):
+                with code.within(piece.exists):
+                    code.store(self.space, piece.address, value)
             code.barrier()
             # The next round's loads are under way while this one multiplies.
             ahead = held[count:] if is_short else fetched(first + depth)
-            multiplied = code.carrying(0, depth // self.sharing.threads, 1, held[:count], self._multiplied)
+            multiplied = self._multiplied(held[:count])
             code.barrier()
             return [*multiplied, *ahead]
 
         return code.carrying(window.start, window.stop, depth, [*sums, *fetched(window.start)], one_round)[:count]
 
-    def _elements(self, side: _Side) -> Iterator[_Element]:
-        """A thread's own points get neighbouring slots, so that it reads them as one vector."""
-        tile, threads, whole = side.tiles.step, side.threads.threads, self.corner.span(side.tiles)
-        run = _RUN if operands.runs_along_steps(side.factor, self.reduction, side.tiles.loops) else 1
-        batch = {
-            loops: span for loops, span in self.corner.spans.items() if all(loops != s.tiles.loops for s in self.sides)
-        }
-        for first in range(0, tile * self.rounds.step, self.walk.threads.count):
+    def _digit(self, first: int, spacing: int, count: int) -> Expr:
+        """Of the number of a piece, which is `first` and this thread's."""
+        return self.walk.threads.digit(spacing, count) + first // spacing % count
 
-            def digit(spacing: int, count: int, first: int = first) -> Expr:
-                return self.walk.threads.digit(spacing, count) + first // spacing % count
+    def _point(self, side: _Side, line: Expr) -> Point:
+        whole, own = self.corner.span(side.tiles), [other.tiles.loops for other in self.sides]
+        batch = {loops: span for loops, span in self.corner.spans.items() if loops not in own}
+        cursor = replace(self.corner, spans=batch).entered(side.tiles, whole._replace(start=whole.start + line))
+        return self.walk.point(cursor, is_clamped=True)
 
-            step = digit(1, run) + run * digit(run * tile, self.rounds.step // run)
-            start = whole.start + digit(run * side.points, threads) + threads * digit(run, side.points)
-            cursor = replace(self.corner, spans=batch).entered(side.tiles, whole._replace(start=start))
-            address = side.origin + step * pitch(tile) + digit(run, tile)
-            yield _Element(side.factor, self.walk.point(cursor, is_clamped=True), step, address)
+    def _zeros(self, piece: _Piece) -> Register:
+        return self.code.constant(0, Kind(self.element, piece.length))
 
-    def _fetched(self, elements: Sequence[_Element], first: Expr) -> Held:
+    def _fetched(self, piece: _Piece, first: Expr) -> Register:
         """Both factors are zero past the end."""
-        code, end = self.code, self.rounds.size
+        code, end, inner = self.code, self.rounds.size, self.rounds.loops[-1]
         limit = None if isinstance(end, int) and end % self.rounds.step == 0 else end
+        is_one_run = isinstance(inner.size, int) and inner.size % piece.length == 0
 
-        def value(element: _Element) -> Register:
-            step = Cursor().entered(self.rounds, Span(first + element.step, end, limit))
-            found = self.values.value(element.factor, element.point.moved(self.walk.point(step, is_clamped=True)), {})
+        def run(offset: int, length: int) -> Register:
+            start = first + piece.step + offset
+            inside = start if limit is None else code.let("clamped", "min", start, limit - length)
+            step = self.walk.point(Cursor().entered(self.rounds, Span(inside, end)))
+            found = self._run(piece.factor, piece.point.moved(step), length)
             if limit is None:
                 return found
-            return code.apply("arith.select", code.holds(step.exists), found, code.constant(0, found.kind))
+            exists = code.broadcast(code.holds(((start, limit),)), length)
+            return code.apply("arith.select", exists, found, code.constant(0, found.kind))
 
-        return list(map(value, elements))
+        def whole() -> Held:
+            return [
+                run(0, piece.length) if is_one_run else code.from_elements([run(n, 1) for n in range(piece.length)])
+            ]
 
-    def _multiplied(self, number: Expr, sums: Held) -> Held:
-        digit, sharing = self.walk.threads.digit, self.sharing
-        step = digit(sharing.spacing, sharing.threads) * (self.rounds.step // sharing.threads) + number
+        [value] = (
+            code.either(code.holds(piece.exists), whole, lambda: [self._zeros(piece)]) if piece.exists else whole()
+        )
+        return value
 
-        def own(side: _Side) -> Held:
-            first = side.origin + step * pitch(side.tiles.step)
-            first += digit(side.threads.spacing, side.threads.threads) * side.points
-            return [self.memory.load(Access(self.space, first + point)) for point in range(side.points)]
+    def _run(self, factor: Scalar, point: Point, length: int) -> Register:
+        """Along the innermost loop of the reduction. What lies side by side in memory is loaded as one vector."""
+        inner, known = self.rounds.loops[-1], [Known() for _ in range(length)]
+        for load in scalars.find(Load, [factor]) if length > 1 and self.values.has_wide_loads else ():
+            if operands.is_contiguous(load, inner):
+                vector = self.values.value(load, Point(point.at, length, inner), {})
+                for lane, own in enumerate(known):
+                    own[load] = self.code.extract(vector, lane)
+        points = (Point({**point.at, inner: point.at[inner] + lane}) for lane in range(length))
+        return self.code.from_elements([self.values.value(factor, *pair) for pair in zip(points, known, strict=True)])
 
-        rows, columns = map(own, self.sides)
-        pairs = zip(((a, b) for a in rows for b in columns), sums, strict=True)
-        return [self.values.multiply_add(a, b, held) for (a, b), held in pairs]
+
+class _WithScalars(_Staged):
+    """Each thread multiplies for its own points."""
+
+    def _address(self, number: int, step: Expr, slot: Expr) -> Expr:
+        return (
+            number * self.rounds.step * pitch(self.sides[0].tiles.step)
+            + step * pitch(self.sides[number].tiles.step)
+            + slot
+        )
+
+    def _pieces(self, number: int, side: _Side) -> Iterator[_Piece]:
+        """A thread's own points get neighbouring slots, so that it reads them as one vector."""
+        tile, threads, digit = side.tiles.step, side.threads.threads, self._digit
+        run = _RUN if operands.runs_along_steps(side.factor, self.reduction, side.tiles.loops) else 1
+        for first in range(0, tile * self.rounds.step, self.walk.threads.count):
+            step = digit(first, 1, run) + run * digit(first, run * tile, self.rounds.step // run)
+            line = digit(first, run * side.points, threads) + threads * digit(first, run, side.points)
+            yield _Piece(
+                side.factor, self._point(side, line), step, self._address(number, step, digit(first, run, tile))
+            )
+
+    def _multiplied(self, sums: Held) -> Held:
+        digit, sharing, steps = self.walk.threads.digit, self.sharing, self.rounds.step // self.sharing.threads
+
+        def one_step(counter: Expr, held: Held) -> Held:
+            def own(number: int, side: _Side) -> Held:
+                step, thread = digit(sharing.spacing, sharing.threads) * steps + counter, side.threads
+                first = self._address(number, step, digit(thread.spacing, thread.threads) * side.points)
+                return [self.code.load(self.space, Kind(self.element), first + point) for point in range(side.points)]
+
+            rows, columns = (own(*pair) for pair in enumerate(self.sides))
+            pairs = zip(((a, b) for a in rows for b in columns), held, strict=True)
+            return [self.values.multiply_add(a, b, total) for (a, b), total in pairs]
+
+        return self.code.carrying(0, steps, 1, sums, one_step)
+
+
+class _WithMatrices(_Staged):
+    """Subgroups multiply. Their sums then go through shared memory to the threads, which store whole rows."""
+
+    def added(self, window: Span, sums: Held) -> Held:
+        assert self.rounds.matrices is not None
+        code, threads, tile = self.code, self.walk.threads, self.rounds.matrices
+        self.tile, self.fragments = tile, fragments_of(threads, tile)
+        products, space = super().added(window, self.fragments.zeros()), threads.workspace(tile.instruction.summed)
+        rows, columns = (side.threads for side in self.sides)
+        own = threads.digit(rows.spacing, rows.threads) * tile.pitch + threads.digit(columns.spacing, columns.threads)
+        found = []
+        for slab in range(tile.fragments[0]):
+            self.fragments.store_slab(space, products, slab)
+            code.barrier()
+            for row in range(0, tile.slab, rows.threads):
+                places = (own + row * tile.pitch + column for column in range(0, tile.sizes[1], columns.threads))
+                found += [code.load(space, sums[0].kind, place) for place in places]
+            code.barrier()
+        return [code.apply(str(self.reduction.combiner), *pair) for pair in zip(sums, found, strict=True)]
+
+    def _pieces(self, number: int, side: _Side) -> Iterator[_Piece]:
+        tile, threads, digit = self.tile, self.walk.threads, self._digit
+        lines, planes = tile.sizes[number], tile.depth // tile.chunk
+        is_along = operands.runs_along_steps(side.factor, self.reduction, side.tiles.loops)
+        run, factor = min(_CHUNKS_IN_A_RUN, planes) if is_along else 1, narrowed(side.factor, tile.instruction.element)
+        exists = ((threads.number, lines * planes),) if lines * planes < threads.count else ()
+        for first in range(0, lines * planes, threads.count):
+            plane, line = (
+                digit(first, 1, run) + run * digit(first, run * lines, planes // run),
+                digit(first, run, lines),
+            )
+            address = tile.address(number, line, plane)
+            yield _Piece(factor, self._point(side, line), plane * tile.chunk, address, tile.chunk, exists)
+
+    def _multiplied(self, sums: Held) -> Held:
+        return self.fragments.multiplied(self.space, sums)

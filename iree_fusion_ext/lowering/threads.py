@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from iree_fusion_ext.ir.bindings import Type
+from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr
 from iree_fusion_ext.kernel.nodes import Buffer, Reduce
 from iree_fusion_ext.lowering.builder import Builder, Held
@@ -26,7 +27,7 @@ class Threads:
     memory: Memory
     count: int
     subgroup: int
-    workspace_size: int
+    workspace_sizes: Mapping[str, int]
 
     @property
     def number(self) -> Expr:
@@ -39,9 +40,9 @@ class Threads:
         upper = self.code.let("digit", "div", self.number, spacing)
         return upper if spacing * count >= self.count else self.code.let("digit", "mod", upper, count)
 
-    def workspace(self, element: Type) -> Buffer:
+    def workspace(self, element: str) -> Buffer:
         """Shared memory for a moment. Whoever stores into it ends with a barrier after the last read."""
-        return Buffer(f"workspace_{element}", element, self.workspace_size, is_scratch=True)
+        return Buffer(f"workspace_{element}", mlir.Type.parse(element), self.workspace_sizes[element], is_scratch=True)
 
     def combined(self, values: Held, reduction: Reduce, level: Level) -> Held:
         """Every thread of the workgroup must come here. Those of the level all get the same results."""
@@ -59,7 +60,7 @@ class Threads:
 
     def _through_memory(self, values: Held, reduction: Reduce, spacing: int, count: int) -> Held:
         """Each value, combined over `count` threads that lie `spacing` apart."""
-        space, combine = self.workspace(reduction.type), partial(self.code.apply, str(reduction.combiner))
+        space, combine = self.workspace(str(reduction.type)), partial(self.code.apply, str(reduction.combiner))
         first = self.number - self.digit(spacing, count) * spacing
         for slot, value in enumerate(values):
             self.memory.store(value, Access(space, slot * self.count + self.number))

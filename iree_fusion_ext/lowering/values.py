@@ -28,6 +28,7 @@ class Values:
         """`is_guarded` is False where every guard of the compute is known to hold."""
         self.memory, self.code, self.is_guarded = memory, memory.code, is_guarded
         self.is_gpu = isinstance(device, Gpu)
+        self.has_wide_loads = not (isinstance(device, Gpu) and device.is_vulkan)
         self._instructions: dict[str, Instruction] = {row.name: row for row in device.instructions}
         choices = ((node, scalars.choice_in(node)) for node in (compute.nodes if compute.choosing_loops else ()))
         self._choices = {node: choice for node, choice in choices if choice and choice[0] in compute.choosing_loops}

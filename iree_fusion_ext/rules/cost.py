@@ -24,6 +24,4 @@ def backend() -> CpuBackend | GpuBackend | None:
 
 def will_be_in_a_kernel(nest: Nest) -> bool:
     """Reshapes and slices then do not keep the op apart from its neighbours."""
-    if not current().has_kernels or (device := backend()) is None:
-        return False
-    return device.obstacle(nest) is None and not (isinstance(device, GpuBackend) and device.leaves_to_iree(nest))
+    return current().has_kernels and (device := backend()) is not None and device.obstacle(nest) is None

@@ -99,12 +99,6 @@ def _with(backend: Device, **options: Any) -> Device:
 @rule("form-kernels", on=Pad, stage="schedule")
 def form_padding_kernel(root: Pad) -> Plan | None:
     """pad(x)  ->  one dispatch, in place of a fill and a copy"""
-    source, backend = Structured.of(root.source), cost.backend()
-    prefer(
-        not (source and backend and graph.users(root.source) == [root.op] and backend.advantage_of_iree(source)),
-        "faster-in-iree",
-        "IREE schedules this op: its kernel for the product stores straight into the padding",
-    )
     return _copying_kernel(root)
 
 
@@ -126,7 +120,7 @@ def form_concat_kernels(root: Concat) -> Plan | None:
 def form_slice_kernel(root: Slice) -> Plan | None:
     """return slices of (x @ W)  ->  each is computed into its own result, and none is copied"""
     source, backend = Structured.of(root.source), cost.backend()
-    if backend is None or source is None or backend.obstacle(source.nest) or backend.advantage_of_iree(source):
+    if backend is None or source is None or backend.obstacle(source.nest):
         return None
     parts = [Slice.match(user) for user in graph.users(root.source)]
     returned = [

@@ -75,6 +75,9 @@ def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
 def _on_threads(stage: Stage, names: Printer) -> Iterator[str]:
     if staged := next((level for level in stage.levels if level.binding == "staged"), None):
         yield f"tile = {[level.step for level in stage.outer[-2:]]} by {staged.step} deep"
+        if tile := staged.matrices:
+            shape, subgroups = ("x".join(map(str, sizes)) for sizes in (tile.instruction.shape, tile.subgroups))
+            yield f"{subgroups} subgroups with {shape} matrices of {tile.instruction.element}"
     for whole, own in zip(stage.outer, stage.tile[1::2], strict=True):
         if loops := " ".join(map(names.variable, own.loops)):
             yield f"{own.threads} threads x {whole.step // own.threads} along {loops}"

@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 from iree_fusion_ext.ir.expr import Expr, Loop, Variable, estimate, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
+from iree_fusion_ext.schedule.gpu.matrix_tiles import MatrixTile
 
 MAX_WORKGROUPS = 512
 """On a CPU."""
@@ -75,6 +76,8 @@ class Level:
     """From the number of one of those threads to the next's. Both are powers of two."""
     in_flight: int = 1
     """How many partial results a tile should have, so that no unrolled step of a reduction waits for the last."""
+    matrices: MatrixTile | None = None
+    """Of a staged level whose products are matrix instructions."""
     among: Loop | None = None
     """Its iterations, and not all workgroups, take the steps in turn."""
     alternates: Loop | None = None
@@ -214,8 +217,8 @@ class Schedule:
     workgroup_cycles: int = 0
     """With `shares`, there are as many workgroups as gives each about this much work."""
     threads: int = 1
-    workspace: int = 0
-    """The elements of shared memory in which threads stage factors and exchange partial results."""
+    workspace: Mapping[str, int] = field(default_factory=dict)
+    """For each type, the elements of shared memory in which threads stage factors and exchange partial results."""
     shared: tuple[Buffer, ...] = ()
     """The signals of a pair of workgroups, which start as zeros, and the scratch space that both use."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from iree_fusion_ext.target.instructions import Instruction
+from iree_fusion_ext.target.matrices import MATRICES, Matrix, cooperative
 
 # The multiprocessors of each architecture's larger products. A target that names a product has its own number.
 _UNITS = {"sm_60": 56, "sm_70": 80, "sm_75": 68, "sm_80": 108, "sm_86": 82, "sm_87": 16, "sm_89": 128, "sm_120": 170}
@@ -26,8 +26,7 @@ class Gpu:
     """Multiprocessors, each of which runs whole workgroups."""
     types: frozenset[str]
     """Those that it both stores and computes in."""
-    matrix_types: frozenset[str]
-    """The operand types of its matrix instructions."""
+    matrices: tuple[Matrix, ...]
     subgroup: int
     """How many neighbouring threads can shuffle values."""
     max_threads: int
@@ -42,9 +41,8 @@ class Gpu:
         return self.backend == "vulkan-spirv"
 
     @property
-    def has_matrix_attention(self) -> bool:
-        """Whether IREE's attention op uses matrix instructions. On CUDA it does not, and for Vulkan it fails."""
-        return self.backend == "rocm"
+    def matrix_types(self) -> set[str]:
+        return {matrix.element for matrix in self.matrices}
 
     @staticmethod
     def of(
@@ -53,6 +51,7 @@ class Gpu:
         arithmetic: Collection[str],
         storage: Collection[str],
         matrix_instructions: Collection[str],
+        cooperative_shape: Sequence[int],
         subgroup: int,
         max_threads: int,
         max_workgroups: int,
@@ -65,10 +64,17 @@ class Gpu:
             frozenset(
                 name for name, (computed, stored) in _NEEDS.items() if computed in arithmetic and stored in storage
             ),
-            frozenset(re.sub(r".*_", "", name).lower() for name in matrix_instructions),
+            _matrices(matrix_instructions, cooperative_shape, subgroup, backend),
             subgroup,
             max_threads,
             max_workgroups,
             min(shared_bytes, _MAX_SHARED_BYTES),
             backend,
         )
+
+
+def _matrices(names: Collection[str], shape: Sequence[int], subgroup: int, backend: str) -> tuple[Matrix, ...]:
+    if backend != "vulkan-spirv":
+        return tuple(matrix for matrix in MATRICES if matrix.feature in names and matrix.threads == subgroup)
+    shape = shape or [16, 16, 16] * any(name.endswith("F32_16x16x16_F16") for name in names)
+    return (cooperative((shape[0], shape[1], shape[2]), subgroup),) if shape and subgroup > 1 else ()

@@ -9,7 +9,7 @@ import numpy as np
 from iree_fusion_ext.engine.driver import is_forced, prefer
 from iree_fusion_ext.engine.rule import Plan, require, rule
 from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.expr import Loop, loops_in, static
+from iree_fusion_ext.ir.expr import Loop, iterations, loops_in, static
 from iree_fusion_ext.ir.structured import Reducing, Structured
 from iree_fusion_ext.kernel import dots
 from iree_fusion_ext.rules import cost
@@ -17,6 +17,7 @@ from iree_fusion_ext.rules.quantized import in_floats
 from iree_fusion_ext.rules.quantized.in_integers import multiplied
 from iree_fusion_ext.rules.quantized.operands import Quantized
 from iree_fusion_ext.rules.quantized.product import QuantizedProduct, product_of
+from iree_fusion_ext.schedule.gpu.mappings import FEW_ROWS
 from iree_fusion_ext.target.instructions import Dot
 from iree_fusion_ext.target.machine import Machine
 
@@ -34,7 +35,8 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     along = _loop_for_words(found) if available else None
     dot = _dot_for(found.weights, along, available) if along else None
     # Widened data holds bytes of either sign.
-    keeps_sign = costs.is_gpu or (dot is not None and dot.data_bits > 8)
+    has_matrices = _takes_byte_matrices(found)
+    keeps_sign = (costs.is_gpu and not has_matrices) or (dot is not None and dot.data_bits > 8)
     data_is_signed = found.data.is_signed if keeps_sign else dot is None or dot.data_is_signed
     if _is_done(op, found, data_is_signed, along, dot):
         return None
@@ -45,11 +47,19 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
         "the sums may not fit in 32 bits",
     )
     is_float = str(element) == "f32"
-    has_floats_kernel = is_float and cost.will_be_in_a_kernel(op.nest)
+    has_floats_kernel = is_float and cost.will_be_in_a_kernel(op.nest) and not has_matrices
     if has_floats_kernel and not is_forced() and (plan := _in_f32(op, found, dot)):
         return plan
     prefer(along or not has_floats_kernel, "no-dot-product", "no dot product of bytes fits it, so f32 is as fast")
     return Plan([op.op], lambda: multiplied(found, data_is_signed, along, dot), f"made {op.op.name} multiply bytes")
+
+
+def _takes_byte_matrices(found: QuantizedProduct) -> bool:
+    backend = cost.backend()
+    data, weights = (set(loops_in(*operand.read.index)) for operand in (found.data, found.weights))
+    sides = (data - weights, weights - data)
+    is_matrix = all(iterations(loop for loop in side if not loop.reduction) > FEW_ROWS for side in sides)
+    return is_matrix and cost.current().has_kernels and backend is not None and "i8" in backend.matrix_types
 
 
 def _in_f32(op: Structured, found: QuantizedProduct, dot: Dot | None) -> Plan | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from iree_fusion_ext.backends.gpu import GpuBackend
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.ir import build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
@@ -37,13 +36,14 @@ def open_attention(attention: Attention) -> Plan | None:
     """attention(q, k, v)  ->  softmax(q @ k) @ v, where our kernels will take it"""
     if (backend := cost.backend()) is None or not cost.current().has_kernels or not attention.is_plain:
         return None
-    element = str(attention.op.operands[0].type.element_type)
-    if isinstance(backend, GpuBackend) and element != "f32" and element in backend.device.matrix_types:
-        return None
-    return Plan([attention.op], lambda: [_opened(attention)], "opened an attention into its products and its softmax")
+    return Plan(
+        [attention.op],
+        lambda: [_opened(attention, backend.matrix_types)],
+        "opened an attention into its products and its softmax",
+    )
 
 
-def _opened(attention: Attention) -> Value:
+def _opened(attention: Attention, matrix_types: Collection[str]) -> Value:
     wide = mlir.F32Type.get()
     _, indices = read_indexing(attention.op)
     query, key, value, scale, *masks, out = (
@@ -69,8 +69,11 @@ def _opened(attention: Attention) -> Value:
     peak = _stored(rows, scores, keys, "arith.maximumf", number(-3.4028234663852886e38, wide))
     powers = _stored([*rows, *keys], apply("math.exp", apply("arith.subf", scores, peak)))
     total = _stored(rows, powers, keys, "arith.addf", zero)
-    weights = _stored([*rows, *keys], apply("arith.divf", powers, total))  # NaN in a fully masked row, as in IREE.
-    result = _stored(results, apply("arith.mulf", weights, widened(value)), keys, "arith.addf", zero)
+    share = apply("arith.divf", powers, total)  # NaN in a fully masked row, as in IREE.
+    # IREE's op rounds the weights too.
+    is_rounded = value.type != wide and str(value.type) in matrix_types
+    weights = _stored([*rows, *keys], Apply("arith.truncf", (share,), value.type) if is_rounded else share)
+    result = _stored(results, apply("arith.mulf", widened(weights), widened(value)), keys, "arith.addf", zero)
     return (result if out.type == wide else _stored(results, Apply("arith.truncf", (result,), out.type))).source
 
 

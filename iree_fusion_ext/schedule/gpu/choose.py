@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 from math import ceil
+from operator import or_
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, linearize, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel, Store
+from iree_fusion_ext.kernel.narrow import fits
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce, loops_at
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.flatten import flatten
@@ -44,13 +47,13 @@ def _threads(wanted: int, gpu: Gpu, choices: Choices) -> int:
 def _whole_device(compute: Compute, gpu: Gpu, choices: Choices) -> ThreadMapping:
     # Smaller workgroups spread a small compute over more multiprocessors.
     threads = _threads(max(work_in(compute) // gpu.units, steps_in(compute) // _STEPS_EACH), gpu, choices)
-    return mapping_of(compute, Room(threads, gpu.units, gpu.shared_bytes), choices)
+    return mapping_of(compute, Room(threads, gpu.units, gpu.shared_bytes, gpu.matrices), choices)
 
 
 def _alone(compute: Compute, gpu: Gpu, choices: Choices) -> Schedule:
     mapping = _whole_device(compute, gpu, choices)
     stage = mapping.stage(compute, "workgroups")
-    return Schedule(Kernel((compute,)), (stage,), threads=mapping.threads, workspace=mapping.workspace)
+    return Schedule(Kernel((compute,)), (stage,), threads=mapping.threads, workspace=mapping.workspace(compute))
 
 
 def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Schedule:
@@ -58,9 +61,15 @@ def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Sch
     *earlier, last = kernel.computes
     threads = _threads(max(map(work_in, kernel.computes)) // _STEPS_EACH, gpu, choices)
     scratch = {target.buffer: estimate(target.buffer.size) * ceil(target.bytes) for target in kernel.scratch_targets}
-    # Each type that is reduced has a workspace of its own.
+    # Each type that is reduced or staged has a workspace of its own.
     types = {str(reduction.type) for compute in kernel.computes for reduction in compute.reductions}
-    room = Room(threads, None, (gpu.shared_bytes - sum(scratch.values())) // max(1, len(types)))
+    products = [part for compute in kernel.computes for part in compute.reductions if operands.can_stage(part)]
+    types |= {
+        matrix.stored
+        for matrix in gpu.matrices
+        if any(all(fits(factor, matrix.element) for factor in part.multiplied) for part in products)
+    }
+    room = Room(threads, None, (gpu.shared_bytes - sum(scratch.values())) // max(1, len(types)), gpu.matrices)
     blocks = ceil(iterations(kernel.shared) / staging.block)
     # Repeating the earlier computes may at most double the work.
     parts = min(ceil(_WORKGROUPS_ON_A_UNIT * gpu.units / blocks), work_in(last) // sum(map(work_in, earlier)))
@@ -73,9 +82,8 @@ def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Sch
     scope = Scope(
         (*staging.levels(kernel, "workgroups"), Level((part,), "workgroups")), staging.scanned(kernel, stages)
     )
-    return Schedule(
-        kernel, (scope,), threads=threads, workspace=max(mapping.workspace for mapping in (*mappings, final))
-    )
+    workspace = reduce(or_, map(ThreadMapping.workspace, (*mappings, final), kernel.computes))
+    return Schedule(kernel, (scope,), threads=threads, workspace=workspace)
 
 
 def _split(compute: Compute, gpu: Gpu, choices: Choices) -> Schedule | None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product as combinations
-from math import ceil
+from math import ceil, prod
 
 from iree_fusion_ext.ir.expr import Loop, iterations
 from iree_fusion_ext.kernel.kernel import Compute
+from iree_fusion_ext.kernel.narrow import fits
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.gpu import operands
+from iree_fusion_ext.schedule.gpu.matrix_tiles import matrix_tiles
 from iree_fusion_ext.schedule.gpu.operands import Roles
 from iree_fusion_ext.schedule.gpu.thread_mapping import Axis, ThreadMapping
+from iree_fusion_ext.target.matrices import Matrix
 
 FEW_ROWS = 4
 """With no more rows than this, a product only streams its other operand, and each thread takes all the rows."""
@@ -26,6 +29,9 @@ _POINTS_EACH = 4
 _TILE_SIZES = (128, 64, 32, 16, 8)
 _MAX_SUMS_EACH = 32
 _MAX_STAGED_EACH = 16
+_MIN_DEPTH = 8
+# Of a multiprocessor, and of a workgroup, so that two fit.
+_SHARED_BYTES, _MAX_MATRIX_BYTES = 64 << 10, 32 << 10
 # Estimates for one multiprocessor, in cycles: a warp's multiply-add, its read of four staged values, its staging of
 # one, and a wait for global memory.
 _MULTIPLY, _READ, _STAGE, _WAIT = 0.25, 1.0, 4.0, 500.0
@@ -40,6 +46,8 @@ class Room:
     units: int | None
     """None if it has just one workgroup."""
     shared_bytes: int
+    """For each type."""
+    matrices: tuple[Matrix, ...]
 
     @property
     def wanted_threads(self) -> int:
@@ -66,7 +74,10 @@ def mapping_of(compute: Compute, room: Room, choices: Choices) -> ThreadMapping:
     few = min(roles.rows, roles.columns, key=iterations)
     if iterations(few) <= FEW_ROWS and all(isinstance(loop.size, int) for loop in few):
         return _by_points(compute, few, room, choices)
-    tiled = [mapping for mapping in _tiles(roles, room) if _is_chosen(mapping, choices)] or _tiles(roles, room)
+    with_matrices = list(_matrix_tiles(compute, roles, room))
+    tiles = [*with_matrices, *(_tiles(roles, room) if choices.tile or choices.team or not with_matrices else ())]
+    tiled = [mapping for mapping in tiles if _is_chosen(mapping, choices)] or tiles
+    tiled = [mapping for mapping in tiled if mapping.matrices] or tiled
     best = min(tiled, key=lambda mapping: _cycles(mapping, steps_in(compute), room), default=None)
     return best or _by_points(compute, (), room, choices)
 
@@ -117,10 +128,30 @@ def _tiles(roles: Roles, room: Room) -> list[ThreadMapping]:
             continue
         for depth in sorted({max(8, sharing * steps) for steps in (4, 8, 16)}):
             mapping = ThreadMapping((Axis(roles.batch), rows, columns), sharing, depth=depth)
-            fits = 4 * mapping.workspace <= room.shared_bytes and down * across <= _MAX_SUMS_EACH
-            if fits and 2 * room.threads <= (height + width) * depth <= _MAX_STAGED_EACH * room.threads:
+            is_small = 4 * mapping.words <= room.shared_bytes and down * across <= _MAX_SUMS_EACH
+            if is_small and 2 * room.threads <= (height + width) * depth <= _MAX_STAGED_EACH * room.threads:
                 found.append(mapping)
     return found
+
+
+def _matrix_tiles(compute: Compute, roles: Roles, room: Room) -> Iterator[ThreadMapping]:
+    """With the fastest instruction that takes every staged factor as it is."""
+    pairs = (operands.factors_by_axis(reduction, roles.rows, roles.columns) for reduction in compute.reductions)
+    factors = [factor for pair in pairs for factor in pair]
+    suitable = (
+        matrix
+        for matrix in room.matrices
+        if factors and all(fits(factor, matrix.element) and str(factor.type) == matrix.summed for factor in factors)
+    )
+    instruction = min(suitable, key=lambda matrix: matrix.cycles / prod(matrix.shape), default=None)
+    if instruction is None or steps_in(compute) < _MIN_DEPTH:
+        return
+    for tile in matrix_tiles(instruction, room.threads):
+        (height, width), across = tile.sizes, min(tile.sizes[1], room.threads)
+        down = room.threads // across
+        axes = Axis(roles.batch), Axis(roles.rows, down, height // down), Axis(roles.columns, across, width // across)
+        if max(tile.bytes) <= room.shared_bytes and sum(tile.bytes) <= _MAX_MATRIX_BYTES:
+            yield ThreadMapping(axes, depth=tile.depth, matrices=tile)
 
 
 def _is_chosen(mapping: ThreadMapping, choices: Choices) -> bool:
@@ -129,6 +160,14 @@ def _is_chosen(mapping: ThreadMapping, choices: Choices) -> bool:
 
 
 def _cycles(mapping: ThreadMapping, steps: int, room: Room) -> float:
+    in_turn = ceil(mapping.tiles / (room.units or 1))
+    if tile := mapping.matrices:
+        at_once = (
+            1
+            if room.units is None
+            else min(_SHARED_BYTES // sum(tile.bytes), _THREADS_TO_HIDE_WAITS // mapping.threads)
+        )
+        return in_turn * tile.cycles(steps) + ceil(in_turn / at_once) * ceil(steps / tile.depth) * _WAIT / 2
     rows, columns = mapping.axes[-2:]
     sums, rounds = rows.points * columns.points, ceil(steps / mapping.depth)
     step = (
@@ -137,6 +176,5 @@ def _cycles(mapping: ThreadMapping, steps: int, room: Room) -> float:
     step += (rows.tile + columns.tile) * _STAGE
     combining = mapping.threads * sums * (mapping.sharing + 1) * _READ * (mapping.sharing > 1)
     busy = (rounds * mapping.depth * step + combining) / _WARP
-    in_turn = ceil(mapping.tiles / (room.units or 1))
     at_once = 1 if room.units is None else _THREADS_TO_HIDE_WAITS // mapping.threads // (1 + (sums > 16))
     return in_turn * busy + ceil(in_turn / max(1, at_once)) * rounds * _WAIT / 2

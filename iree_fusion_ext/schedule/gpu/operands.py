@@ -48,6 +48,18 @@ def runs_along_steps(factor: Scalar, reduction: Reduce, others: Sequence[Loop]) 
     return fastest_loop(largest(scalars.find(Load, [factor])), [*others, *reduction.loops]) in reduction.loops
 
 
+def is_contiguous(load: Load, loop: Loop) -> bool:
+    """Whether its elements along the loop are one vector, which is there or not as a whole."""
+    is_whole = not any(terms(stride(position, loop)) for position, _ in load.guard)
+    return (
+        stride(load.address, loop) == 1
+        and is_whole
+        and not load.gathered
+        and load.bytes >= 1
+        and str(load.type) != "i1"
+    )
+
+
 def factors_by_axis(reduction: Reduce, rows: Sequence[Loop], columns: Sequence[Loop]) -> tuple[Scalar, ...]:
     """The factor that is the same for all columns, then the one that is the same for all rows, if there are such."""
     for left, right in permutations(reduction.multiplied) if can_stage(reduction) else ():

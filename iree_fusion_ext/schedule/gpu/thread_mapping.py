@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
@@ -11,6 +12,7 @@ from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import Reduce
 from iree_fusion_ext.schedule.gpu import operands
+from iree_fusion_ext.schedule.gpu.matrix_tiles import MatrixTile
 from iree_fusion_ext.schedule.schedule import Binding, Level, Stage
 
 _MAX_UNROLLED_UPDATES = 16
@@ -54,6 +56,7 @@ class ThreadMapping:
     """Those are neighbours, so that they read along a reduction together."""
     depth: int = 0
     """The steps of a product that are in shared memory at a time. The last two axes are its rows and columns."""
+    matrices: MatrixTile | None = None
 
     @property
     def threads(self) -> int:
@@ -68,10 +71,14 @@ class ThreadMapping:
         return prod(ceil(iterations(axis.loops) / axis.tile) for axis in self.axes)
 
     @property
-    def workspace(self) -> int:
-        """The elements of shared memory for staged operands, and after them for partial results."""
+    def words(self) -> int:
+        """Of shared memory, for staged operands and after them for partial results, without matrix instructions."""
         staged = self.depth * sum(pitch(axis.tile) for axis in self.axes[-2:])
         return max(staged, self.threads * self.points * (self.sharing > 1))
+
+    def workspace(self, compute: Compute) -> Counter[str]:
+        types = (str(reduction.type) for reduction in compute.reductions)
+        return self.matrices.workspace if self.matrices else Counter(dict.fromkeys(types, self.words))
 
     def stage(self, compute: Compute, binding: Binding, among: Loop | None = None) -> Stage:
         outer, inner = list[Level](), list[Level]()
@@ -97,7 +104,7 @@ class ThreadMapping:
         if reduction.combiner == "arith.addf" and not (isinstance(size, int) and size <= block * _BLOCKS_LEFT_WHOLE):
             yield Level(loops, "blocks", block, "shorten")
         if is_staged:
-            yield from (Level(loops, "staged", self.depth), *threads)
+            yield from (Level(loops, "staged", self.depth, matrices=self.matrices), *threads)
         elif not _is_multiple(loops, sharing):
             yield from (*threads, Level(loops, "serial", sharing))
         else:
