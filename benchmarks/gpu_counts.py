@@ -1,6 +1,6 @@
 """What can be known without a GPU: `python -m benchmarks.gpu_counts [NAME ...] --target=cuda:sm_80`.
 
-Every module that can be run, on the emulator or on a Vulkan device, is compared with PyTorch. None of this is a speed.
+Every module that can be run, on an emulator or on a Vulkan device, has its result checked. None of this is a speed.
 """
 
 from __future__ import annotations
@@ -14,19 +14,22 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median_low
 
 import numpy as np
 
-from benchmarks import suite
+from benchmarks import quantized, suite
 from benchmarks.contenders import Case
+from benchmarks.peers import Cases
+from benchmarks.roofline import DEVICES, Device
 from benchmarks.table import print_table
 from iree_fusion_ext.compiler import fallback, opt, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
-from iree_fusion_ext.compiler.source import Source
-from iree_fusion_ext.runtime import devices
+from iree_fusion_ext.compiler.source import Source, prepared
+from iree_fusion_ext.runtime import architectures
 from iree_fusion_ext.runtime.program import Program
 from tests import emulator
 
@@ -50,19 +53,37 @@ class Counts:
         return sum(each.sectors for each in self.commands)
 
 
-def count(model: suite.Model, compile_: Compiler, target: str) -> Counts:
+def _of_the_suite(model: suite.Model) -> Case:
+    model.export()
+    return Case(model.mlir, [model.input], np.load(model.expected), suite.ENTRY_POINT)
+
+
+def _last_of(cases: Callable[[], Cases]) -> Case:
+    return [*cases()][-1][1]
+
+
+# For each, the type that its products take.
+MODELS: dict[str, tuple[str, Callable[[], Case]]] = {
+    **{name: ("f32", partial(_of_the_suite, model)) for name, model in suite.MODELS.items()},
+    "resnet18-f16": ("f16", partial(_last_of, quantized.GROUPS["resnet18-f16"])),
+    "resnet18-int8": ("i8", partial(_last_of, quantized.GROUPS["resnet18"])),
+    "minilm-f16": ("f16", partial(_last_of, quantized.minilm_in_halves)),
+}
+
+
+def count(case: Case, compile_: Compiler, target: str) -> Counts:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         dumps = [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in ("intermediates", "binaries")]
         options = Options(target=target, fallback=False, flags=dumps)
-        report = compile_(Source(model.mlir), folder / "model.vmfb", options)
+        report = compile_(prepared(Source(case.model), folder), folder / "model.vmfb", options)
         counts = Counts(report.dispatch_count, spills_in(folder))
-        if devices.devices_of(options.resolved_target.device) and not target.startswith("vulkan:"):
+        if target in DEVICES or target == "vulkan":
             program = Program(folder / "model.vmfb")
-            function, resident = program.function(suite.ENTRY_POINT), program.to_device(model.input)
+            function, residents = program.function(case.function), list(map(program.to_device, case.inputs))
             with emulator.recording() as counts.commands:
-                [result] = function.on_device(resident)
-            counts.error = Case(model.mlir, [model.input], np.load(model.expected)).error_of(target, result.to_host())
+                result = function.on_device(*residents)[0]
+            counts.error = case.error_of("stock" if compile_ is pipeline.compile_stock else "ours", result.to_host())
     return counts
 
 
@@ -91,9 +112,13 @@ def spills_in(folder: Path) -> dict[str, int] | None:
     return {kernel: int(amount) for kernel, amount in found}
 
 
-def columns(counts: Counts) -> dict[str, str]:
+def columns(counts: Counts, device: Device | None, element: str) -> dict[str, str]:
     found = {"dispatches": str(counts.dispatches)}
-    if counts.commands:
+    if counts.commands and device:
+        times = [device.microseconds(each, element) for each in counts.launches]
+        in_use = sum(time * device.share_in_use(each) for time, each in zip(times, counts.launches, strict=True))
+        in_matrices = sum(each.matrix_multiply_adds for each in counts.launches)
+        in_lanes = sum(each.multiply_adds for each in counts.launches)
         workgroups = [each.workgroups for each in counts.launches]
         found = {
             "launches": str(len(counts.launches)),
@@ -101,25 +126,29 @@ def columns(counts: Counts) -> dict[str, str]:
             "million sectors": f"{counts.sectors / 1e6:.1f}",
             "median workgroups": str(median_low(workgroups)),
             "thousand bank conflicts": f"{sum(each.bank_conflicts for each in counts.launches) / 1e3:.0f}",
+            "in matrix instructions": f"{in_matrices / (in_matrices + in_lanes):.0%}",
+            "roofline us": f"{sum(times):.0f}",
+            "device in use": f"{in_use / sum(times):.0%}",
         }
     if counts.spills is not None:
         spilling = [kernel for kernel, amount in counts.spills.items() if amount]
         irees = sum("_dispatch_" in kernel for kernel in spilling)
         found |= {"our kernels that spill": str(len(spilling) - irees), "IREE's that spill": str(irees)}
-    return found | ({} if counts.error is None else {"error": f"{counts.error:.0e}"})
+    return found | ({} if counts.error is None else {"error": f"{counts.error:.2g}"})
 
 
-def show_launches(model: suite.Model, counts: Counts) -> None:
-    same = Counter(astuple(each)[1:] for each in counts.launches)
-    header = [model.name, "workgroups", "threads", "sectors", "bank conflicts", "launches"]
-    print_table(header, [list(map(str, [*launch, times])) for launch, times in same.items()])
+def show_launches(name: str, counts: Counts, device: Device, element: str) -> None:
+    header = [name, "workgroups", "threads", "sectors", "bank conflicts", "roofline us", "device in use", "launches"]
+    rows = [
+        [*astuple(each)[1:6], f"{device.microseconds(each, element):.1f}", f"{device.share_in_use(each):.0%}", times]
+        for each, times in Counter(counts.launches).items()
+    ]
+    print_table(header, [list(map(str, row)) for row in rows])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"by default the suite; one of {', '.join(suite.MODELS)}"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default the suite; one of {', '.join(MODELS)}")
     parser.add_argument("--target", default="cuda:sm_80")
     parser.add_argument("--launches", action="store_true", help="also list each of our launches")
     parser.add_argument("--no-stock", action="store_true")
@@ -128,19 +157,19 @@ def main() -> None:
     )
     parser.add_argument("--without", metavar="RULE", action="append", default=[], help="also ours less this rule")
     arguments = parser.parse_args()
-    if arguments.target.startswith("cuda"):
-        emulator.install("cuda")
+    if device := DEVICES.get(arguments.target):
+        emulator.install(architectures.driver_of(arguments.target.partition(":")[0]))
     ours = through_opt if arguments.opt else fallback.compile_model
     compilers = {"ours": ours, **{f"without {rule}": without(rule, ours) for rule in arguments.without}}
     compilers |= {} if arguments.no_stock else {"stock": pipeline.compile_stock}
     rows = []
-    for model in [suite.MODELS[name] for name in arguments.names] or suite.SUITE:
-        model.export()
-        counts = [count(model, each, arguments.target) for each in compilers.values()]
-        if arguments.launches:
-            show_launches(model, counts[0])
-        cells = list(map(columns, counts))
-        rows.append([model.name, *(" / ".join(each[name] for each in cells) for name in cells[0])])
+    for name in arguments.names or [model.name for model in suite.SUITE]:
+        element, case = MODELS[name]
+        counts = [count(case(), each, arguments.target) for each in compilers.values()]
+        if arguments.launches and device:
+            show_launches(name, counts[0], device, element)
+        cells = [columns(each, device, element) for each in counts]
+        rows.append([name, *(" / ".join(each[column] for each in cells) for column in cells[0])])
         print(" | ".join(rows[-1]), file=sys.stderr)
     print_table([" / ".join(compilers), *cells[0]], rows)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+import iree_fusion_ext as fusion
 from benchmarks import contenders, peers, suite
 from benchmarks.contenders import Case
 from benchmarks.peers import Cases
@@ -45,6 +46,17 @@ def minilm() -> Cases:
         yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.beside(original, quantized, inputs)
 
 
+def minilm_in_halves() -> Cases:
+    """The distance is that of our CPU module. ONNX Runtime keeps most of this model's values in f32."""
+    original, ids = suite.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), suite.tokens(128)
+    inputs, path = [ids, np.ones_like(ids), np.zeros_like(ids)], _in_halves(original)
+    exact, [rounded] = (
+        contenders.onnx_runtime_result(original, inputs),
+        fusion.load(contenders.our_module(path)[0])(*inputs),
+    )
+    yield "all-MiniLM-L6-v2 f16", RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
+
+
 def statically_quantized(
     name: str, *, per_channel: bool = True, signed: bool = False, as_operators: bool = False
 ) -> Cases:
@@ -68,17 +80,21 @@ def statically_quantized(
     yield label, RoundedCase.beside(model.onnx, path, [model.input])
 
 
-def _halves(name: str) -> Cases:
+def _in_halves(original: Path) -> Path:
     import onnx
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = suite.MODELS[name]
-    model.export()
-    if not (path := model.onnx.with_name("f16.onnx")).exists():
-        converted = OnnxModel(onnx.load(model.onnx))
+    if not (path := original.with_name("f16.onnx")).exists():
+        converted = OnnxModel(onnx.load(original))
         converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
         converted.save_model_to_file(str(path))
-    yield f"{name} f16", RoundedCase.beside(model.onnx, path, [model.input])
+    return path
+
+
+def _halves(name: str) -> Cases:
+    model = suite.MODELS[name]
+    model.export()
+    yield f"{name} f16", RoundedCase.beside(model.onnx, _in_halves(model.onnx), [model.input])
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {

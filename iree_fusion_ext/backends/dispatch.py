@@ -12,6 +12,7 @@ import numpy as np
 from iree_fusion_ext.backends.backend import Backend, schedule_of
 from iree_fusion_ext.backends.executable import Executable, executable_of
 from iree_fusion_ext.backends.gpu import OPAQUE_ONE
+from iree_fusion_ext.backends.packed_constants import packed_contents
 from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding, scalars
 from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index, bounds, substitute, variables
@@ -24,7 +25,6 @@ from iree_fusion_ext.kernel.printer import Printer, indented
 from iree_fusion_ext.lowering import printer as loop_printer
 from iree_fusion_ext.lowering.lower import lower
 from iree_fusion_ext.schedule import printer as schedule_printer
-from iree_fusion_ext.schedule.cpu import packing
 from iree_fusion_ext.schedule.schedule import Schedule
 
 
@@ -99,14 +99,14 @@ class Scheduled:
         )
 
     def _input(self, buffer: Buffer, schedule: Schedule, root: Operation) -> Value:
+        for own in schedule.packings:
+            is_static = own.packed.buffer == buffer and bounds(own.original.address)
+            if is_static and (array := self._contents(own.original.buffer)) is not None:
+                return _constant(buffer, packed_contents(own, array))
         if buffer not in schedule.earlier:
             # IREE can neither store a constant that ends in half a byte, nor run a kernel on nibbles while it compiles.
             array = self._contents(buffer) if nibbles.is_nibble(buffer.element) else None
             return self.operands[buffer.name] if array is None else _constant(buffer, nibbles.packed(array.ravel()))
-        for own in schedule.packings:
-            is_static = own.packed.buffer == buffer and bounds(own.original.address)
-            if is_static and (array := self._contents(own.original.buffer)) is not None:
-                return _constant(buffer, packing.as_array(own, array))
         sizes = {size: self.operands[size.name] for size in variables(buffer.size) if isinstance(size, Size)}
         [copy] = self._call(schedule.earlier[buffer], [((substitute(buffer.size, sizes),), buffer.element)], [], root)
         return copy

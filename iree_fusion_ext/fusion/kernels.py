@@ -151,6 +151,8 @@ class KernelGroup:
             _check_behind_padding(nest)
         if in_reduction(uses) and is_dequantization(nest) and not self._widens_once(view, uses):
             return self._fusion(edits.inlined(kernel, view))
+        if in_reduction(uses) and self.backend.stages_operands and _flips_signs(nest):
+            return self._fusion(edits.inlined(kernel, view))
         evaluations = sum(compute.evaluations(load) for compute, load in uses)
         elements = sum(map(element_count, view.op.results))
         is_table = nest.is_elementwise and all(load.gathered for _, load in uses)
@@ -257,6 +259,15 @@ def _innermost(target: Load) -> Loop | None:
 
 def _keeps_last_axis(compute: Compute, load: Load) -> bool:
     return _innermost(compute.targets[0]) in (None, _innermost(load))
+
+
+def _flips_signs(nest: Nest) -> bool:
+    """Of unsigned bytes, for an instruction that takes signed ones. That is less work than storing them again."""
+    [value, *others] = nest.values
+    is_xor = isinstance(value, scalars.Apply) and value.name == "arith.xori" and str(value.type) == "i8"
+    return (
+        is_xor and not others and nest.is_elementwise and len(nest.reads) == scalars.operation_count(nest.values) == 1
+    )
 
 
 def _is_deep_product(nest: Nest) -> bool:

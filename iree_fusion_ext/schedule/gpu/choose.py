@@ -17,6 +17,7 @@ from iree_fusion_ext.schedule.flatten import flatten
 from iree_fusion_ext.schedule.gpu import operands
 from iree_fusion_ext.schedule.gpu.blocking import staging_of, work_in
 from iree_fusion_ext.schedule.gpu.mappings import Room, mapping_of, power_above, power_below, steps_in
+from iree_fusion_ext.schedule.gpu.packing import packings_for
 from iree_fusion_ext.schedule.gpu.thread_mapping import ThreadMapping
 from iree_fusion_ext.schedule.schedule import Level, Schedule, Scope
 from iree_fusion_ext.schedule.staging import Staging
@@ -26,6 +27,8 @@ _THREADS, _MIN_THREADS = 256, 64
 _STEPS_EACH = 4
 # A reduction is split only if each thread would otherwise take about as long as another launch.
 _MIN_STEPS_TO_SPLIT = 256
+# Matrix instructions are then given a few launches' time, since small pieces leave them waiting for their factors.
+_MIN_CYCLES_TO_SPLIT = 25_000
 _MIN_STEPS_IN_A_PIECE = 16
 _WORKGROUPS_ON_A_UNIT = 2
 
@@ -36,7 +39,12 @@ def choose(kernel: Kernel, gpu: Gpu, choices: Choices) -> Schedule:
     if len(kernel.computes) > 1:
         return _staged(kernel, staging, gpu, choices)
     [compute] = kernel.computes
-    return _split(compute, gpu, choices) or _alone(compute, gpu, choices)
+    packings = tuple(packings_for(compute)) if choices.pack and _whole_device(compute, gpu, choices).matrices else ()
+    compute = compute.with_loads({packing.original: packing.packed for packing in packings})
+    if (pieces := _split(compute, gpu, choices)) is None:
+        return replace(_alone(compute, gpu, choices), packings=packings)
+    first = replace(_alone(pieces[0], gpu, choices), packings=packings)
+    return replace(_alone(pieces[1], gpu, Choices()), earlier={pieces[0].targets[0].buffer: first})
 
 
 def _threads(wanted: int, gpu: Gpu, choices: Choices) -> int:
@@ -86,21 +94,21 @@ def _staged(kernel: Kernel, staging: Staging, gpu: Gpu, choices: Choices) -> Sch
     return Schedule(kernel, (scope,), threads=threads, workspace=workspace)
 
 
-def _split(compute: Compute, gpu: Gpu, choices: Choices) -> Schedule | None:
+def _split(compute: Compute, gpu: Gpu, choices: Choices) -> tuple[Compute, Compute] | None:
     """Two dispatches, where one would have too few workgroups for a long reduction."""
     if len(compute.reductions) != 1 or compute.reductions[0].combiner is None:
         return None
     [reduction], mapping = compute.reductions, _whole_device(compute, gpu, choices)
     steps = steps_in(compute) // mapping.sharing
-    is_worth_it = steps >= _MIN_STEPS_TO_SPLIT and 2 * mapping.tiles <= gpu.units
+    is_long = (
+        mapping.matrices.cycles(steps) >= _MIN_CYCLES_TO_SPLIT if mapping.matrices else steps >= _MIN_STEPS_TO_SPLIT
+    )
+    is_worth_it = is_long and 2 * mapping.tiles <= gpu.units
     most = min(_WORKGROUPS_ON_A_UNIT * gpu.units // mapping.tiles, steps // _MIN_STEPS_IN_A_PIECE)
     most = choices.split or (most if is_worth_it else 1)
     cuts = [(_divisor(loop.size, most), loop) for loop in operands.steps_of(reduction) if isinstance(loop.size, int)]
     count, loop = max(cuts, key=lambda cut: cut[0], default=(1, None))
-    if count == 1 or loop is None:
-        return None
-    first, second = in_pieces(compute, loop, count)
-    return replace(_alone(second, gpu, Choices()), earlier={first.targets[0].buffer: _alone(first, gpu, choices)})
+    return None if count == 1 or loop is None else in_pieces(compute, loop, count)
 
 
 def in_pieces(compute: Compute, loop: Loop, count: int) -> tuple[Compute, Compute]:

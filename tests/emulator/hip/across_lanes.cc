@@ -1,4 +1,4 @@
-// Instructions that move values from lane to lane, or that depend on a lane's number.
+// Instructions that move values from lane to lane, or that choose a lane or a register at run time.
 #include <bit>
 
 #include "wave.h"
@@ -53,6 +53,13 @@ Action decode_across_lanes(Statement& s) {
     return gather(s, 1, s.take_list("op_sel", 0)[0], [low = s.operand(2), high = s.operand(3), across = name[10] == 'x' ? 16 : 0](Wave& w, int lane) {
       return ((lane & ~15) ^ across) | ((lane & 8 ? high : low).uniform(w, 4) >> lane % 8 * 4 & 15);
     });
+  if (name == "v_movrels_b32" || name == "v_movreld_b32" || (s.opcode == "v_mov_b32_e32" && !s.is_rdna))
+    return [result = s.operand(0).at, data = s.operand(1), relative = name[8]](Wave& w) {
+      int from = data.at + (relative == 's' ? w.s[kM0] : w.source_index), to = result + (relative == 'd' ? w.s[kM0] : w.result_index);
+      if (uint32_t(from | to) >= kVectors) throw Fault("an index past the last register");
+      uint32_t same = data.kind == Operand::kVector ? 0 : data.uniform(w, 4);
+      FOR_EACH_LANE(lane, w.exec()) w.v[to][lane] = data.kind == Operand::kVector ? w.v[from][lane] : same;
+    };
   if (name == "v_readfirstlane_b32")
     return [result = s.operand(0).at, data = s.operand(1).at](Wave& w) { w.s[result] = w.v[data][std::countr_zero(w.exec()) % 64]; };
   if (name == "v_readlane_b32")

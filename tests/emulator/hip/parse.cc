@@ -114,6 +114,7 @@ Operand Operand::parse(std::string text) {
   found.negates = unwrap(text, "neg(", ")") || (!std::isdigit(text.at(text[0] == '-')) && unwrap(text, "-", ""));
   found.is_absolute = unwrap(text, "|", "|");
   found.extends_sign = unwrap(text, "sext(", ")");
+  unwrap(text, "lit(", ")");
   found.half = unwrap(text, "", ".l") ? 0 : unwrap(text, "", ".h") ? 1 : -1;
   int last = 0;
   if (text == "off") found.kind = kOff;

@@ -111,6 +111,11 @@ Action control(Statement& s) {
   if (name == "s_cbranch_vccnz") return branch(s, [](const Wave& w) { return w.mask(kVcc) != 0; });
   if (name == "s_cbranch_execz") return branch(s, [](const Wave& w) { return !w.exec(); });
   if (name == "s_cbranch_execnz") return branch(s, [](const Wave& w) { return w.exec() != 0; });
+  if (name == "s_set_gpr_idx_off") return [](Wave& w) { w.source_index = w.result_index = 0; };
+  if (name == "s_set_gpr_idx_on" && (s.operands.at(1) == "gpr_idx(SRC0)" || s.operands[1] == "gpr_idx(DST)"))
+    return [index = s.operand(0), is_of_result = s.operands[1] == "gpr_idx(DST)"](Wave& w) {
+      (is_of_result ? w.result_index : w.source_index) = index.uniform(w, 4) & 255;
+    };
   if (name == "s_getpc_b64") return [at = s.operand(0).at](Wave& w) { std::memcpy(&w.s[at], &w.pc, 8); };
   if (name == "s_setpc_b64") return [at = s.operand(0).at](Wave& w) { w.pc = w.pair(at); };
   return nullptr;

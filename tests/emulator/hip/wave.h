@@ -18,6 +18,7 @@ struct Wave {
   uint32_t s[kScalars];
   bool scc;
   int width, number;
+  int source_index = 0, result_index = 0;  // Added to the registers of a move, between `s_set_gpr_idx_on` and `off`.
   uint64_t pc;
   enum { kRunning, kAtBarrier, kEnded } state;
   std::vector<uint8_t> scratch;
