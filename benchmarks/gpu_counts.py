@@ -29,6 +29,7 @@ from iree_fusion_ext.compiler import fallback, opt, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source, prepared
+from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import architectures
 from iree_fusion_ext.runtime.program import Program
 from tests import emulator
@@ -85,6 +86,16 @@ def count(case: Case, compile_: Compiler, target: str) -> Counts:
                 result = function.on_device(*residents)[0]
             counts.error = case.error_of("stock" if compile_ is pipeline.compile_stock else "ours", result.to_host())
     return counts
+
+
+def _unless_stock_fails(case: Case, compile_: Compiler, target: str) -> Counts:
+    try:
+        return count(case, compile_, target)
+    except FusionError as error:
+        if compile_ is not pipeline.compile_stock:
+            raise
+        print(f"stock IREE fails: {str(error)[:300]}", file=sys.stderr)
+        return Counts(None, None)
 
 
 def through_opt(source: Source, output: Path, options: Options) -> Report:
@@ -165,11 +176,11 @@ def main() -> None:
     rows = []
     for name in arguments.names or [model.name for model in suite.SUITE]:
         element, case = MODELS[name]
-        counts = [count(case(), each, arguments.target) for each in compilers.values()]
+        counts = [_unless_stock_fails(case(), each, arguments.target) for each in compilers.values()]
         if arguments.launches and device:
             show_launches(name, counts[0], device, element)
         cells = [columns(each, device, element) for each in counts]
-        rows.append([name, *(" / ".join(each[column] for each in cells) for column in cells[0])])
+        rows.append([name, *(" / ".join(each.get(column, "fails") for each in cells) for column in cells[0])])
         print(" | ".join(rows[-1]), file=sys.stderr)
     print_table([" / ".join(compilers), *cells[0]], rows)
 

@@ -30,6 +30,7 @@ _TILE_SIZES = (128, 64, 32, 16, 8)
 _MAX_SUMS_EACH = 32
 _MAX_STAGED_EACH = 16
 _MIN_DEPTH = 8
+_SHARED_CACHE_RATE = 48
 # Of a multiprocessor, and of a workgroup, so that two fit.
 _SHARED_BYTES, _MAX_MATRIX_BYTES = 64 << 10, 32 << 10
 # Estimates for one multiprocessor, in cycles: a warp's multiply-add, its read of four staged values, its staging of
@@ -167,7 +168,11 @@ def _cycles(mapping: ThreadMapping, steps: int, room: Room) -> float:
             if room.units is None
             else min(_SHARED_BYTES // sum(tile.bytes), _THREADS_TO_HIDE_WAITS // mapping.threads)
         )
-        return in_turn * tile.cycles(steps) + ceil(in_turn / at_once) * ceil(steps / tile.depth) * _WAIT / 2
+        # All multiprocessors also share the way to the cache, so of two tiles that are as fast, the larger wins.
+        traffic = (
+            mapping.tiles / (room.units or 1) * steps * sum(tile.sizes) * tile.instruction.bytes / _SHARED_CACHE_RATE
+        )
+        return traffic + in_turn * tile.cycles(steps) + ceil(in_turn / at_once) * ceil(steps / tile.depth) * _WAIT / 2
     rows, columns = mapping.axes[-2:]
     sums, rounds = rows.points * columns.points, ceil(steps / mapping.depth)
     step = (
