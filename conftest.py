@@ -24,4 +24,4 @@ def pytest_addoption(parser):
         metavar="DRIVER",
         help="fail, instead of skipping, if this device is absent",
     )
-    parser.addoption("--sample-devices", action="store_true", help="run each sample on one of Vulkan, CUDA and AArch64")
+    parser.addoption("--sample-devices", action="store_true", help="run each test on just one of Vulkan, ROCm and CUDA")

@@ -1,4 +1,4 @@
-"""A lower bound on the time of a launch, from the emulator's counts and the makers' peak rates. It is no measurement."""
+"""A lower bound on the time of a launch, from the emulator's counts and peak rates. It is no measurement."""
 
 from __future__ import annotations
 

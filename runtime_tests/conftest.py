@@ -1,4 +1,5 @@
 import zlib
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,20 +26,23 @@ class Backend:
 BACKENDS = {"cpu": ("local-task", "local-sync"), "vulkan": ("vulkan",), "rocm": ("hip",), "cuda": ("cuda",)}
 
 
-_SAMPLED = ("test_samples", "test_cases", "test_sizes", "test_selection", "test_onnx_norms", "test_aarch64")
-_SLOW_DEVICES = ("vulkan", "cuda", "aarch64")
+_GPUS = ("vulkan", "rocm", "cuda")
+_LEFT_OUT = pytest.mark.skip("--sample-devices leaves it to another device")
 
 
-@pytest.fixture(autouse=True)
-def _sampled(request):
-    """Of the tests that go through every sample, each slow device takes a third."""
-    module = request.module.__name__.rpartition(".")[2]
-    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
-    device = "aarch64" if module == "test_aarch64" else parameters.get("backend")
-    if request.config.getoption("--sample-devices") and module in _SAMPLED and "name" in parameters:
-        turn = zlib.crc32(parameters["name"].encode()) + ("forced" in request.node.name)
-        if device in _SLOW_DEVICES and device != _SLOW_DEVICES[turn % len(_SLOW_DEVICES)]:
-            pytest.skip("--sample-devices leaves it to another device")
+def pytest_collection_modifyitems(config, items):
+    """With `--sample-devices`, a test that is the same for several GPUs takes one. AArch64 takes every third sample."""
+    alike = defaultdict(list)
+    for item in items if config.getoption("--sample-devices") else ():
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("backend") in _GPUS and "target" not in parameters:
+            alike[item.nodeid.replace(parameters["backend"], "")].append(item)
+        elif item.path.stem == "test_aarch64" and zlib.crc32(parameters.get("name", "").encode()) % 3:
+            item.add_marker(_LEFT_OUT)
+    for name, group in alike.items():
+        del group[zlib.crc32(name.encode()) % len(group)]
+        for item in group:
+            item.add_marker(_LEFT_OUT)
 
 
 @pytest.fixture(params=BACKENDS)

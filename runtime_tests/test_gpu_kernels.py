@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 
-from iree_fusion_ext.target.gpu import Gpu
 from tests.programs import Program
 from tests.samples import reductions
-from tests.samples.attention import attention, in_halves
+from tests.samples.attention import attention
 from tests.samples.quantized import quantized_matmul
 from tests.support import Compiled, assert_results, gpu_script_with, small
 
 GPUS = pytest.mark.parametrize("backend", ["vulkan", "rocm", "cuda"], indirect=True)
-# ROCm leaves large products to IREE, and so has other numbers of dispatches.
-OWN_PRODUCTS = pytest.mark.parametrize("backend", ["vulkan", "cuda"], indirect=True)
 TAKES_EMPTY_TENSORS = pytest.mark.parametrize("backend", ["rocm", "cuda"], indirect=True)
 
 
@@ -28,7 +25,7 @@ def test_a_norm_is_one_dispatch_at_any_row_length(backend, name, length, dynamic
     assert dispatches(backend, p.returning(reductions.norm(p, name, 9, length, dynamic)), 1e-4) == 1
 
 
-@OWN_PRODUCTS
+@GPUS
 def test_a_convolution_takes_its_padding_bias_and_residual(backend):
     p = Program()
     x = p.input(2, 11, 13, 19)
@@ -36,7 +33,7 @@ def test_a_convolution_takes_its_padding_bias_and_residual(backend):
     assert dispatches(backend, p.returning(p.relu(p.map("arith.addf", y, x)))) == 1
 
 
-@OWN_PRODUCTS
+@GPUS
 def test_joined_products_are_read_in_place(backend):
     p = Program()
     x = p.input(40, 48)
@@ -44,7 +41,7 @@ def test_joined_products_are_read_in_place(backend):
     assert dispatches(backend, p.returning(attention(p, q, k, v)), 1e-4) == 2
 
 
-@OWN_PRODUCTS
+@GPUS
 def test_a_long_product_with_few_results_is_split(backend):
     p = Program()
     assert dispatches(backend, p.returning(p.relu(p.matmul(p.input(9, 12_000), p.input(12_000, 10))))) == 2
@@ -133,7 +130,7 @@ def test_a_function_that_only_copies_uses_the_buffers_of_each_call(backend):
     assert_results([program(*parts)[0] for parts in resident], list(map(np.concatenate, calls)))
 
 
-@OWN_PRODUCTS
+@GPUS
 @pytest.mark.parametrize(
     "options, count", [("{threads = 64, tile = [8, 32]}", 1), ("{team = 4}", 1), ("{split = 3}", 2)]
 )
@@ -141,11 +138,3 @@ def test_a_script_sets_the_schedule(backend, options, count, tmp_path):
     p = Program()
     p.returning(p.relu(p.matmul(p.input(37, 150), p.input(150, 45))))
     assert dispatches(backend, p, script=gpu_script_with(options, tmp_path)) == count
-
-
-@pytest.mark.parametrize("backend", ["rocm", "cuda"], indirect=True)
-def test_attention_raised_to_irees_op_is_right(backend, monkeypatch):
-    monkeypatch.setattr(Gpu, "has_matrix_attention", True)
-    p = Program()
-    p.returning(in_halves(p, 64, 96))
-    assert "raise-attention" in backend.check(p.text, p.inputs, p.expected, tolerance=2e-3).applied

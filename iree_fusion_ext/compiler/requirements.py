@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from iree_fusion_ext.compiler.inspection import Description
+from iree_fusion_ext.compiler.inspection import Description, machine_of
 from iree_fusion_ext.compiler.signatures import declare
 from iree_fusion_ext.compiler.targets import Target
 from iree_fusion_ext.ir import graph
@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.bindings import Module, Type
 from iree_fusion_ext.ir.module import all_ops, functions_of
 from iree_fusion_ext.ir.tensors import byte_count, is_tensor
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
+from iree_fusion_ext.target.gpu import Gpu
 
 _VULKAN_FEATURES = {
     "f64": ["fp64"],
@@ -65,6 +66,8 @@ def _of_device(module: Module, target: Target) -> Requirements:
     wanted = {feature for element in elements for feature in _VULKAN_FEATURES.get(element, ())}
     subgroup = [word for word in device.words("subgroup") if word != "none"]
     limit = buffer_limit(module, target)
+    gpu = machine_of(module)
+    shapes = [matrix.shape for matrix in gpu.matrices] if isinstance(gpu, Gpu) and "f16" in elements else []
     return Requirements(
         "vulkan",
         device.fields["arch"] * (target.buffer_bytes is None),
@@ -73,4 +76,5 @@ def _of_device(module: Module, target: Target) -> Requirements:
         workgroup_threads=int(device.fields["max_thread_count_per_workgroup"]),
         workgroup_bytes=min(int(device.fields["max_workgroup_memory_bytes"]), _MAX_WORKGROUP_BYTES),
         buffer_bytes=min(max(2 * (most_bytes(module) or limit), _LEAST_BUFFER_BYTES), limit),
+        matrix_shape=next(iter(shapes), ()),
     )

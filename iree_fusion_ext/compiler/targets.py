@@ -108,8 +108,15 @@ def _described(can: vulkan.Capabilities) -> str:
         f"max_workgroup_memory_bytes = {can.workgroup_bytes}, "
         f"max_workgroup_counts = {can.workgroup_counts}"
     )
-    gpu = f'#iree_gpu.target<arch = "queried", features = "spirv:v{can.spirv_version},cap:Shader", wgp = <{processor}>>'
-    executable = f'#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{iree_codegen.target_info = {gpu}}}>'
+    features, ours = f"spirv:v{can.spirv_version},cap:Shader", ""
+    # IREE can only name the shapes of certain GPUs, so its own kernels do without.
+    if shape := max((shape for shape in can.matrix_shapes if set(shape) <= {8, 16}), default=None):
+        features += ",cap:CooperativeMatrixKHR,ext:SPV_KHR_cooperative_matrix"
+        ours = f", iree_fusion.cooperative_matrix = {list(shape)}"
+    gpu = f'#iree_gpu.target<arch = "queried", features = "{features}", wgp = <{processor}>>'
+    executable = (
+        f'#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{iree_codegen.target_info = {gpu}{ours}}}>'
+    )
     return f'#hal.device.target<"vulkan", [{executable}]> : !hal.device'
 
 

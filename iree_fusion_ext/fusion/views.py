@@ -22,6 +22,7 @@ from iree_fusion_ext.kernel.nodes import Load, Reduce
 
 _MAX_PARTS_TO_TRY = 3
 _MAX_PARTS_TO_SUM = 8
+_FEWER_LOADS_THAN_A_DISPATCH = 4096
 
 
 def inlined(kernel: Kernel, op: Operation, may_test_often: bool = False) -> Kernel | None:
@@ -94,8 +95,10 @@ def _check_guards(uses: Uses, may_test_often: bool = False) -> None:
 
 
 def _trying_each_part(kernel: Kernel, concat: Concat, uses: Uses) -> Kernel:
+    is_static = concat.result.type.has_static_shape
+    is_brief = is_static and sum(compute.evaluations(load) for compute, load in uses) <= _FEWER_LOADS_THAN_A_DISPATCH
     prefer(
-        len(concat.op.operands) <= _MAX_PARTS_TO_TRY and not in_reduction(uses),
+        len(concat.op.operands) <= _MAX_PARTS_TO_TRY and (is_brief or not in_reduction(uses)),
         "copy-is-cheaper",
         "every load would have to try each part",
     )

@@ -143,7 +143,7 @@ class _Stream:
         return _Weight(apply(node.name, inner.body, widened(other)), inner.scaled)
 
     def rounded(self, weight: _Weight, half: Type) -> _Weight:
-        """The program rounds its weights, so a matrix instruction may too. In f16 they need their full size for that."""
+        """The program rounds its weights, so a matrix instruction may too. In f16 they first get their full size."""
         if weight.body is not self.chunk:
             return weight
         if str(half) != "f16":

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.ir import scalars
-from iree_fusion_ext.ir.expr import Expr
+from iree_fusion_ext.ir.expr import Expr, divided
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.kernel.narrow import narrowed
@@ -19,14 +19,14 @@ from iree_fusion_ext.kernel.nodes import Buffer, Guard, Load, SumOfProducts
 from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.fragments import fragments_of
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
-from iree_fusion_ext.lowering.program import Kind, Register
+from iree_fusion_ext.lowering.program import WORD, Kind, Register
 from iree_fusion_ext.lowering.values import Known, Values
 from iree_fusion_ext.schedule.gpu import operands
 from iree_fusion_ext.schedule.gpu.thread_mapping import pitch
 from iree_fusion_ext.schedule.schedule import Level, Stage
 
-# Of 32-bit elements, and of chunks: a sector of global memory, and two.
-_RUN, _CHUNKS_IN_A_RUN = 8, 4
+# Neighbouring threads read this much of one line: a sector of 32-bit elements, and two sectors.
+_RUN, _RUN_BYTES = 8, 64
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class _Piece:
 
     factor: Scalar
     point: Point
-    step: Expr
+    number: Expr
+    """Among the pieces of that line in a round."""
     address: Expr
-    length: int = 1
     exists: Guard = ()
     """Where there are more threads than pieces."""
 
@@ -71,6 +71,11 @@ class _Staged(ABC):
         self.sides = list(map(_Side, factors, (rows, columns), stage.tile[1::2][-2:]))
         self.element = rounds.matrices.instruction.stored if rounds.matrices else spelled(reduction.type)
         self.space: Buffer = walk.threads.workspace(self.element)
+        self.length = rounds.matrices.chunk if rounds.matrices and values.has_wide_loads else 1
+        """Of a piece."""
+        innermost = rounds.loops[-1].size
+        self.unit = self.length if isinstance(innermost, int) and innermost % self.length == 0 else 1
+        """The steps that are counted and fetched together. They differ only in the innermost loop."""
 
     @abstractmethod
     def _pieces(self, number: int, side: _Side) -> Iterator[_Piece]: ...
@@ -81,7 +86,8 @@ class _Staged(ABC):
 
     def added(self, window: Span, sums: Held) -> Held:
         """The `sums`, which are row by row, with the products in a window of the reduction."""
-        code, count, depth = self.code, len(sums), self.rounds.step
+        code, count, depth = self.code, len(sums), self.rounds.step // self.unit
+        window = Span(self._in_units(window.start), self._in_units(window.stop))
         pieces = [piece for number, side in enumerate(self.sides) for piece in self._pieces(number, side)]
         is_short = isinstance(window.length, int) and window.length <= depth
 
@@ -91,7 +97,7 @@ class _Staged(ABC):
 
             if isinstance(first, int) and isinstance(window.stop, int):
                 return each()
-            return code.either(code.holds(((first, window.stop),)), each, lambda: list(map(self._zeros, pieces)))
+            return code.either(code.holds(((first, window.stop),)), each, lambda: [self._zeros()] * len(pieces))
 
         def one_round(first: Expr, held: Held) -> Held:
             for piece, value in zip(pieces, held[count:], strict=True):
@@ -106,6 +112,9 @@ class _Staged(ABC):
 
         return code.carrying(window.start, window.stop, depth, [*sums, *fetched(window.start)], one_round)[:count]
 
+    def _in_units(self, steps: Expr) -> Expr:
+        return self.code.let("units", "div", steps, self.unit)
+
     def _digit(self, first: int, spacing: int, count: int) -> Expr:
         """Of the number of a piece, which is `first` and this thread's."""
         return self.walk.threads.digit(spacing, count) + first // spacing % count
@@ -116,45 +125,44 @@ class _Staged(ABC):
         cursor = replace(self.corner, spans=batch).entered(side.tiles, whole._replace(start=whole.start + line))
         return self.walk.point(cursor, is_clamped=True)
 
-    def _zeros(self, piece: _Piece) -> Register:
-        return self.code.constant(0, Kind(self.element, piece.length))
+    def _zeros(self) -> Register:
+        return self.code.constant(0, Kind(self.element, self.length))
 
     def _fetched(self, piece: _Piece, first: Expr) -> Register:
-        """Both factors are zero past the end."""
-        code, end, inner = self.code, self.rounds.size, self.rounds.loops[-1]
-        limit = None if isinstance(end, int) and end % self.rounds.step == 0 else end
-        is_one_run = isinstance(inner.size, int) and inner.size % piece.length == 0
-
-        def run(offset: int, length: int) -> Register:
-            start = first + piece.step + offset
-            inside = start if limit is None else code.let("clamped", "min", start, limit - length)
-            step = self.walk.point(Cursor().entered(self.rounds, Span(inside, end)))
-            found = self._run(piece.factor, piece.point.moved(step), length)
-            if limit is None:
-                return found
-            exists = code.broadcast(code.holds(((start, limit),)), length)
-            return code.apply("arith.select", exists, found, code.constant(0, found.kind))
-
         def whole() -> Held:
-            return [
-                run(0, piece.length) if is_one_run else code.from_elements([run(n, 1) for n in range(piece.length)])
-            ]
+            starts = (first + piece.number * (self.length // self.unit) + n for n in range(self.length // self.unit))
+            return [self.code.from_elements([self._unit(piece, start) for start in starts])]
 
-        [value] = (
-            code.either(code.holds(piece.exists), whole, lambda: [self._zeros(piece)]) if piece.exists else whole()
-        )
-        return value
+        if not piece.exists:
+            return whole()[0]
+        return self.code.either(self.code.holds(piece.exists), whole, lambda: [self._zeros()])[0]
 
-    def _run(self, factor: Scalar, point: Point, length: int) -> Register:
-        """Along the innermost loop of the reduction. What lies side by side in memory is loaded as one vector."""
-        inner, known = self.rounds.loops[-1], [Known() for _ in range(length)]
-        for load in scalars.find(Load, [factor]) if length > 1 and self.values.has_wide_loads else ():
+    def _unit(self, piece: _Piece, number: Expr) -> Register:
+        """Both factors are zero past the end."""
+        code, (*outer, inner), end = self.code, self.rounds.loops, self._in_units(self.rounds.size)
+        is_even = isinstance(end, int) and end * self.unit % self.rounds.step == 0
+        inside = number if is_even else code.let("clamped", "min", number, end - 1)
+        *places, last = code.coordinates(inside, [*(loop.size for loop in outer), self._in_units(inner.size)])
+        at = {**piece.point.at, **dict(zip(outer, places, strict=True))}
+        points = [Point({**at, inner: last * self.unit + lane}) for lane in range(self.unit)]
+        known = [Known() for _ in points]
+        for load in scalars.find(Load, [piece.factor]) if self.unit > 1 else ():
             if operands.is_contiguous(load, inner):
-                vector = self.values.value(load, Point(point.at, length, inner), {})
+                vector = self._vector(load, Point(points[0].at, self.unit, inner))
                 for lane, own in enumerate(known):
-                    own[load] = self.code.extract(vector, lane)
-        points = (Point({**point.at, inner: point.at[inner] + lane}) for lane in range(length))
-        return self.code.from_elements([self.values.value(factor, *pair) for pair in zip(points, known, strict=True)])
+                    own[load] = code.extract(vector, lane)
+        found = code.from_elements([self.values.value(piece.factor, *pair) for pair in zip(points, known, strict=True)])
+        if is_even:
+            return found
+        exists = code.broadcast(code.holds(((number, end),)), self.unit)
+        return code.apply("arith.select", exists, found, code.constant(0, found.kind))
+
+    def _vector(self, load: Load, point: Point) -> Register:
+        """On CUDA it is loaded lane by lane unless LLVM, which looks only a few ops back, sees that it is aligned."""
+        access = self.values.access(load, point, {})
+        if (vectors := divided(access.address, point.lanes)) is not None:
+            access = replace(access, address=point.lanes * self.code.op("cast", WORD, vectors))
+        return self.values.memory.load(access)
 
 
 class _WithScalars(_Staged):
@@ -215,18 +223,17 @@ class _WithMatrices(_Staged):
         return [code.apply(str(self.reduction.combiner), *pair) for pair in zip(sums, found, strict=True)]
 
     def _pieces(self, number: int, side: _Side) -> Iterator[_Piece]:
-        tile, threads, digit = self.tile, self.walk.threads, self._digit
-        lines, planes = tile.sizes[number], tile.depth // tile.chunk
+        tile, threads, digit, let = self.tile, self.walk.threads, self._digit, self.code.let
+        lines, count, in_a_chunk = tile.sizes[number], tile.depth // self.length, tile.chunk // self.length
         is_along = operands.runs_along_steps(side.factor, self.reduction, side.tiles.loops)
-        run, factor = min(_CHUNKS_IN_A_RUN, planes) if is_along else 1, narrowed(side.factor, tile.instruction.element)
-        exists = ((threads.number, lines * planes),) if lines * planes < threads.count else ()
-        for first in range(0, lines * planes, threads.count):
-            plane, line = (
-                digit(first, 1, run) + run * digit(first, run * lines, planes // run),
-                digit(first, run, lines),
-            )
-            address = tile.address(number, line, plane)
-            yield _Piece(factor, self._point(side, line), plane * tile.chunk, address, tile.chunk, exists)
+        run = _RUN_BYTES // (self.length * tile.instruction.bytes) if is_along else 1
+        factor = narrowed(side.factor, tile.instruction.element)
+        exists = ((threads.number, lines * count),) if lines * count < threads.count else ()
+        for first in range(0, lines * count, threads.count):
+            piece, line = digit(first, 1, run) + run * digit(first, run * lines, count // run), digit(first, run, lines)
+            chunk = tile.address(number, line, let("plane", "div", piece, in_a_chunk))
+            address = chunk + let("within", "mod", piece, in_a_chunk)
+            yield _Piece(factor, self._point(side, line), piece, address, exists)
 
     def _multiplied(self, sums: Held) -> Held:
         return self.fragments.multiplied(self.space, sums)

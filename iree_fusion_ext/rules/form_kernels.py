@@ -15,7 +15,7 @@ from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.fusion.edits import kernels_of
 from iree_fusion_ext.fusion.kernels import KernelGroup, check_op
 from iree_fusion_ext.fusion.partition import partition
-from iree_fusion_ext.ir import build, constants, graph
+from iree_fusion_ext.ir import build_flow, constants, graph
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, View, element_count, shape_of
@@ -172,7 +172,8 @@ def kernel_ending_in(
     def dispatches() -> list[Value]:
         if not isinstance(root, Concat):
             return kernels[0].dispatch(root.op)
-        whole = build.empty(shape_of(root.result), root.result.type.element_type)
+        # IREE would merge equal empty tensors, and then copy one for each concat.
+        whole = build_flow.alloca(shape_of(root.result), root.result.type.element_type)
         for part in kernels:
             [whole] = part.dispatch(root.op, into=whole)
         return [whole]

@@ -25,6 +25,8 @@ class Requirements:
     workgroup_bytes: int = 0
     buffer_bytes: int = 0
     """The most that a Vulkan shader may be given as one buffer."""
+    matrix_shape: Sequence[int] = ()
+    """Of the cooperative matrices that the shaders use, if any."""
     keeps_state: bool = True
     """Whether a call may leave something for the next one."""
 
@@ -56,6 +58,8 @@ class Requirements:
         yield from (feature for feature in self.features if feature not in (*can.compute, *can.storage, *can.subgroup))
         if self.subgroup_size and (can.subgroup_size != self.subgroup_size or can.subgroup_size_varies):
             yield f"subgroups of exactly {self.subgroup_size} threads"
+        if self.matrix_shape and tuple(self.matrix_shape) not in can.matrix_shapes:
+            yield f"cooperative matrices of {'x'.join(map(str, self.matrix_shape))}"
         if can.workgroup_threads < self.workgroup_threads:
             yield f"workgroups of {self.workgroup_threads} threads"
         if can.workgroup_bytes < self.workgroup_bytes:

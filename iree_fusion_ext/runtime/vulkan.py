@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +25,8 @@ class Capabilities:
     buffer_bytes: int
     subgroup_size_varies: bool = False
     """Whether the driver may run a shader with another size than `subgroup_size`."""
+    matrix_shapes: Sequence[tuple[int, int, int]] = ()
+    """Of the cooperative matrices that multiply f16 and sum in f32."""
 
 
 @cache
@@ -46,6 +48,7 @@ def capabilities(device_name: str) -> Capabilities:
         since_1_1 = vk.VkPhysicalDeviceVulkan11Features(pNext=since_1_2)
         features = vk.VkPhysicalDeviceFeatures2(pNext=since_1_1)
         vk.lib.vkGetPhysicalDeviceFeatures2(device, vk.ffi.addressof(features))
+        matrix_shapes = _matrix_shapes(instance, device)
 
     def present(**supported: object) -> list[str]:
         return [name for name, is_supported in supported.items() if is_supported]
@@ -76,7 +79,32 @@ def capabilities(device_name: str) -> Capabilities:
         workgroup_counts=[min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount],
         buffer_bytes=limits.maxStorageBufferRange,
         subgroup_size_varies=sizes.minSubgroupSize != sizes.maxSubgroupSize,
+        matrix_shapes=matrix_shapes,
     )
+
+
+def _matrix_shapes(instance: Any, device: Any) -> list[tuple[int, int, int]]:
+    import vulkan as vk
+
+    offered = [extension.extensionName for extension in vk.vkEnumerateDeviceExtensionProperties(device, None)]
+    if "VK_KHR_cooperative_matrix" not in offered:
+        return []
+    wanted = [
+        *[vk.VK_COMPONENT_TYPE_FLOAT16_KHR] * 2,
+        *[vk.VK_COMPONENT_TYPE_FLOAT32_KHR] * 2,
+        vk.VK_SCOPE_SUBGROUP_KHR,
+    ]
+    # The bindings' own wrapper leaves the structures' types unset.
+    name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
+    query(device, count := vk.ffi.new("uint32_t*"), vk.ffi.NULL)
+    blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
+    query(device, count, found := vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0]))
+    return [
+        (kind.MSize, kind.NSize, kind.KSize)
+        for kind in found
+        if [kind.AType, kind.BType, kind.CType, kind.ResultType, kind.scope] == wanted
+    ]
 
 
 @contextmanager

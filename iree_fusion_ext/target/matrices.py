@@ -1,4 +1,4 @@
-"""A GPU's matrix instructions, as rows of a table. Each multiplies two small matrices that a subgroup holds together."""
+"""A GPU's matrix instructions, as rows of a table. Each multiplies small matrices that a subgroup holds."""
 
 from __future__ import annotations
 

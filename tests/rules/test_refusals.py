@@ -9,7 +9,7 @@ from iree_fusion_ext.engine.rule import REGISTRY
 from tests.encoded import PADDED, encoded_matmul, widened
 from tests.programs import Program
 from tests.samples import text_of
-from tests.samples.attention import attention, in_halves
+from tests.samples.attention import attention
 from tests.samples.reductions import norm
 from tests.support import ROOT, Compiled, case, optimize
 
@@ -226,16 +226,6 @@ refusal("loop-stays", COMPILE)(
 )
 refusal("not-on-gpus", COMPILE, target="cuda:sm_80", script=ROOT / "transforms" / "cpu.mlir")(_conv3x3)
 refusal("shared-memory-limit", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 40, 20_000))
-
-
-@refusal("faster-in-iree", COMPILE, target="rocm:gfx942")
-def _(p):
-    return p.matmul(p.input(32, 48), p.input(48, 64))
-
-
-@refusal("not-irees-attention", COMPILE, target="rocm:gfx942")
-def _(p):
-    return in_halves(p, 64, 80)
 
 
 @pytest.mark.parametrize("code", REFUSALS)

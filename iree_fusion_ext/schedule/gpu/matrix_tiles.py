@@ -88,6 +88,8 @@ class MatrixTile:
 def matrix_tiles(instruction: Matrix, threads: int) -> Iterator[MatrixTile]:
     rows, columns, _ = instruction.shape
     count = threads // instruction.threads
+    # Without chunks, each element that waits to be staged takes a register.
+    most = _MAX_CHUNKS_EACH * (CHUNK_BYTES // instruction.bytes if instruction.registers else 4)
     for height, width in combinations(_SIZES, _SIZES):
         shares = [(1 << power, count >> power) for power in range(count.bit_length())]
         fitting = [(down, across) for down, across in shares if down * rows <= height and across * columns <= width]
@@ -97,5 +99,5 @@ def matrix_tiles(instruction: Matrix, threads: int) -> Iterator[MatrixTile]:
         for depth in (size // instruction.bytes for size in (64, 128, 256)):
             tile = MatrixTile(instruction, (height, width), subgroups, depth)
             is_whole = tile.slab * min(width, threads) >= threads and depth % tile.span == 0
-            if is_whole and (height + width) * depth * instruction.bytes <= _MAX_CHUNKS_EACH * CHUNK_BYTES * threads:
+            if is_whole and (height + width) * depth <= threads * most:
                 yield tile
