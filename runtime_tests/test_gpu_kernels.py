@@ -138,3 +138,14 @@ def test_a_script_sets_the_schedule(backend, options, count, tmp_path):
     p = Program()
     p.returning(p.relu(p.matmul(p.input(37, 150), p.input(150, 45))))
     assert dispatches(backend, p, script=gpu_script_with(options, tmp_path)) == count
+
+
+@GPUS
+@pytest.mark.parametrize("stored", ["nothing", "itself", "its first value"])
+def test_a_kernel_may_read_only_a_mutable_global_that_never_changes(backend, stored):
+    p, first = Program(), small(31, 20)
+    state = p.load("state", first, first)
+    if stored != "nothing":
+        p.store("state", state if stored == "itself" else p.weight(array=first))
+    p.returning(p.matmul(state, p.weight(20, 12)))
+    backend.check(p.text, p.inputs, p.expected)

@@ -83,12 +83,13 @@ def compile_declared(source: Source, output: Path, options: Options) -> Report:
 
 def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
-    driver = options.driver(options.resolved_target.costs)
+    target = options.resolved_target
+    driver = options.driver(target.costs)
     _declare(module, options, driver)
-    driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS])
+    driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS, *workarounds.of_device(target.name)])
     precision.require_support(module)
-    declare_requirements(module, options.resolved_target)
-    pending.record(module, [pending.COMMAND_STAGE] * needs_command_stage(module, options.resolved_target))
+    declare_requirements(module, target)
+    pending.record(module, [pending.COMMAND_STAGE] * needs_command_stage(module, target))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
@@ -149,7 +150,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     precision.require_support(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
-    driver.legalize(module, workarounds.after_rules(target.family))
+    driver.legalize(module, [*workarounds.after_rules(target.family), *workarounds.of_device(target.name)])
     declare_sharing(module)
     declare_requirements(module, target)
     if Stretch.of(options).last == "end" and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):

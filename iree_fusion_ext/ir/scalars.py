@@ -125,16 +125,23 @@ _FLOAT_PREDICATES = {"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "uno": 14
 
 def compare(predicate: str, a: Scalar, b: Scalar) -> Apply:
     """Of integers."""
-    return _comparison("arith.cmpi", PREDICATES.index(predicate), a, b)
+    return _comparison("arith.cmpi", _predicate(PREDICATES.index(predicate)), a, b)
 
 
 def compare_floats(predicate: str, a: Scalar, b: Scalar) -> Apply:
-    return _comparison("arith.cmpf", _FLOAT_PREDICATES[predicate], a, b)
+    return _comparison("arith.cmpf", float_predicate(predicate), a, b)
 
 
-def _comparison(name: str, predicate: int, a: Scalar, b: Scalar) -> Apply:
-    code = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), predicate)
-    return Apply(name, (a, b), mlir.IntegerType.get_signless(1), (("predicate", code),))
+def float_predicate(name: str) -> Attribute:
+    return _predicate(_FLOAT_PREDICATES[name])
+
+
+def _predicate(code: int) -> Attribute:
+    return mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), code)
+
+
+def _comparison(name: str, predicate: Attribute, a: Scalar, b: Scalar) -> Apply:
+    return Apply(name, (a, b), mlir.IntegerType.get_signless(1), (("predicate", predicate),))
 
 
 def number(value: float, element: Type) -> Constant:

@@ -13,6 +13,7 @@ from iree_fusion_ext.workarounds.double_functions import expand_functions_of_dou
 from iree_fusion_ext.workarounds.double_softmax import decompose_softmax_of_doubles
 from iree_fusion_ext.workarounds.doubles_as_words import cast_doubles_as_words
 from iree_fusion_ext.workarounds.empty_loops import drop_empty_loops
+from iree_fusion_ext.workarounds.extremes import keep_nans_in_extremes
 from iree_fusion_ext.workarounds.host_casts import truncate_before_casts
 from iree_fusion_ext.workarounds.host_doubles import expand_casts_of_host_doubles
 from iree_fusion_ext.workarounds.host_integers import widen_narrow_integers_on_the_host
@@ -59,6 +60,13 @@ _OF_FAMILY = {
         *_ON_GPUS,
     ],
 }
+
+
+def of_device(target: str) -> list[Legalization]:
+    """These come last, since nothing else would recognize what they leave."""
+    # The name has no architecture if IREE's own flags choose it.
+    drops_nans = target.startswith("rocm") or target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75")
+    return [keep_nans_in_extremes] if drops_nans else []
 
 
 def after_rules(family: str) -> list[Legalization]:

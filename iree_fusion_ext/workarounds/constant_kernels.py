@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
-from iree_fusion_ext.ir import build, constants, graph
+from iree_fusion_ext.ir import build, constants, graph, strings
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import functions_of
 from iree_fusion_ext.ir.tensors import is_tensor
@@ -14,8 +14,10 @@ from iree_fusion_ext.ir.tensors import is_tensor
 @legalization
 def compute_constants_on_the_device(module: Module) -> Changes:
     varying = {argument for function in functions_of(module) for argument in function.regions[0].blocks[0].arguments}
-    for op in (op for holder in module.body.operations for op in _host_ops(holder.operation)):
-        is_state = op.name == "util.global.load" and not graph.is_pure(op)
+    ops = [op for holder in module.body.operations for op in _host_ops(holder.operation)]
+    states = {op.attributes["global"] for op in ops if _may_change_global(op)}
+    for op in ops:
+        is_state = op.name == "util.global.load" and op.attributes["global"] in states
         if op.name in graph.LOOPS and not constants.is_constant_loop(op):
             # IREE would not wait for a carried tensor that is behind a barrier.
             varying.update(op.results, *(block.arguments for region in op.regions for block in region.blocks))
@@ -26,6 +28,20 @@ def compute_constants_on_the_device(module: Module) -> Changes:
             with op.context, op.location, mlir.InsertionPoint(op):
                 op.operands[list(op.operands).index(argument)] = build.barrier(argument)
             varying.update(op.results)
+
+
+def _may_change_global(op: Operation) -> bool:
+    """IREE makes a constant of a global that no call changes, even if it is declared mutable."""
+    if op.name == "util.global.address":
+        return True
+    if op.name != "util.global.store" or any(outer.name == "util.initializer" for outer in graph.ancestors(op)):
+        return False
+    name, source = op.attributes["global"], graph.producer(op.operands[0])
+    if source is not None and source.name == "util.global.load":
+        return bool(source.attributes["global"] != name)
+    declared = strings.look_up(graph.module_of(op), name).attributes
+    is_literal = source is not None and source.name == "arith.constant" and "initial_value" in declared
+    return not (is_literal and source.attributes["value"] == declared["initial_value"])
 
 
 def _unwritten_argument(dispatch: Operation) -> Value | None:

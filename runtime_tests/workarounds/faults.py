@@ -138,6 +138,11 @@ def compute_constants_on_the_device(p):
     )
 
 
+@fault("rocm")
+def keep_nans_in_extremes(p):
+    return p.map("arith.maximumf", p.input(array=np.float32([np.nan, 1, -1])), p.input(3))
+
+
 @fault()
 def widen_constant_nibbles(p):
     narrow = p.nibbles(np.arange(37 * 70).reshape(37, 70) % 7 - 3)

@@ -9,6 +9,7 @@ import pytest
 from iree_fusion_ext import workarounds
 from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.runtime import devices
+from iree_fusion_ext.runtime.architectures import driver_of
 from runtime_tests.workarounds.attempts import attempt
 from runtime_tests.workarounds.faults import FAULTS
 from runtime_tests.worker import Crash, Hang, Worker
@@ -49,8 +50,8 @@ def test_every_workaround_has_a_fault():
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_iree_goes_wrong_without_it(worker, name):
-    if (driver := FAULTS[name].target) in ("vulkan", "cuda") and not devices.devices_of(driver):
-        pytest.skip(f"no {driver} device")
+    if (gpu := FAULTS[name].target) in ("vulkan", "cuda", "rocm") and not devices.devices_of(driver_of(gpu)):
+        pytest.skip(f"no {gpu} device")
     assert name.replace("_", "-") in worker.call(attempt, name, True, seconds=120)
     with pytest.raises((AssertionError, RuntimeError, Crash, Hang)):
         worker.call(attempt, name, False, seconds=120)

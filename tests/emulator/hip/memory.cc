@@ -46,7 +46,10 @@ Action scalar_load(Statement& s, int bytes) {
   Operand result = s.operand(0), base = s.operand(1), distance = s.operand(2);
   return [=, offset = s.take_number("offset"), global = GlobalAccess()](Wave& w) mutable {
     uint64_t address = w.pair(base.at) + offset + (distance.kind == Operand::kInteger ? distance.integer : distance.uniform(w, 4));
-    std::memcpy(&w.s[result.at], global.checked(address & ~3ull, bytes, false), bytes);
+    // LLVM widens three words to four if they start at a multiple of eight bytes, and ignores the last.
+    bool may_be_widened = bytes == 16 && address % 16 == 8;
+    if (may_be_widened) global.checked(address + 8, 8, false);
+    std::memcpy(&w.s[result.at], global.checked(address & ~3ull, may_be_widened ? 8 : bytes, false), bytes);
     if (w.counters) w.counters->count_global(&address, 1, bytes);
   };
 }
