@@ -31,7 +31,9 @@ from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.runtime.exports import EXPLANATION
+from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.machine import Machine
+from iree_fusion_ext.workarounds.matrix_instructions import encoding_only
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
@@ -207,6 +209,8 @@ def _rewrite_dispatches(
     )
     context = modules.new_context()
     module = modules.parse_file(optimized, context)
+    if options.resolved_target.family == "rocm" and isinstance(gpu := inspection.machine_of(module), Gpu):
+        driver.legalize(module, [encoding_only(gpu.matrix_types)])
     options.load_script(context, staged=True).apply("dispatch", module, driver)
     driver.legalize(module, workarounds.AFTER_DISPATCH_RULES)
     modules.write(module, folder / "dispatches.mlirbc", bytecode=True)
@@ -233,5 +237,5 @@ def optimize_module(module: Module, options: Options, after_step: Callable[[Step
     driver = options.driver(options.resolved_target.costs)
     with script.watched(after_step, driver) if after_step else nullcontext():
         script.apply("graph", module, driver)
-    driver.legalize(module, workarounds.AFTER_OPT)
+    driver.legalize(module, [*workarounds.AFTER_OPT, *workarounds.of_device(options.resolved_target.name)])
     return Report(options.resolved_target.name, driver.log.decisions)

@@ -18,6 +18,8 @@ from iree_fusion_ext.workarounds.host_casts import truncate_before_casts
 from iree_fusion_ext.workarounds.host_doubles import expand_casts_of_host_doubles
 from iree_fusion_ext.workarounds.host_integers import widen_narrow_integers_on_the_host
 from iree_fusion_ext.workarounds.incidental_doubles import keep_doubles_on_the_host, narrow_incidental_doubles
+from iree_fusion_ext.workarounds.matrix_instructions import order_filters_like_images, widen_unsigned_bytes
+from iree_fusion_ext.workarounds.scalar_doubles import keep_doubles_scalar
 from iree_fusion_ext.workarounds.subgroups import drop_subgroup_operations
 from iree_fusion_ext.workarounds.transposed_results import store_results_transposed
 from iree_fusion_ext.workarounds.uniform_terms import hide_uniform_terms
@@ -63,10 +65,13 @@ _OF_FAMILY = {
 
 
 def of_device(target: str) -> list[Legalization]:
-    """These come last, since nothing else would recognize what they leave."""
+    """These come last, after `opt` too, since nothing else would recognize what they leave."""
+    if target.startswith("rocm"):
+        return [order_filters_like_images, widen_unsigned_bytes, keep_nans_in_extremes, keep_doubles_scalar]
     # The name has no architecture if IREE's own flags choose it.
-    drops_nans = target.startswith("rocm") or target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75")
-    return [keep_nans_in_extremes] if drops_nans else []
+    if target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75"):
+        return [order_filters_like_images, keep_nans_in_extremes]
+    return [] if target.startswith("cpu") else [order_filters_like_images]
 
 
 def after_rules(family: str) -> list[Legalization]:

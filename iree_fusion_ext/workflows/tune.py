@@ -176,8 +176,7 @@ def _changes(report: Report, script: str) -> Iterator[Change]:
     toggles = Counter(
         (decision.rule, "never" if decision.outcome == "applied" else "always", decision.site)
         for decision in report.decisions
-        if decision.outcome in ("applied", "unprofitable")
-        and (decision.rule not in _BULK_RULES or decision.code == "faster-in-iree")
+        if decision.outcome in ("applied", "unprofitable") and decision.rule not in _BULK_RULES
     )
     all_settings = _SETTINGS if report.target.startswith("cpu") else _GPU_SETTINGS
     kinds = [

@@ -143,6 +143,28 @@ def keep_nans_in_extremes(p):
     return p.map("arith.maximumf", p.input(array=np.float32([np.nan, 1, -1])), p.input(3))
 
 
+@fault("rocm")
+def widen_unsigned_bytes(p):
+    data, weights = p.input(16, 64, dtype=np.int8), p.input(64, 16, dtype=np.int8)
+    body = """%x = arith.extui %a0 : i8 to i32
+    %y = arith.extsi %a1 : i8 to i32
+    %p = arith.muli %x, %y : i32
+    %r = arith.addi %out, %p : i32"""
+    sums = data.array.view(np.uint8).astype(np.int32) @ weights.array
+    return p.generic("ak,kb->ab", [data, weights], p.weight(array=np.zeros_like(sums)), body, sums)
+
+
+@fault("rocm", rules=["hoist-layouts"], rewrites=True)
+def order_filters_like_images(p):
+    return p.conv("conv_1d_ncw_fcw", p.input(2, 3, 23), p.weight(5, 3, 4), None, None)
+
+
+@fault("rocm:gfx942", runs=False)
+def keep_doubles_scalar(p):
+    x = p.input(6018, dtype=np.float64)
+    return p.generic("a->a", [x], p.empty_like(x), "%r = math.sinh %a0 : f64", np.sinh(x.array))
+
+
 @fault()
 def widen_constant_nibbles(p):
     narrow = p.nibbles(np.arange(37 * 70).reshape(37, 70) % 7 - 3)

@@ -69,3 +69,11 @@ def test_a_kernel_would_take_over_doubles_from_the_host():
     Compiled(SCALED, flags=WITHOUT_DOUBLES)
     with without("keep_doubles_on_the_host"), pytest.raises(FusionError):
         Compiled(SCALED, flags=WITHOUT_DOUBLES)
+
+
+def test_iree_cannot_compile_an_encoded_product_that_no_instruction_of_rocm_takes():
+    p = Program()
+    p.returning(p.matmul(p.input(9, 5, dtype=np.int16), p.input(5, 7, dtype=np.int16), dtype=np.int32))
+    Compiled(p.text, "hoist-encodings", target="rocm:gfx942")
+    with without("keep_products_unencoded"), pytest.raises(FusionError, match="failed to legalize"):
+        Compiled(p.text, "hoist-encodings", target="rocm:gfx942")

@@ -126,6 +126,9 @@ refusal("different-widths", target="cuda:sm_80")(lambda p: text_of("unequal_proj
 refusal("slow-with-several-results")(lambda p: text_of("heads_with_their_own_layouts_of_weights"))
 refusal("pads-in-place", "hoist-encodings")(lambda p: PADDED)
 refusal("needed-inside", "hoist-encodings")(lambda p: encoded_matmul(lambda p: p.map("arith.negf", p.input(5, 7))).text)
+refusal("broadcast-on-gpus", "hoist-encodings", target="rocm:gfx942")(
+    lambda p: encoded_matmul(widened, epilogue=lambda p, y: p.map("arith.addf", y, p.input(7), spec="mn,n->mn")).text
+)
 WIDENING = "%r = arith.sitofp %a0 : i8 to f32"
 refusal("uses-position", "hoist-encodings")(
     _edited(

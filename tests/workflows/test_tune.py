@@ -75,14 +75,14 @@ def test_each_kernel_gets_its_own_best_settings():
     assert found == {"a": {"vectors": 2, "unroll": 1}, "b": {"vectors": 4}}
 
 
-def test_on_a_gpu_it_tries_tiles_and_our_kernel_in_place_of_irees(tmp_path):
+def test_on_a_gpu_it_tries_tiles(tmp_path):
     p = Program()
     p.returning(p.matmul(p.input(64, 32), p.input(32, 48)))
     base = (TRANSFORMS / "gpu.mlir").read_text()
     changes = list(tune._changes(Compiled(p.text, target="rocm:gfx942").report, base))
-    chosen = [each for each in changes if each.options.keys() & {"always", "tile"}]
+    chosen = [each for each in changes if "tile" in each.options]
     (tmp_path / "tuned.mlir").write_text(tune._script(base, chosen, "rocm:gfx942"))
-    assert len(chosen) == 3
+    assert len(chosen) == 2
     assert "form-kernel" in Compiled(p.text, target="rocm:gfx942", script=tmp_path / "tuned.mlir").applied
 
 

@@ -62,9 +62,29 @@ Action product(Statement& s, Shape shape) {
   };
 }
 
+// 16x16x4 in f64. An element takes two registers, and the lanes' groups take the rows of D in turn.
+Action product_of_doubles(Statement& s) {
+  Operand d = s.operand(0), a = s.operand(1), b = s.operand(2), c = s.operand(3);
+  if (a.kind != Operand::kVector || b.kind != Operand::kVector) throw Fault("its factors");
+  return [=](Wave& w) {
+    if (w.exec() != ~0ull) throw Fault("only some lanes of a wave reach it");
+    auto held = [&](int first, int lane) { return bit_cast<double>(w.v[first][lane] | uint64_t(w.v[first + 1][lane]) << 32); };
+    double sums[4][kMaxLanes];
+    for (int number = 0; number < 4; ++number)
+      for (int lane = 0; lane < kMaxLanes; ++lane) {
+        double& sum = sums[number][lane] = c.kind == Operand::kVector ? held(c.at + 2 * number, lane) : bit_cast<double>(c.bits(8, true));
+        for (int k = 0; k < 4; ++k) sum = __builtin_fma(held(a.at, 16 * k + 4 * number + lane / 16), held(b.at, 16 * k + lane % 16), sum);
+      }
+    for (int word = 0; word < 8; ++word)
+      for (int lane = 0; lane < kMaxLanes; ++lane) w.v[d.at + word][lane] = bit_cast<uint64_t>(sums[word / 2][lane]) >> word % 2 * 32;
+    if (w.counters) w.counters->matrix_multiply_adds += 16 * 16 * 4;
+  };
+}
+
 }  // namespace
 
 Action decode_matrix(Statement& s) {
+  if (s.opcode == "v_mfma_f64_16x16x4_f64") return product_of_doubles(s);
   static const std::regex form(R"(v_(mfma|wmma)_(f32|f16|i32)_(16|32)x\3x(\d+)_(f32|f16|bf16|i8|iu8))");
   std::smatch parts;
   if (!std::regex_match(s.opcode, parts, form)) return nullptr;
