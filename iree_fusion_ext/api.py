@@ -32,7 +32,18 @@ Model: TypeAlias = Any
 """A path object, MLIR as text or bytecode, a module of any build of the bindings, or ONNX: bytes or a `ModelProto`."""
 Arrays: TypeAlias = Sequence[np.ndarray | str]
 
-_OUR_KEYWORDS = ("target", "device", "script", "rules", "disable", "fallback", "max_rewrites", "cache", "prefer_size")
+_OUR_KEYWORDS = (
+    "target",
+    "device",
+    "script",
+    "rules",
+    "disable",
+    "fallback",
+    "max_rewrites",
+    "cache",
+    "prefer_size",
+    "precision",
+)
 
 
 def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> Options:

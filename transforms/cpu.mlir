@@ -4,6 +4,7 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.fuse_extremes()
   func.func private @fusion.fuse_loops()
   func.func private @fusion.hoist_encodings()
+  func.func private @fusion.round_products()
   func.func private @fusion.widen_halves()
   func.func private @fusion.winograd()
   transform.named_sequence private @regions.form(!transform.any_op {transform.consumed}) -> !transform.any_op
@@ -17,6 +18,11 @@ module attributes {transform.with_named_sequence} {
 
   // `compile` goes on to decide what shares a dispatch, and how its loops run.
   transform.named_sequence @schedule(%model: !transform.any_op {transform.readonly}) {
+    transform.apply_patterns to %model {
+      func.call @fusion.round_products() : () -> ()
+    } : !transform.any_op
+    // Products of the same data share its rounding.
+    transform.apply_cse to %model : !transform.any_op
     transform.apply_patterns to %model {
       func.call @fusion.winograd() : () -> ()
     } : !transform.any_op

@@ -13,18 +13,19 @@ from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import factors_of
 from iree_fusion_ext.ir.expr import is_open, loops_in
 from iree_fusion_ext.ir.nest import Nest
-from iree_fusion_ext.ir.scalars import Read
+from iree_fusion_ext.ir.scalars import Read, Scalar
 from iree_fusion_ext.ir.tensors import HALVES, byte_count, shape_of
 from iree_fusion_ext.kernel import host_scalars
 from iree_fusion_ext.kernel.detach import detached
-from iree_fusion_ext.kernel.dots import DotProduct
+from iree_fusion_ext.kernel.dots import DotProduct, InBlocks
 from iree_fusion_ext.kernel.kernel import Kernel
-from iree_fusion_ext.kernel.nodes import Load, Reduce
+from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts, is_weight
 from iree_fusion_ext.lowering.program import Op, kind_of
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.cpu import blocking
 from iree_fusion_ext.schedule.cpu.choose import choose
 from iree_fusion_ext.schedule.schedule import Schedule, stages_in
+from iree_fusion_ext.target.instructions import BF16
 from iree_fusion_ext.target.machine import Machine
 
 _MAX_TENSORS = 24
@@ -65,14 +66,25 @@ class CpuBackend:
         support.check_size(kernel, _MAX_TENSORS)
         self.can_launch(kernel)
         products = [part for compute in kernel.computes for part in compute.reductions if part.factors]
-        integers = [product for product in products if str(product.type) == "i32" and not _is_depthwise(product)]
+        narrow = [product for product in products if self._needs_dots(product, kernel)]
         prefer(
-            not integers
-            or (len(kernel.computes) == 1 and all(DotProduct.of(product, self.device.dots) for product in integers)),
+            not narrow
+            or (len(kernel.computes) == 1 and all(DotProduct.of(product, self.device.dots) for product in narrow)),
             "needs-whole-words",
             "a dot product takes its operands a word at a time, from memory",
         )
         blocking.staging_of(kernel, self.device, self.choices)
+
+    def _needs_dots(self, product: Reduce, kernel: Kernel) -> bool:
+        """Whether it would be much slower without them."""
+        if str(product.type) == "i32":
+            return not _is_depthwise(product)
+        if (blocks := InBlocks.of(product)) is not None:
+            return blocks.integer.name == "arith.muli"
+        weights = [load for load in product.factors if is_weight(load) and str(load.element) == BF16.element]
+        is_paired = any(loop.reduction for load in weights for loop in loops_in(*load.index[-1:]))
+        is_rounded = all(map(_is_from_bf16, product.multiplied)) if isinstance(product, SumOfProducts) else False
+        return is_paired and is_rounded and kernel.scan is None and bool(self.device.dots_for(BF16))
 
     def prefers_padded_copy(self, apart: Kernel, joined: Kernel, padded: Value) -> bool:
         is_a_copy = not any(compute.reductions or compute.choosing_loops for compute in apart.computes)
@@ -119,6 +131,10 @@ def _is_depthwise(product: Reduce) -> bool:
     channels = [load.index[-1] for load in product.factors if load.index]
     shared = [loop for loop in loops_in(*channels) if all(loop in load.loops for load in product.factors)]
     return any(not loop.reduction for loop in shared)
+
+
+def _is_from_bf16(factor: Scalar) -> bool:
+    return any(str(operand.type) == BF16.element for operand in factor.operands)
 
 
 class _CpuPrinter(Printer):

@@ -112,7 +112,10 @@ class Scheduled:
         return copy
 
     def _contents(self, buffer: Buffer) -> np.ndarray | None:
-        return constants.array_of(self.operands[buffer.name], nibbles=True)
+        tensor = self.operands[buffer.name]
+        array = constants.array_of(tensor, nibbles=True)
+        is_in_words = nibbles.is_nibble(tensor.type.element_type) and not nibbles.is_nibble(buffer.element)
+        return nibbles.packed(array.ravel()) if array is not None and is_in_words else array
 
 
 def _type_of(target: Load) -> tuple[Index, Type]:

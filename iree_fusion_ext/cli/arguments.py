@@ -55,6 +55,9 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
         "--cache-in-place", action="store_true", help="a language model appends to its inputs of keys and values"
     )
     group.add_argument("--prefer-size", action="store_true", help="store no weights in a larger form that runs faster")
+    group.add_argument(
+        "--precision", choices=("f32", "bf16"), help="with bf16, products round their operands where that is faster"
+    )
     group.add_argument("--max-rewrites", type=_count, metavar="N", help="stop rewriting after N rewrites")
     group.add_argument("--no-cache", action="store_true", help="neither use nor keep a stored compilation")
     group.add_argument("--no-fallback", action="store_true", help="fail instead of retrying with less rewriting")

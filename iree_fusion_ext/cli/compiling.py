@@ -83,6 +83,7 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
             sizes=list(map(SizeHint.parse, arguments.size)),
             cache=not arguments.no_cache,
             prefer_size=arguments.prefer_size,
+            precision=arguments.precision,
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")

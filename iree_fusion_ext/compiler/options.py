@@ -18,6 +18,8 @@ from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.target.costs import Costs
 from iree_fusion_ext.target.hints import SizeHint
 
+PRECISIONS = ("f32", "bf16")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -43,10 +45,14 @@ class Options:
     cache: bool = True
     prefer_size: bool = False
     """No rewrite stores weights in a larger form."""
+    precision: str | None = None
+    """A type to which products may round their operands."""
 
     def __post_init__(self) -> None:
         if self.script is not None and self.rules is not None:
             raise UsageError("--script and --rules each give the whole pipeline; use one of them")
+        if self.precision not in (None, *PRECISIONS):
+            raise UsageError(f"the precision must be {' or '.join(PRECISIONS)}, not '{self.precision}'")
         for name in [*(self.rules or ()), *self.disable]:
             rule_named(name)
 

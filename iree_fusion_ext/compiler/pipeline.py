@@ -146,6 +146,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
         has_kernels=makes_kernels and script.calls("form-kernels"),
         has_winograd="winograd" not in options.disable and script.calls("winograd") and not options.prefer_size,
         prefers_size=options.prefer_size,
+        may_round_to_bf16=options.precision == "bf16",
     )
     driver.legalize(module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL])
     driver.legalize(module, workarounds.BEFORE_RULES)

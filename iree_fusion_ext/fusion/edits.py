@@ -71,13 +71,16 @@ def inlined(kernel: Kernel, view: Structured) -> Kernel:
     return with_loads(kernel, {load: access.computed(view.nest, load.source, load.index, load.guard) for load in loads})
 
 
-def with_earlier_compute(kernel: Kernel, view: Structured, loads: Sequence[Load], shared: tuple[Loop, ...]) -> Kernel:
+def with_earlier_compute(
+    kernel: Kernel, view: Structured, loads: Sequence[Load], shared: tuple[Loop, ...], stores_results: bool = False
+) -> Kernel:
     """One that stores as much of the op's results as an iteration of `shared` needs. They must be laid out alike."""
     tied = zip(loads[0].index, _loops_over(loads[0].source), strict=True)
     index = tuple(expr if set(loops_in(expr)) & set(shared) else own for expr, own in tied)
     sources = dict.fromkeys(load.source for load in loads)
     stores = tuple(Store(Load(source, index), access.computed(view.nest, source, index)) for source in sources)
-    return replace(kernel, computes=(Compute(tuple(loops_in(*index)), stores), *kernel.computes), shared=shared)
+    earlier = Compute(tuple(loops_in(*index)), stores, stores_results=stores_results)
+    return replace(kernel, computes=(earlier, *kernel.computes), shared=shared)
 
 
 def shareable(shared: Sequence[Loop], loads: Sequence[Load]) -> tuple[Loop, ...]:

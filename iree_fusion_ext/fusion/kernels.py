@@ -6,7 +6,7 @@ earlier compute, if the kernel can then work through the data a few rows at a ti
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from typing import Protocol
@@ -16,7 +16,7 @@ from iree_fusion_ext.engine.rule import Refusal, require
 from iree_fusion_ext.fusion import attention, edits, views
 from iree_fusion_ext.fusion.edits import Uses, in_reduction
 from iree_fusion_ext.fusion.partition import Fusion, Producer
-from iree_fusion_ext.ir import constants, graph, scalars
+from iree_fusion_ext.ir import arrange, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
@@ -26,7 +26,7 @@ from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import HALVES, Pad, behind_reshapes, bit_width, element_count
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
-from iree_fusion_ext.kernel.nodes import Load, Reduce, Temporary
+from iree_fusion_ext.kernel.nodes import Load, Reduce, is_weight
 
 MIN_REUSE_TO_WIDEN_ONCE = 32
 _MIN_THINNING = 3
@@ -161,6 +161,8 @@ class KernelGroup:
             "constant-result",
             "the op is computed ahead of time",
         )
+        if not producer.is_owned and (stored := self._stored_too(view, uses, producer)) is not None:
+            return stored
         if not producer.is_owned:
             require(nest.is_elementwise, "other-users", "another dispatch needs this result too")
             prefer(False, "other-users", "another dispatch needs this result too")
@@ -178,6 +180,19 @@ class KernelGroup:
             return self._fusion(scaled)
         return self._kept_or_repeated(view, uses)
 
+    def _stored_too(self, view: Structured, uses: Uses, producer: Producer) -> Fusion | None:
+        """A kernel that quantizes blocks also stores their peaks and their integers, for the products after it."""
+        kernel, loads, root = self.kernel, [load for _, load in uses], next(iter(producer.so_far.members))
+        if self.backend.stages_operands or not self.may_keep or producer.is_outside or not _quantizes(kernel, view):
+            return None
+        later = (graph.ancestor_in(root.block, user) for user in producer.other_users)
+        shared = edits.shareable(kernel.shared, loads)
+        # Only the elements that the kernel reads are stored.
+        reads_all = all(arrange.reads_whole_axes(Read(load.source, load.index)) and not load.guard for load in loads)
+        if not (shared and reads_all and all(user is not None and root.is_before_in_block(user) for user in later)):
+            return None
+        return replace(self._fusion(edits.with_earlier_compute(kernel, view, loads, shared, True)), is_stored=True)
+
     def _widens_once(self, view: Structured, uses: Uses) -> bool:
         """Whether it widens the data of a product with weights, which has no time to do so for every tile."""
         if self.backend.stages_operands or constants.is_constant(view.result):
@@ -185,7 +200,7 @@ class KernelGroup:
         return any(str(read.type) in HALVES for read in view.nest.reads) and all(
             compute.reuse(load) >= MIN_REUSE_TO_WIDEN_ONCE
             and (product := compute.reduction_around(load))
-            and any(map(_is_weight, product.factors))
+            and any(map(is_weight, product.factors))
             for compute, load in uses
         )
 
@@ -253,6 +268,20 @@ def _check_unrolling(kernel: Kernel, nest: Nest, uses: Uses, once: bool) -> None
     )
 
 
+def _quantizes(kernel: Kernel, producer: Structured) -> bool:
+    """Whether the kernel only rounds floats to integers or sums those, and the op is one of the steps to that."""
+    is_plain = kernel.overwrites is None and kernel.scan is None and len(producer.op.results) == 1
+    if not is_plain or any(compute.is_product or len(compute.stores) > 1 for compute in kernel.computes):
+        return False
+
+    def rounds(values: Iterable[scalars.Scalar]) -> bool:
+        return any(node.name == "arith.fptosi" for node in scalars.find(scalars.Apply, values))
+
+    if producer.nest.is_elementwise:
+        return len(kernel.computes) == 1 and bool(kernel.computes[0].reductions) and rounds(producer.nest.values)
+    return is_fusible(producer.nest) and rounds(compute.stores[0].value for compute in kernel.computes)
+
+
 def _innermost(target: Load) -> Loop | None:
     return next(reversed(target.loops), None)
 
@@ -278,10 +307,6 @@ def _interleaves(compute: Compute, load: Load) -> bool:
     """As a pixel shuffle does."""
     last = _innermost(compute.targets[0])
     return last is not None and last.size in (2, 3) and last in load.loops and not _keeps_last_axis(compute, load)
-
-
-def _is_weight(load: Load) -> bool:
-    return not isinstance(load.source, Temporary) and constants.is_constant(load.source)
 
 
 def _slides(load: Load | Read) -> bool:

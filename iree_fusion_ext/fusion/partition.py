@@ -46,6 +46,8 @@ class Fusion:
     """Arithmetic that is then done twice, by code whose rounding the group does not control."""
     also: Sequence[Operation] = ()
     """Further ops that come with the producer."""
+    is_stored: bool = False
+    """The group also gives the producer's result to its other users."""
 
 
 class Group(Protocol):
@@ -66,6 +68,8 @@ class Partition:
     """The ops that nothing needs once the group is built, last first."""
     copies: list[Operation] = field(default_factory=list)
     """Ops that the group computes, and that others still need."""
+    stored: list[Operation] = field(default_factory=list)
+    """Members whose results the group gives too."""
 
     def holds(self, user: Operation, through_views: bool) -> bool:
         if user in self.members or not through_views:
@@ -107,8 +111,9 @@ def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value
         with considering(op):
             if (fusion := group.can_fuse(producer)) is not None:
                 _check(group, fusion, producer)
-                if producer.is_owned:
+                if producer.is_owned or fusion.is_stored:
                     result.members |= dict.fromkeys([op, *fusion.also])
+                    result.stored += [op] * fusion.is_stored
                 else:
                     result.copies.append(op)
                 waiting_or_refused.remove(op)

@@ -11,6 +11,8 @@ from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, operati
 from iree_fusion_ext.ir.structured import Elementwise, Reducing
 from iree_fusion_ext.ir.tensors import behind_reshapes, bit_width
 
+DATA_MAY_BE_ROUNDED = "fusion.data_may_be_rounded"
+"""On the op that scales a block of quantized weights: their product may round its data to bytes, in the same blocks."""
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp", "arith.uitofp")
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 _PRODUCT_FOR_SUM = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}

@@ -91,6 +91,14 @@ def _from_bits(bits: Scalar) -> Scalar:
     return _bitcast(_with("shli", Apply("arith.extui", (bits,), _integer(32)), 16), mlir.F32Type.get())
 
 
+def load_behind(value: Scalar) -> Load | None:
+    """The load of bits that `in_f32` widened to this."""
+    match value:
+        case Apply("arith.bitcast", (Apply("arith.shli", (Apply("arith.extui", (Load() as load,)), Constant(by))),)):
+            return load if by.value == load.type.width == 16 and isinstance(value.type, mlir.F32Type) else None
+    return None
+
+
 def to_bits(value: Scalar) -> Scalar:
     return Apply("arith.trunci", (_with("shrui", _bitcast(value, _integer(32)), 16),), _integer(16))
 

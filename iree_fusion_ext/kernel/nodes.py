@@ -8,7 +8,7 @@ from functools import cached_property
 from math import inf, nan
 from typing import TypeAlias
 
-from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir import constants, scalars
 from iree_fusion_ext.ir.bindings import Type, Value, mlir
 from iree_fusion_ext.ir.contraction import split_step
 from iree_fusion_ext.ir.expr import (
@@ -31,7 +31,8 @@ from iree_fusion_ext.target.instructions import DOTS
 Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
-_PRODUCTS = {"arith.addf": {"arith.mulf"}, "arith.addi": {"arith.muli", *(dot.name for dot in DOTS)}}
+_DOTS = {dot.name for dot in DOTS}
+_PRODUCTS = {"arith.addf": {"arith.mulf", *_DOTS}, "arith.addi": {"arith.muli", *_DOTS}}
 
 # Partial results of these may be combined in any order.
 _IDENTITIES = {"arith.addf": -0.0, "arith.maximumf": -inf, "arith.minimumf": inf, "arith.maxnumf": nan}
@@ -264,6 +265,11 @@ def _overlaps(position: Expr) -> bool:
         return steps[loop] < steps[other] * estimate(other.size)
 
     return any(is_within(a, b) and is_within(b, a) for a in steps for b in steps if a.reduction and not b.reduction)
+
+
+def is_weight(load: Load) -> bool:
+    """For a kernel that is still in its model."""
+    return not isinstance(load.source, Temporary) and constants.is_constant(load.source)
 
 
 def identity_of(combiner: str, element: Type) -> Constant:

@@ -13,7 +13,7 @@ def applied(code: Builder, instruction: Instruction, operands: Sequence[Register
     """The result has as many lanes as the first operand."""
 
     def register_of(element: str) -> Kind:
-        return Kind(element, instruction.lanes * 32 // int(element[1:]))
+        return Kind(element, instruction.lanes * 32 // int(element.lstrip("bfi")))
 
     def value(term: Call | Operand | Immediate) -> Register:
         kind = register_of(term.element)
@@ -23,9 +23,13 @@ def applied(code: Builder, instruction: Instruction, operands: Sequence[Register
             case Operand(number, _, widened_from):
                 whole = code.resized(operands[number], instruction.lanes)
                 if widened_from is not None:
-                    return code.op("arith.extsi", kind, code.op("split", kind.of(widened_from), whole))
-                return whole if whole.kind == kind else code.op("bitcast", kind, whole)
-            case Call(name, _, arguments) if name.startswith("arith."):
+                    return code.op(widened_from.cast, kind, code.op("split", kind.of(widened_from.element), whole))
+                return (
+                    whole
+                    if whole.kind == kind
+                    else code.op("split" if kind.element == "bf16" else "bitcast", kind, whole)
+                )
+            case Call(name, _, arguments) if not name.startswith("llvm."):
                 return code.op(name, kind, *map(value, arguments))
         return code.op("call", kind, *map(value, term.arguments), attribute=term.name)
 

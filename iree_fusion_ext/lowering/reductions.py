@@ -11,6 +11,7 @@ from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Expr, static, substitute, variables
 from iree_fusion_ext.ir.memo import spelled
 from iree_fusion_ext.ir.scalars import Accumulator, Apply
+from iree_fusion_ext.kernel.dots import summed_in_blocks
 from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts
 from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
@@ -35,7 +36,8 @@ class Reducer:
         """Adds their results to what is known of each point."""
         for reduction in reductions:
             is_small = len(points) <= MAX_POINTS_TO_SCALE_LATE and not self.values.is_gpu
-            lowered = _scaled_late(reduction) if is_small else reduction
+            blocks = summed_in_blocks(reduction)
+            lowered = blocks.nested() if blocks else _scaled_late(reduction) if is_small else reduction
             pairs = list(zip(points, known, strict=True))
             inits = [self.values.value(init, point, dict(own)) for point, own in pairs for init in reduction.inits]
             for own, result in zip(known, _Loops(self, lowered, points).results(inits), strict=True):

@@ -13,6 +13,7 @@ from iree_fusion_ext.rules import (
     propagate_reshapes,
     quantized,
     reductions,
+    rounding,
     widen_halves,
     winograd,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "propagate_reshapes",
     "quantized",
     "reductions",
+    "rounding",
     "widen_halves",
     "winograd",
 ]

@@ -156,6 +156,7 @@ def kernel_ending_in(
     require(not constants.in_constant_loop(root.op), "left-to-iree", "IREE schedules this op: its loop is constant")
     members: dict[Operation, None] = {}
     kernels = []
+    stored: list[Operation] = []
     for kernel in kernels_of(root):
         require(not kernel.reads_what_it_overwrote, "overwritten", "the op reads elements that it overwrites")
         backend.can_launch(kernel)
@@ -163,6 +164,7 @@ def kernel_ending_in(
         ops = partition(group, [root.op, *peers], kernel.inputs)
         whole = patches.with_its_image(group.kernel, ops, backend) if isinstance(backend, CpuBackend) else group.kernel
         members |= ops.members
+        stored += reversed(ops.stored)
         whole = whole.with_extremes(extremes, MAX_WORKGROUPS)
         scheduled = Scheduled.of(whole, backend)
         own = _options_for(scheduled.name)
@@ -179,7 +181,7 @@ def kernel_ending_in(
         return [whole]
 
     return Plan(
-        [root.op],
+        [*stored, root.op],
         dispatches,
         f"made {'one kernel' if len(kernels) == 1 else f'{len(kernels)} kernels'} of {len(members)} ops",
         members=len(members),

@@ -25,6 +25,7 @@ class Costs:
     """Whether `form-kernels` follows the graph rules."""
     has_winograd: bool = False
     prefers_size: bool = False
+    may_round_to_bf16: bool = False
     is_gpu: bool = False
     tiles_several_results: bool = False
     """Whether IREE's own code for a contraction with several results is as good as for one with one."""

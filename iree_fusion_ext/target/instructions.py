@@ -7,13 +7,33 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Narrow:
+    """A type that is stored, and the op that widens it."""
+
+    element: str
+    cast: str
+
+    @property
+    def bits(self) -> int:
+        return int(self.element.lstrip("bfi"))
+
+    @property
+    def is_signed(self) -> bool:
+        return self.cast != "arith.extui"
+
+
+U4, U8 = Narrow("i4", "arith.extui"), Narrow("i8", "arith.extui")
+S8, S16 = Narrow("i8", "arith.extsi"), Narrow("i16", "arith.extsi")
+BF16 = Narrow("bf16", "arith.extf")
+
+
+@dataclass(frozen=True)
 class Operand:
     """One of an instruction's operands, as a register of `element`s."""
 
     number: int
     element: str
-    widened_from: str | None = None
-    """It holds narrower elements, which are extended with their sign."""
+    widened_from: Narrow | None = None
 
 
 @dataclass(frozen=True)
@@ -25,7 +45,7 @@ class Immediate:
 
 @dataclass(frozen=True)
 class Call:
-    """An LLVM intrinsic or an op of `arith`, which gives a register of `element`s."""
+    """An LLVM intrinsic, an op of `arith` or a `split` of the same bits, which gives a register of `element`s."""
 
     name: str
     element: str
@@ -44,13 +64,13 @@ class Instruction:
 
 @dataclass(frozen=True, eq=False)
 class Dot(Instruction):
-    """Adds the products of `depth` elements of data and as many signed bytes of weights to each lane.
+    """Adds the products of `depth` elements of data and as many of weights to each lane.
 
     Its operands are the sums, the data and the weights.
     """
 
-    data_bits: int = 8
-    data_is_signed: bool = False
+    data: Narrow = U8
+    weights: Narrow = S8
     saturates: bool = False
     """It adds neighbouring products in 16 bits, so it takes only weights that cannot overflow those."""
     temporaries: int = 0
@@ -62,38 +82,66 @@ class Dot(Instruction):
 
     @property
     def depth(self) -> int:
-        return 32 // self.data_bits
+        return 32 // self.data.bits
 
 
 _SUMS, _DATA, _WEIGHTS = Operand(0, "i32"), Operand(1, "i8"), Operand(2, "i8")
 
 
-def _vnni(feature: str, lanes: int) -> Dot:
-    call = Call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", "i32", (_SUMS, _DATA, _WEIGHTS))
-    return Dot("x86.vpdpbusd", feature, lanes, call)
+def _nibbles_as_bytes() -> Call:
+    pairs = Operand(2, "i16", widened_from=U8)
+    four, low_halves = (Immediate(value, "i16", fills_a_register=True) for value in (4, 0x0F0F))
+    spread = Call("arith.ori", "i16", (pairs, Call("arith.shli", "i16", (pairs, four))))
+    return Call("split", "i8", (Call("arith.andi", "i16", (spread, low_halves)),))
 
 
-def _in_pairs(feature: str, lanes: int, of_bytes: str, of_halves: str) -> tuple[Dot, Dot]:
-    def added(a: Call | Operand, b: Operand | Immediate) -> Call:
-        return Call("arith.addi", "i32", (_SUMS, Call(f"llvm.x86.{of_halves}", "i32", (a, b))))
+def _vnni(feature: str, lanes: int) -> tuple[Dot, Dot]:
+    def call(unsigned: Call | Operand, signed: Operand) -> Call:
+        return Call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", "i32", (_SUMS, unsigned, signed))
 
-    narrow = added(Call(f"llvm.x86.{of_bytes}", "i16", (_DATA, _WEIGHTS)), Immediate(1, "i16", fills_a_register=True))
-    wide = added(Operand(1, "i16"), Operand(2, "i16", widened_from="i8"))
     return (
-        Dot("x86.pmaddubsw", feature, lanes, narrow, saturates=True, temporaries=2, max_unroll=2),
-        Dot("x86.pmaddwd", feature, lanes, wide, data_bits=16, data_is_signed=True, temporaries=1, max_unroll=2),
+        Dot("x86.vpdpbusd", feature, lanes, call(_DATA, _WEIGHTS)),
+        Dot("x86.vpdpbusd.u4", feature, lanes, call(_nibbles_as_bytes(), _DATA), S8, U4, temporaries=2),
     )
 
 
-_SDOT = Call("llvm.aarch64.neon.sdot", "i32", (_SUMS, _WEIGHTS, _DATA))
+def _in_pairs(feature: str, lanes: int, of_bytes: str, of_halves: str) -> tuple[Dot, Dot, Dot]:
+    def added(a: Call | Operand, b: Operand | Immediate) -> Call:
+        return Call("arith.addi", "i32", (_SUMS, Call(f"llvm.x86.{of_halves}", "i32", (a, b))))
+
+    def narrow(unsigned: Call | Operand, signed: Operand) -> Call:
+        ones = Immediate(1, "i16", fills_a_register=True)
+        return added(Call(f"llvm.x86.{of_bytes}", "i16", (unsigned, signed)), ones)
+
+    wide = added(Operand(1, "i16"), Operand(2, "i16", widened_from=S8))
+    return (
+        Dot("x86.pmaddubsw", feature, lanes, narrow(_DATA, _WEIGHTS), saturates=True, temporaries=2, max_unroll=2),
+        Dot("x86.pmaddwd", feature, lanes, wide, S16, temporaries=1, max_unroll=2),
+        Dot("x86.pmaddubsw.u4", feature, lanes, narrow(_nibbles_as_bytes(), _DATA), S8, U4, False, 3, max_unroll=2),
+    )
+
+
+def _sdot(name: str, weights: Narrow, as_bytes: Call | Operand) -> Dot:
+    call = Call("llvm.aarch64.neon.sdot", "i32", (_SUMS, as_bytes, _DATA))
+    return Dot(name, "+dotprod", 4, call, S8, weights, takes_one_lane=True)
+
+
+def _of_bfloats(feature: str, lanes: int, intrinsic: str) -> Dot:
+    call = Call(f"llvm.{intrinsic}", "f32", (Operand(0, "f32"), Operand(1, "bf16"), Operand(2, "bf16")))
+    return Dot("dot.bf16", feature, lanes, call, BF16, BF16)
+
+
 DOTS = (
-    Dot("neon.sdot", "+dotprod", 4, _SDOT, data_is_signed=True, takes_one_lane=True),
-    _vnni("+avx512vnni", 16),
-    _vnni("+avx512vnni", 8),
-    _vnni("+avxvnni", 8),
+    _sdot("neon.sdot", S8, _WEIGHTS),
+    _sdot("neon.sdot.u4", U4, _nibbles_as_bytes()),
+    *_vnni("+avx512vnni", 16),
+    *_vnni("+avx512vnni", 8),
+    *_vnni("+avxvnni", 8),
     *_in_pairs("+avx512bw", 16, "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
     *_in_pairs("+avx2", 8, "avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
     *_in_pairs("+ssse3", 4, "ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
+    _of_bfloats("+avx512bf16", 16, "x86.avx512bf16.dpbf16ps.512"),
+    _of_bfloats("+avx512bf16", 8, "x86.avx512bf16.dpbf16ps.256"),
 )
 """The best come first."""
 

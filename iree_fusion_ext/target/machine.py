@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from iree_fusion_ext.target.instructions import Dot, Instruction, available
+from iree_fusion_ext.target.instructions import Dot, Instruction, Narrow, available
 
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
 _MAX_STACK_BYTES = 64 * 1024
@@ -47,6 +47,9 @@ class Machine:
     @property
     def dots(self) -> tuple[Dot, ...]:
         return tuple(row for row in self.instructions if isinstance(row, Dot))
+
+    def dots_for(self, weights: Narrow) -> list[Dot]:
+        return [dot for dot in self.dots if dot.weights == weights]
 
     @staticmethod
     def of(triple: str, features: Collection[str], vector_bytes: int, stack_bytes: int) -> Machine | None:

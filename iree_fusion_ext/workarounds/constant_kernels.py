@@ -40,8 +40,9 @@ def _may_change_global(op: Operation) -> bool:
     if source is not None and source.name == "util.global.load":
         return bool(source.attributes["global"] != name)
     declared = strings.look_up(graph.module_of(op), name).attributes
-    is_literal = source is not None and source.name == "arith.constant" and "initial_value" in declared
-    return not (is_literal and source.attributes["value"] == declared["initial_value"])
+    if source is None or source.name != "arith.constant" or "initial_value" not in declared:
+        return True
+    return bool(source.attributes["value"] != declared["initial_value"])
 
 
 def _unwritten_argument(dispatch: Operation) -> Value | None:

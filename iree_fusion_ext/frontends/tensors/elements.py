@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from iree_fusion_ext.frontends.tensors.errors import ensure
 from iree_fusion_ext.frontends.tensors.primitives import COMPARISONS, PRIMITIVES
 from iree_fusion_ext.frontends.tensors.scope import current
 from iree_fusion_ext.ir import scalars
+from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, loops_in
 from iree_fusion_ext.ir.facts import ANY, SIZE
 from iree_fusion_ext.ir.scalars import Apply, Position, Scalar
@@ -127,6 +128,12 @@ class Element(Arithmetic):
             known = SIZE if result.is_natural else (-SIZE[1], SIZE[1])
             return Element.of(sizes.unknown(current().scalar(result.position), known))
         return result
+
+    def marked(self, attribute: str) -> Element:
+        """With a unit attribute on the op that makes it, if that is not folded."""
+        if not isinstance(node := self.content, Apply):
+            return self
+        return replace(self, content=replace(node, attributes=(*node.attributes, (attribute, mlir.UnitAttr.get()))))
 
     def bitcast(self, dtype: np.dtype) -> Element:
         ensure(dtype.itemsize == self.dtype.itemsize, f"{self.dtype} and {dtype} differ in width")

@@ -55,7 +55,7 @@ def _in_words(found: QuantizedProduct, along: Loop, dot: Dot) -> QuantizedProduc
     arranged = replace(found.data, read=padded(build_linalg.transpose(data.source, order), permuted(data.index, order)))
     return QuantizedProduct(
         replace(found.nest, loops=(*(loop for loop in found.nest.loops if loop is not along), longer)),
-        arranged if dot.data_bits == 8 else _stored_in(dot.data_bits, arranged),
+        arranged if dot.data.bits == 8 else _stored_in(dot.data.bits, arranged),
         replace(found.weights, read=padded(arrange.broadcast_to(weights, loops), loops)),
     )
 

@@ -18,7 +18,7 @@ from iree_fusion_ext.rules.quantized.in_integers import multiplied
 from iree_fusion_ext.rules.quantized.operands import Quantized
 from iree_fusion_ext.rules.quantized.product import QuantizedProduct, product_of
 from iree_fusion_ext.schedule.gpu.mappings import FEW_ROWS
-from iree_fusion_ext.target.instructions import Dot
+from iree_fusion_ext.target.instructions import S8, Dot
 from iree_fusion_ext.target.machine import Machine
 
 
@@ -31,13 +31,13 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     if not products or (found := product_of(op.nest)) is None:
         return None
     element, costs = op.result.type.element_type, cost.current()
-    available = costs.machine.dots if isinstance(costs.machine, Machine) and costs.has_kernels else ()
+    available = costs.machine.dots_for(S8) if isinstance(costs.machine, Machine) and costs.has_kernels else ()
     along = _loop_for_words(found) if available else None
     dot = _dot_for(found.weights, along, available) if along else None
     # Widened data holds bytes of either sign.
     has_matrices = _takes_byte_matrices(found)
-    keeps_sign = (costs.is_gpu and not has_matrices) or (dot is not None and dot.data_bits > 8)
-    data_is_signed = found.data.is_signed if keeps_sign else dot is None or dot.data_is_signed
+    keeps_sign = (costs.is_gpu and not has_matrices) or (dot is not None and dot.data.bits > 8)
+    data_is_signed = found.data.is_signed if keeps_sign else dot is None or dot.data.is_signed
     if _is_done(op, found, data_is_signed, along, dot):
         return None
     require(isinstance(found.depth, int), "may-overflow", "the sums are of unknown length")
@@ -67,7 +67,7 @@ def _in_f32(op: Structured, found: QuantizedProduct, dot: Dot | None) -> Plan | 
         return Plan(
             [op.op], lambda: in_floats.scaled_afterwards(found), f"moved the scales of {op.op.name} out of its sums"
         )
-    if dot and dot.data_bits > 8 and (conv := in_floats.faster_by_winograd(op)):
+    if dot and dot.data.bits > 8 and (conv := in_floats.faster_by_winograd(op)):
         return Plan(
             [op.op], lambda: in_floats.with_dequantized_filter(conv), "dequantized a filter ahead of time, for Winograd"
         )
@@ -98,7 +98,7 @@ def _is_done(
 ) -> bool:
     operands = (found.data, found.weights)
     stored = {(str(read.type), read.index) for read in op.nest.reads}
-    wanted = {(f"i{dot.data_bits if dot else 8}", found.data.read.index), ("i8", found.weights.read.index)}
+    wanted = {(f"i{dot.data.bits if dot else 8}", found.data.read.index), ("i8", found.weights.read.index)}
     is_bare = stored == wanted and all(operand.zero.is_zero and operand.scale is None for operand in operands)
     is_in_words = not (along and dot) or (
         all(operand.read.index[-1] is along for operand in operands) and static(along.size) % dot.depth == 0

@@ -45,7 +45,7 @@ def staging_of(kernel: Kernel, machine: Machine, choices: Choices) -> Staging:
         "stack-limit",
         f"a row would take {needed} of stack, and IREE allows {machine.stack_bytes} bytes",
     )
-    most_rows = stack_room(kernel, machine) // estimate(scratch)
+    most_rows = stack_room(kernel, machine) // max(1, estimate(scratch))
     if kernel.scan is not None:
         return _for_steps(kernel, most_rows, choices)
     if kernel.has_patches:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.expr import Loop, estimate, iterations, loops_in, stride
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Scalar
+from iree_fusion_ext.kernel.dots import summed_in_blocks
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import InBounds, Load, Reduce, positions_in
 from iree_fusion_ext.schedule.cpu.packing import CYCLES_PER_TURNED_ELEMENT, can_pack
@@ -24,6 +25,8 @@ _LOADS_PER_TRANSPOSED_VECTOR = 5
 _LOADS_PER_WIDENED_SCALAR = 6
 _LOADS_PER_UNCACHED_VECTOR = 3
 _OPERATIONS_PER_TEST = 2
+# To convert, shift and scale the sum of a block, and to widen a vector of weights.
+_OPERATIONS_PER_BLOCK, _OPERATIONS_TO_UNPACK = 4, 2
 
 Dependence: TypeAlias = dict[Scalar, set[Loop]]
 
@@ -107,8 +110,12 @@ class TileModel:
         self.may_pack = may_pack
         self.reductions = []
         for reduction in compute.reductions:
-            work = self._work(scalars.walk(reduction.updates), reduction)
-            if reduction.factors:
+            blocks = summed_in_blocks(reduction)
+            work = self._work(scalars.walk([blocks.integer] if blocks else reduction.updates), reduction)
+            if blocks:
+                work.operations[True, row is not None] += _OPERATIONS_PER_BLOCK / iterations(reduction.loops[-1:])
+                work.operations[True, False] += _OPERATIONS_TO_UNPACK * (blocks.integer.operands[1].type.width < 32)
+            elif reduction.factors:
                 work.operations[True, row is not None] -= 1  # The product and the sum are one instruction.
             streamed = sum(vector in load.loops and compute.reuse(load) == 1 for load in reduction.factors)
             overlap = Overlap.of(reduction, vector, row)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from iree_fusion_ext.ir.expr import Loop, estimate, is_open, iterations, stride
 from iree_fusion_ext.ir.scalars import Apply
 from iree_fusion_ext.kernel import nibbles
+from iree_fusion_ext.kernel.dots import summed_in_blocks
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.cpu import cycles
@@ -151,7 +152,9 @@ class _Search:
             return min(_assumed(row), max(lanes, 4))
         held = sum(vector in load.loops for load in compute.block_constants)
         room = (registers - self._spare) // vectors - 1 - held
-        if held and self._is_tight(vector):  # A scale that is applied late takes no register.
+        if any(map(summed_in_blocks, compute.reductions)):  # Each point then has a sum of integers too.
+            room = max(2, (room + held) // 2)
+        elif held and self._is_tight(vector):  # A scale that is applied late takes no register.
             room = min(room + 1, MAX_POINTS_TO_SCALE_LATE // vectors)
         overlaps = (Overlap.of(reduction, vector, row) for reduction in compute.reductions if reduction.factors)
         limits = [

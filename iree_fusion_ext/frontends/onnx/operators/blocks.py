@@ -13,7 +13,10 @@ from iree_fusion_ext.frontends.tensors import views
 from iree_fusion_ext.frontends.tensors.dtypes import FLOAT32, INT32, UINT8, limits_of
 from iree_fusion_ext.frontends.tensors.errors import expect
 from iree_fusion_ext.frontends.tensors.reductions import matmul
-from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor
+from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor, elementwise
+from iree_fusion_ext.ir.contraction import DATA_MAY_BE_ROUNDED
+
+_BYTES_ALLOWED = 4
 
 
 def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
@@ -37,22 +40,34 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    """`accuracy_level` allows a narrower type for `x`, and we keep its own."""
-    expect(groups is None, "it has a g_idx")
+    """An `accuracy_level` of 4 allows `x` to be rounded to bytes. At the others it keeps its own type."""
     blocks, bits = -(-K // block_size), one_of(bits, "number of bits", 2, 4, 8)
-    integers = _unpacked(weights(packed, "weights").reshape(N, -1), bits).T.reshape(blocks, block_size, N)
+    integers = _unpacked(weights(packed, "weights").reshape(N, -1), bits).reshape(N, blocks, block_size)
+    if zeros is not None and zeros.dtype == UINT8:
+        zeros = Constant(_unpacked(weights(zeros, "zero points").reshape(N, -1), bits).astype(x.dtype))
+    # A dot product of bytes takes neighbours in a block, and vectors of floats take neighbouring columns.
+    may_round = accuracy_level == _BYTES_ALLOWED and groups is None
+    order = [0, 1, 2] if may_round else [1, 2, 0]
 
     def by_block(table: Tensor) -> Tensor:
-        return views.unsqueeze(views.transpose(views.narrow(views.reshape(table, [N, -1]), 1, 0, blocks), [1, 0]), [1])
+        table = views.narrow(views.reshape(table, [N, -1]), 1, 0, blocks)
+        if groups is None:
+            return views.transpose(views.unsqueeze(table, [2]), order)
+        of_rows = gather(views.transpose(table, [1, 0]), views.pad(groups, [], [blocks * block_size - K]))
+        return views.reshape(of_rows, [blocks, block_size, N])
 
-    if zeros is None:  # As signed integers they need no subtraction.
-        signed = (integers - np.uint8(1 << bits - 1)).view(np.int8)
+    middle = 1 << bits - 1
+    if zeros is None and not may_round:  # As signed integers they need no subtraction.
+        signed = (integers.transpose(order) - np.uint8(middle)).view(np.int8)
         steps = Constant(signed.astype(ml_dtypes.int4) if bits <= 4 else signed).cast(x.dtype)
     else:
-        if zeros.dtype == UINT8:
-            zeros = Constant(_unpacked(weights(zeros, "zero points").reshape(N, -1), bits).astype(x.dtype))
-        steps = Constant(integers.view(ml_dtypes.uint4 if bits <= 4 else np.uint8)).cast(x.dtype) - by_block(zeros)
-    values = views.reshape(steps * by_block(scales), [blocks * block_size, N])
+        unsigned = Constant(integers.transpose(order).view(ml_dtypes.uint4 if bits <= 4 else np.uint8))
+        steps = unsigned.cast(x.dtype) - (middle if zeros is None else by_block(zeros))
+    if may_round:
+        marked = elementwise(lambda step, scale: (step * scale).marked(DATA_MAY_BE_ROUNDED), steps, by_block(scales))
+        values = views.transpose(views.reshape(marked, [N, blocks * block_size]).settled(), [1, 0])
+    else:
+        values = views.reshape(steps * by_block(scales), [blocks * block_size, N])
     return added(matmul(views.pad(x, [], [blocks * block_size - K]), values), bias)
 
 
