@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import contenders, decoding, deployed, models, peers, published, quantized, suite, table
+from benchmarks import bfloats, contenders, decoding, deployed, models, peers, published, quantized, suite, table
 from benchmarks.plot import plot
 from benchmarks.rows import Row, mean_ratio
 from iree_fusion_ext.ir.bindings import find_tool
@@ -26,6 +26,7 @@ GROUPS: dict[str, Callable[[float], list[Row]]] = {
     "static": partial(models.measure, suite.SUITE),
     "dynamic": partial(peers.measure, deployed.GROUPS.values()),
     "quantized": partial(peers.measure, quantized.GROUPS.values()),
+    "bfloats": partial(peers.measure, bfloats.GROUPS.values()),
     "published": partial(peers.measure, published.GROUPS.values()),
     "decoding": partial(decoding.measure, decoding.FORMATS),
 }
@@ -33,6 +34,7 @@ TITLES = {
     "static": "Static f32 models",
     "dynamic": "Dynamic sizes and long sequences",
     "quantized": "int8 and f16",
+    "bfloats": "`--precision=bf16`, beside OpenVINO's default",
     "published": "KV cache, recurrent nets, ONNX formats",
     "decoding": "Decoding, beside llama.cpp too",
 }
@@ -81,6 +83,7 @@ def write(setting: Mapping[str, str], results: Results) -> None:
         "compiling": table.of_facts(results["static"], models.COMPILING),
         "dynamic": table.of_times(results["dynamic"]),
         "quantized": table.of_times(results["quantized"], quantized.FORMATS),
+        "bfloats": table.of_times(results["bfloats"], bfloats.FORMATS),
         "published": table.of_times(results["published"], published.FORMATS),
         "decoding": table.of_times(results["decoding"]),
     }

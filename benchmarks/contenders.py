@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Case:
     expected: np.ndarray
     function: str | None = None
     parameters: Sequence[str] = ()
+    rounding: Literal["bytes", "bf16"] | None = None
+    """What products may round their data to. A file asks for bytes, and a user for bf16."""
 
     @staticmethod
     def of(path: Path, inputs: Sequence[np.ndarray]) -> Case:
@@ -126,7 +129,7 @@ def our_module(model: Path, *options: str) -> tuple[Path, dict]:
 
 
 def ours(case: Case, *options: str) -> Entrant:
-    return _entrant("ours", case, *our_module(case.model, *options))
+    return _entrant("ours", case, *our_module(case.model, *options, *["--precision=bf16"] * (case.rounding == "bf16")))
 
 
 def stock(case: Case, *flags: str) -> Entrant:
@@ -180,19 +183,16 @@ def onnx_runtime(case: Case, model: Path) -> Entrant:
     return _peer("ONNX Runtime", case, lambda: infer()[0])
 
 
-def openvino_request(model: Path):
+def openvino_request(model: Path, rounding: str | None = None):
     import openvino
 
-    # By default it rounds the data of a product with quantized weights to bytes, which no file asks for.
-    settings = {
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": THREADS,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    # By default it computes in bf16 where it can, and rounds the data of a product with quantized weights to bytes.
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {} if rounding == "bf16" else {"INFERENCE_PRECISION_HINT": "f32"}
+    settings |= {} if rounding else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
     return openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
 
 
 def openvino(case: Case, model: Path) -> Entrant:
-    request = openvino_request(model)
+    request = openvino_request(model, case.rounding)
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])

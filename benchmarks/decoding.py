@@ -10,7 +10,7 @@ import json
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from benchmarks import contenders, published, suite, table
@@ -21,7 +21,7 @@ from iree_fusion_ext.runtime import devices, timing
 from iree_fusion_ext.runtime.program import Program
 
 FORMATS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
-LENGTHS = (64, 1024)
+LENGTHS, PROMPT = (64, 1024), 512
 _ROUNDS = 3
 
 
@@ -49,53 +49,62 @@ def _write_gguf(path: Path) -> None:
     writer.close()
 
 
-def _llama_cpp(precision: str, length: int) -> Callable[[], list[float]]:
+def _llama_cpp(precision: str, **test: int) -> Callable[[], list[float]]:
     original, path = (published.LANGUAGE_MODELS / f"{each}.gguf" for each in ("F32", FORMATS[precision]))
     if not original.exists():
         _write_gguf(original)
     if not path.exists():
         subprocess.run(["llama-quantize", "--pure", original, path, path.stem], check=True, capture_output=True)
-    options = {"m": path, "t": contenders.THREADS, "p": 0, "n": 2, "d": length, "r": 15, "o": "json"}
+    options = {"m": path, "t": contenders.THREADS, "o": "json", **test}
     command = ["llama-bench", *(word for name, value in options.items() for word in (f"-{name}", str(value)))]
 
     def call() -> list[float]:
         [result] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-        return [1 / each for each in result["samples_ts"]]
+        return [max(test["p"], 1) / each for each in result["samples_ts"]]
 
     return call
 
 
-def _in_place(case: Case, tokens: list[int]) -> Callable[[], float]:
+def _in_place(case: Case, past: int, count: int) -> Callable[[], float]:
     """The whole call from Python, as `examples/generate.py` makes it."""
+    tokens = suite.tokens(past + count)[0].tolist()
     sequence = generate.Sequence(Program(contenders.our_module(case.model, "--cache-in-place")[0]), len(tokens))
-    sequence.extend(tokens[:-1])
-    case.error_of("ours", sequence.extend(tokens[-1:])[None, None])
+    if past:
+        sequence.extend(tokens[:past])
+    case.error_of("ours", sequence.scores(tokens[past:]))
 
     def call() -> float:
-        sequence.length -= 1
+        sequence.length = past
         start = time.perf_counter()
-        sequence.extend(tokens[-1:])
+        sequence.extend(tokens[past:])
         return time.perf_counter() - start
 
     return call
 
 
-def _row(precision: str, length: int, seconds: float) -> Row:
-    case = published.after_a_prompt(precision, length)
-    calls = {
-        "ours": _in_place(case, suite.tokens(length + 1)[0].tolist()),
-        "ONNX Runtime": contenders.onnx_runtime(case, case.model).call,
-    }
-    llama, samples = _llama_cpp(precision, length), defaultdict[str, list[float]](list)
+def _token(precision: str, length: int, seconds: float) -> Row:
+    case, llama = published.after_a_prompt(precision, length), _llama_cpp(precision, p=0, n=2, d=length, r=15)
+    return _row(f"{precision} after {length}", case, _in_place(case, length, 1), llama, seconds)
+
+
+def _prompt(precision: str, seconds: float) -> Row:
+    case, llama = published.prompt(precision, PROMPT), _llama_cpp(precision, p=PROMPT, n=0, r=2)
+    return _row(f"{precision}, a prompt of {PROMPT}", case, _in_place(case, 0, PROMPT), llama, seconds)
+
+
+def _row(label: str, case: Case, ours: Callable[[], float], llama: Callable[[], list[float]], seconds: float) -> Row:
+    calls = {"ours": ours, "ONNX Runtime": contenders.onnx_runtime(case, case.model).call}
+    samples = defaultdict[str, list[float]](list)
     for _ in range(_ROUNDS):  # llama.cpp is a process that loads its model each time, so its turns are longer.
         samples["llama.cpp"] += llama()
         for name, each in timing.samples(calls, seconds / _ROUNDS, rounds=2, pause=0.1).items():
             samples[name] += each
-    return Row.of(f"{precision} after {length}", {name: timing.Timing.of(each) for name, each in samples.items()})
+    return Row.of(label, {name: timing.Timing.of(each) for name, each in samples.items()})
 
 
-def measure(precisions: Iterable[str], seconds: float) -> list[Row]:
-    return [_row(each, length, seconds) for each in precisions for length in LENGTHS]
+def measure(precisions: Collection[str], seconds: float) -> list[Row]:
+    tokens = [_token(precision, length, seconds) for precision in precisions for length in LENGTHS]
+    return tokens + ([_prompt("int4", seconds)] if "int4" in precisions else [])
 
 
 if __name__ == "__main__":

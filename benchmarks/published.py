@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import contenders, peers, suite
 from benchmarks.contenders import Case
 from benchmarks.peers import Cases
-from benchmarks.quantized import statically_quantized
+from benchmarks.quantized import RoundedCase, in_four_bits, sentences, statically_quantized
 from examples import generate
 
 LANGUAGE_MODELS = suite.CACHE / Path(generate.MODEL).name
@@ -29,13 +29,21 @@ def _prompt(length: int) -> list[np.ndarray]:
 def after_a_prompt(precision: str, length: int) -> Case:
     path = generate.onnx_file(generate.MODEL, precision, LANGUAGE_MODELS)
     _, *cache = contenders.session_of(path, _prompt(length))()
-    return Case.of(path, _step(suite.tokens(length + 1)[:, -1:], cache))
+    return _case(path, _step(suite.tokens(length + 1)[:, -1:], cache))
+
+
+def _case(path: Path, inputs: list[np.ndarray]) -> Case:
+    original = generate.onnx_file(generate.MODEL, "f32", LANGUAGE_MODELS)
+    return Case.of(path, inputs) if path == original else RoundedCase.beside(original, path, inputs, rounding="bytes")
+
+
+def prompt(precision: str, length: int) -> Case:
+    return _case(generate.onnx_file(generate.MODEL, precision, LANGUAGE_MODELS), _prompt(length))
 
 
 def smollm2() -> Cases:
-    path = generate.onnx_file(generate.MODEL, "f32", LANGUAGE_MODELS)
     for length in (64, 512):
-        yield f"SmolLM2, a prompt of {length}", Case.of(path, _prompt(length))
+        yield f"SmolLM2, a prompt of {length}", prompt("f32", length)
     for length in (64, 1024):
         yield f"SmolLM2, a token after {length}", after_a_prompt("f32", length)
 
@@ -61,27 +69,18 @@ def piper() -> Cases:
         yield f"Piper, {count} phonemes", Case.of(path, [phonemes, np.int64([count]), without_noise])
 
 
-def _minilm(name: str, change: Callable[[Path, Path], None]) -> Cases:
-    original = suite.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    if not (path := original.with_name(f"{name}.onnx")).exists():
-        change(original, path)
-    for batch, length in [(1, 9), (8, 22), (1, 128)]:
-        ids = suite.tokens(length, batch)
-        yield f"MiniLM {name} {batch}x{length}", Case.of(path, [ids, np.ones_like(ids), np.zeros_like(ids)])
+def _minilm(name: str, changed: Callable[[Path], Path]) -> Cases:
+    path = changed(suite.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    for size, inputs in sentences():
+        yield f"MiniLM {name} {size}", Case.of(path, inputs)
 
 
-def _to_four_bits(original: Path, path: Path) -> None:
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    quantizer = MatMulNBitsQuantizer(str(original))
-    quantizer.process()
-    quantizer.model.save_model_to_file(str(path))
-
-
-def _optimize(original: Path, path: Path) -> None:
+def _optimized(original: Path) -> Path:
     from onnxruntime.transformers import optimizer
 
-    optimizer.optimize_model(str(original), "bert").save_model_to_file(str(path))
+    if not (path := original.with_name("optimized.onnx")).exists():
+        optimizer.optimize_model(str(original), "bert").save_model_to_file(str(path))
+    return path
 
 
 GROUPS: dict[str, Callable[[], Cases]] = {
@@ -89,8 +88,8 @@ GROUPS: dict[str, Callable[[], Cases]] = {
     "lstm": partial(_recurrent, "LSTM"),
     "gru": partial(_recurrent, "GRU"),
     "piper": piper,
-    "minilm-int4": partial(_minilm, "int4", _to_four_bits),
-    "minilm-optimized": partial(_minilm, "optimized", _optimize),
+    "minilm-int4": partial(_minilm, "int4", in_four_bits),
+    "minilm-optimized": partial(_minilm, "optimized", _optimized),
     "resnet18-qoperator": partial(statically_quantized, "resnet18", as_operators=True),
 }
 FORMATS = {"compile s": ".0f"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,35 +15,58 @@ from benchmarks import contenders, peers, suite
 from benchmarks.contenders import Case
 from benchmarks.peers import Cases
 
-MAX_ERROR_OVER_ONNX_RUNTIMES = 1.5
+MAX_ERROR_OVER_THE_PEERS = 1.5
 
 
 @dataclass(frozen=True)
 class RoundedCase(Case):
-    """`expected` is the f32 model's result. An error is the distance from it, over that of ONNX Runtime's result."""
+    """`expected` is the f32 model's result. An error is the distance from it, over that of the peer's result."""
 
     distance: float = 0
 
     @staticmethod
-    def beside(original: Path, path: Path, inputs: list[np.ndarray]) -> RoundedCase:
+    def beside(original: Path, path: Path, inputs: list[np.ndarray], **options) -> RoundedCase:
         exact, rounded = (contenders.onnx_runtime_result(each, inputs) for each in (original, path))
-        return RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
+        return RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)), **options)
 
     def error_of(self, name: str, result: np.ndarray) -> float:
         error = float(np.linalg.norm(result - self.expected)) / self.distance
-        if name == "ours" and not error <= MAX_ERROR_OVER_ONNX_RUNTIMES:
-            sys.exit(f"{name} is {error:.2f} times as far from the f32 model as ONNX Runtime on {self.model}")
+        if name == "ours" and not error <= MAX_ERROR_OVER_THE_PEERS:
+            sys.exit(f"{name} is {error:.2f} times as far from the f32 model as the peer on {self.model}")
         return error
+
+
+def sentences() -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Inputs for MiniLM, each with its size."""
+    for batch, length in [(1, 9), (8, 22), (1, 128)]:
+        ids = suite.tokens(length, batch)
+        yield f"{batch}x{length}", [ids, np.ones_like(ids), np.zeros_like(ids)]
 
 
 def minilm() -> Cases:
     original, quantized = (
         suite.from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized")
     )
-    for batch, length in [(1, 9), (8, 22), (1, 128)]:
-        ids = suite.tokens(length, batch)
-        inputs = [ids, np.ones_like(ids), np.zeros_like(ids)]
-        yield f"all-MiniLM-L6-v2 {batch}x{length}", RoundedCase.beside(original, quantized, inputs)
+    for size, inputs in sentences():
+        yield f"all-MiniLM-L6-v2 {size}", RoundedCase.beside(original, quantized, inputs)
+
+
+def in_four_bits(original: Path, accuracy_level: int | None = None) -> Path:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    if not (path := original.with_name(f"int4-{accuracy_level}.onnx")).exists():
+        quantizer = MatMulNBitsQuantizer(str(original), accuracy_level=accuracy_level)
+        quantizer.process()
+        quantizer.model.save_model_to_file(str(path))
+    return path
+
+
+def minilm_in_four_bits() -> Cases:
+    """The distance is from the same weights without the rounding of the data, which is the harder test."""
+    original = suite.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    exact, rounding = in_four_bits(original), in_four_bits(original, 4)
+    for size, inputs in sentences():
+        yield f"MiniLM int4 {size}", RoundedCase.beside(exact, rounding, inputs, rounding="bytes")
 
 
 def minilm_in_halves() -> Cases:
@@ -99,6 +122,7 @@ def _halves(name: str) -> Cases:
 
 GROUPS: dict[str, Callable[[], Cases]] = {
     "minilm": minilm,
+    "minilm-int4": minilm_in_four_bits,
     "resnet18": partial(statically_quantized, "resnet18"),
     "resnet18-f16": partial(_halves, "resnet18"),
     "resnet50": partial(statically_quantized, "resnet50", per_channel=False, signed=True),

@@ -61,7 +61,8 @@ def quantize(original, path, bits):
         transposed = onnx.numpy_helper.to_array(weights[node.input[0]]).T
         model.graph.initializer.append(onnx.numpy_helper.from_array(transposed, node.output[0]))
         model.graph.node.remove(node)
-    quantizer = MatMulNBitsQuantizer(model, bits, BLOCK_SIZE, is_symmetric=True)
+    # That accuracy level lets a product round its data to bytes.
+    quantizer = MatMulNBitsQuantizer(model, bits, BLOCK_SIZE, is_symmetric=True, accuracy_level=4)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
 
@@ -92,6 +93,9 @@ class Sequence:
 
     def extend(self, tokens):
         """Gives the scores of the next token."""
+        return self.scores(tokens)[0, -1]
+
+    def scores(self, tokens):
         past, self.length = self.length, self.length + len(tokens)
         inputs = {
             "input_ids": np.int64([tokens]),
@@ -100,7 +104,7 @@ class Sequence:
             "past_sequence_length": np.int64(past),
         }
         wanted = {name: array for name, array in inputs.items() if name in self.step.input_names}
-        return self.step(self.cache | wanted)["logits"][0, -1]
+        return self.step(self.cache | wanted)["logits"]
 
 
 def greedy(program, prompt, count):
