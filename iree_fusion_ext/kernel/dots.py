@@ -37,14 +37,17 @@ class InBlocks:
 
     @staticmethod
     def of(node: Scalar) -> InBlocks | None:
-        if not isinstance(node, SumOfProducts) or not node.loops or spelled(node.type) != "f32":
+        if not isinstance(node, SumOfProducts) or not node.loops or node.combiner != "arith.addf":
             return None
         block = node.loops[-1]
         for value, scale in permutations(node.multiplied):
             is_offset = isinstance(value, Apply) and value.name == "arith.subf"
-            converted, offset = value.operands if is_offset else (value, number(0, node.type))
+            converted, offset = value.operands if is_offset else (value, number(0, value.type))
             match converted:
-                case Apply("arith.sitofp", (Apply(_, (_, _)) as integer,)) if spelled(integer.type) == "i32":
+                case Apply("arith.sitofp", (Apply(_, (_, _)) as integer,)) if (
+                    spelled(integer.type),
+                    spelled(value.type),
+                ) == ("i32", "f32"):
                     is_short = isinstance(block.size, int) and block.size <= MAX_BLOCK
                     if is_short and block not in loops_behind([offset, scale]):
                         return InBlocks(node, integer, offset, scale)

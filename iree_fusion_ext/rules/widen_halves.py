@@ -11,7 +11,7 @@ from iree_fusion_ext.ir.expr import iterations, loops_in
 from iree_fusion_ext.ir.scalars import Apply, Read, apply, widened
 from iree_fusion_ext.ir.tensors import HALVES
 from iree_fusion_ext.rules import cost
-from iree_fusion_ext.rules.rounding import in_bf16
+from iree_fusion_ext.rules.bfloat_pairs import is_paired
 
 # With fewer, reading the weights takes all the time.
 _MIN_ROWS = 4
@@ -28,7 +28,7 @@ def widen_the_data(product: SumOfProducts) -> Plan | None:
         return None
     if {node.name for node in scalars.find(Apply, nest.values)} - {"arith.addf", "arith.mulf", "arith.extf"}:
         return None
-    if in_bf16.is_paired(product):
+    if is_paired(nest):
         return None
     rows, columns = (
         iterations(loop for loop in nest.parallel_loops if loop not in loops_in(*other.index))

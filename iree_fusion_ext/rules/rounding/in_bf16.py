@@ -7,72 +7,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from iree_fusion_ext.engine.driver import prefer, prefer_gain
+from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
-from iree_fusion_ext.ir.contraction import Convolution, SumOfProducts, factors_of, is_quantized
+from iree_fusion_ext.ir.contraction import Convolution, SumOfProducts
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, permuted, static
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, number, widened
 from iree_fusion_ext.ir.structured import Elementwise
 from iree_fusion_ext.ir.tensors import Pad, behind_reshapes, element_count, shape_of, users_behind_reshapes
 from iree_fusion_ext.rules import cost, winograd
+from iree_fusion_ext.rules.bfloat_pairs import is_paired, operands_of
 from iree_fusion_ext.target.instructions import BF16
-from iree_fusion_ext.target.machine import Machine
 
 
 @rule("round-products", on=SumOfProducts, stage="schedule")
 def pair_the_operands(product: SumOfProducts) -> Plan | None:
     """x @ w  ->  bf16(x) @ bf16(w), summed in f32"""
-    if (operands := _operands_of(product)) is None or is_paired(product):
+    if (operands := operands_of(product.nest)) is None or is_paired(product.nest):
         return None
     data, weights, along = operands
     conv, gain = Convolution.match(product.op), _gain(product.nest, data, weights, along)
     is_exact = str(data.type) == str(weights.type) == BF16.element
-    if not (is_exact or cost.current().may_round_to_bf16) and cost.current().nanoseconds(gain) <= 0:
+    saved = cost.current().nanoseconds(gain)
+    beats_winograd = conv is None or saved > winograd.nanoseconds_saved(conv)
+    is_in_a_loop = any(outer.name in graph.LOOPS for outer in graph.ancestors(product.op))
+    if not (is_exact or cost.current().may_round_to_bf16):
+        would_pay = saved > 0 and beats_winograd and not is_in_a_loop
+        require(not would_pay, "needs-precision", "it would be faster with --precision=bf16")
         return None
-    prefer(
-        conv is None or winograd.nanoseconds_saved(conv) < cost.current().nanoseconds(gain),
-        "faster-by-winograd",
-        "Winograd's transform saves more, and would magnify the rounding",
-    )
-    prefer(
-        not any(outer.name in graph.LOOPS for outer in graph.ancestors(product.op)),
-        "in-a-loop",
-        "the loop could no longer run inside one kernel",
-    )
-    prefer_gain(gain, "not-worth-it", "rounding the data takes longer than it saves")
-    require(is_exact or cost.current().may_round_to_bf16, "needs-precision", "with --precision=bf16 it would be faster")
-    return Plan([product.op], lambda: _in_pairs(product, data, weights, along), f"made {product.op.name} multiply bf16")
-
-
-def _operands_of(product: SumOfProducts) -> tuple[Read, Read, Loop] | None:
-    """The data, the weights, and the summed loop whose neighbours make the pairs."""
-    nest, machine, factors = product.nest, cost.current().machine, factors_of(product.nest)
-    if not (factors and isinstance(machine, Machine) and machine.dots_for(BF16) and cost.will_be_in_a_kernel(nest)):
-        return None
-    if {node.name for node in scalars.find(Apply, nest.values)} - {"arith.addf", "arith.mulf", "arith.extf"}:
-        return None
-    data, weights = sorted(factors, key=lambda read: constants.is_constant(read.source))
-    if constants.is_constant(data.source) or not constants.is_constant(weights.source) or is_quantized(weights):
-        return None
-    if not arrange.reads_whole_axes(weights) or {str(data.type), str(weights.type)} - {"f32", BF16.element}:
-        return None
-    shared = [loop for loop in data.index if loop in weights.index and isinstance(loop, Loop)]
-    summed = [loop for loop in shared if loop.reduction and isinstance(loop.size, int) and loop.size > 1]
-    has_columns = any(loop not in loops_in(*data.index) for loop in loops_in(*weights.index))
-    along = max(summed, key=lambda loop: (loop is data.index[-1], loop.size), default=None)
-    return (data, weights, along) if along and has_columns else None
-
-
-def is_paired(product: SumOfProducts) -> bool:
-    """Whether a dot product takes its operands as they are."""
-    if (operands := _operands_of(product)) is None:
-        return False
-    along = operands[-1]
-    is_last = all(str(read.type) == BF16.element and read.index[-1] is along for read in operands[:2])
-    return is_last and static(along.size) % 2 == 0
+    prefer(beats_winograd, "faster-by-winograd", "Winograd's transform saves more, and would magnify the rounding")
+    prefer(not is_in_a_loop, "in-a-loop", "the loop could no longer run inside one kernel")
+    summary = f"made {product.op.name} multiply pairs of bf16"
+    return Plan([product.op], lambda: _in_pairs(product, data, weights, along), summary, gain=gain)
 
 
 def _gain(nest: Nest, data: Read, weights: Read, along: Loop) -> Gain:

@@ -17,6 +17,7 @@ from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.scalars import Read, apply, number, widened
 from iree_fusion_ext.ir.tensors import HALVES, Pad, shape_of
 from iree_fusion_ext.rules import cost
+from iree_fusion_ext.rules.bfloat_pairs import is_paired
 from iree_fusion_ext.rules.winograd.outliers import mended
 from iree_fusion_ext.rules.winograd.transforms import TRANSFORMS, Matrix, transformed
 
@@ -27,7 +28,7 @@ _SHARED_CACHE_BYTES, _OUT_OF_CACHE = 8 << 20, 2
 @rule("winograd", on=Convolution)
 def winograd(conv: Convolution, *, tile: int | None = None) -> Plan | None:
     """conv3x3(x, w)  ->  untransform(transform(x) @ transform(w)), on tiles of 4x4 or 2x2 results"""
-    if conv.filter is None or not _is_three_by_three(conv):
+    if conv.filter is None or not _is_three_by_three(conv) or is_paired(conv.nest):
         return None
     if tile not in (None, *TRANSFORMS):
         raise ValueError(f"tile must be 2 or 4, not {tile}")
