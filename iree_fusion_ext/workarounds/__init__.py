@@ -20,6 +20,7 @@ from iree_fusion_ext.workarounds.host_integers import widen_narrow_integers_on_t
 from iree_fusion_ext.workarounds.incidental_doubles import keep_doubles_on_the_host, narrow_incidental_doubles
 from iree_fusion_ext.workarounds.matrix_instructions import order_filters_like_images, widen_unsigned_bytes
 from iree_fusion_ext.workarounds.scalar_doubles import keep_doubles_scalar
+from iree_fusion_ext.workarounds.stored_inputs import update_inputs_where_they_lie
 from iree_fusion_ext.workarounds.subgroups import drop_subgroup_operations
 from iree_fusion_ext.workarounds.transposed_results import store_results_transposed
 from iree_fusion_ext.workarounds.uniform_terms import hide_uniform_terms
@@ -78,6 +79,7 @@ def after_rules(family: str) -> list[Legalization]:
     return [
         code_generation.add_sliced_inits_afterwards,
         code_generation.store_scattered_inits,
+        update_inputs_where_they_lie,
         shared_tensors.compute_updated_tensors_once,
         shared_tensors.keep_shared_tensors_intact,
         *EXPANSIONS,

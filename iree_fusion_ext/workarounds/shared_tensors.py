@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Position, Read, Scalar
 from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice, behind_reshapes, is_tensor, shape_of
+from iree_fusion_ext.workarounds.stored_inputs import UPDATED
 
 _NUMBERS = (mlir.FloatType, mlir.IntegerType)
 
@@ -110,6 +111,8 @@ def _may_be_the_same_memory(tensor: Value) -> list[Value]:
 
 def _is_shared(tensor: Value) -> bool:
     if (source := graph.producer(tensor, "hal.tensor.import")) is not None:
+        if UPDATED in source.attributes:
+            return False
         aliases = [user for user in graph.users(source.opview.source) if user.name == "hal.tensor.alias"]
         # IREE copies a result that has other readers into its storage, and fails if it is there already.
         has_other_readers = [len(list(reads_of(alias.opview.source))) > 1 for alias in aliases]

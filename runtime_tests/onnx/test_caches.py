@@ -1,11 +1,14 @@
 """A language model's keys and values, returned as the file says or kept in place, beside ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 import iree_fusion_ext as fusion
 from examples.generate import Sequence
+from runtime_tests.workarounds.attempts import without
 from tests.guarded import GuardedProgram
 from tests.onnx_models import assert_as_onnx_runtime, compiled, normal, parsed, session_of
 from tests.support import assert_results
@@ -92,6 +95,19 @@ def test_a_cache_stays_in_place(layer, backend, tmp_path):
     for tokens, (_, (logits, *cache)) in zip(PIECES, steps_of(model), strict=True):
         held = [sequence.extend(tokens), *(each.to_host()[:, :, : sequence.length] for each in sequence.cache.values())]
         assert_results(held, [logits[0, -1], *cache], 1e-5)
+
+
+@LAYERS
+def test_a_step_does_not_copy_the_cache(layer, tmp_path):
+    def copies():
+        path = tmp_path / "statistics.json"
+        flags = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={path}"]
+        compiled(model_with(layer), tmp_path, cache_in_place=True, extra_args=flags)
+        return json.loads(path.read_bytes())["stream-aggregate"]["execution"]["copy-count"]
+
+    with without("update_inputs_where_they_lie"):
+        by_iree = copies()
+    assert copies() == by_iree - 4  # Each of the two caches would go out and come back.
 
 
 def test_a_callers_own_arrays_are_appended_to_and_never_overrun(tmp_path):

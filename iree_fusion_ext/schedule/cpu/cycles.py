@@ -114,7 +114,8 @@ class TileModel:
             work = self._work(scalars.walk([blocks.integer] if blocks else reduction.updates), reduction)
             if blocks:
                 work.operations[True, row is not None] += _OPERATIONS_PER_BLOCK / iterations(reduction.loops[-1:])
-                work.operations[True, False] += _OPERATIONS_TO_UNPACK * (blocks.integer.operands[1].type.width < 32)
+                for narrow in (word for word in blocks.integer.operands if word.type.width < 32):
+                    work.operations[vector in depends[narrow], row in depends[narrow]] += _OPERATIONS_TO_UNPACK
             elif reduction.factors:
                 work.operations[True, row is not None] -= 1  # The product and the sum are one instruction.
             streamed = sum(vector in load.loops and compute.reuse(load) == 1 for load in reduction.factors)
