@@ -68,7 +68,8 @@ def _llama_cpp(precision: str, **test: int) -> Callable[[], list[float]]:
 def _in_place(case: Case, past: int, count: int) -> Callable[[], float]:
     """The whole call from Python, as `examples/generate.py` makes it."""
     tokens = suite.tokens(past + count)[0].tolist()
-    sequence = generate.Sequence(Program(contenders.our_module(case.model, "--cache-in-place")[0]), len(tokens))
+    module, _ = contenders.our_module(case.model, "--cache-in-f16" if case.rounding else "--cache-in-place")
+    sequence = generate.Sequence(Program(module), len(tokens))
     if past:
         sequence.extend(tokens[:past])
     case.error_of("ours", sequence.scores(tokens[past:]))

@@ -54,6 +54,7 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--cache-in-place", action="store_true", help="a language model appends to its inputs of keys and values"
     )
+    group.add_argument("--cache-in-f16", action="store_true", help="the same, and those inputs are f16 in place of f32")
     group.add_argument("--prefer-size", action="store_true", help="store no weights in a larger form that runs faster")
     group.add_argument(
         "--precision", choices=("f32", "bf16"), help="with bf16, products round their operands where that is faster"

@@ -87,7 +87,8 @@ def job(arguments: Namespace, folder: Path, model: Path | None = None) -> Iterat
         )
         model = model or files.model_file(arguments.model, folder)
         show("reading")
-        source = prepared(Source(model, piped=model.parent == folder), folder, cache_in_place=arguments.cache_in_place)
+        in_place = "f16" if arguments.cache_in_f16 else arguments.cache_in_place
+        source = prepared(Source(model, piped=model.parent == folder), folder, cache_in_place=in_place)
         yield Job(source, options, folder, arguments.report)
 
 

@@ -53,7 +53,8 @@ class Source:
     """What to call it in messages."""
     onnx: Path | None = None
     """The ONNX file that it is imported from."""
-    cache_in_place: bool = False
+    cache_in_place: bool | str = False
+    """As "f16", caches of f32 are also stored in that."""
 
     @property
     def name(self) -> str:
@@ -90,7 +91,9 @@ def _is_onnx(path: Path) -> bool:
         return path.suffix.lower() == ".onnx" or file.read(1) == _IR_VERSION_TAG
 
 
-def prepared(source: Source, folder: Path, *, cache_in_place: bool = False) -> Source:
+def prepared(source: Source, folder: Path, *, cache_in_place: bool | str = False) -> Source:
+    if cache_in_place not in (None, False, True, "f16"):
+        raise UsageError(f"cache_in_place is True, False or 'f16', not {cache_in_place!r}")
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
     if _is_onnx(source.path):

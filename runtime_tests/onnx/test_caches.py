@@ -98,6 +98,17 @@ def test_a_cache_stays_in_place(layer, backend, tmp_path):
 
 
 @LAYERS
+def test_a_cache_in_f16_holds_the_rounded_rows(layer, backend, tmp_path):
+    model = model_with(layer)
+    module = compiled(model, tmp_path, target=backend.target, cache_in_place="f16")
+    sequence = Sequence(GuardedProgram(module, backend.devices[0]), sum(map(len, PIECES)))
+    for tokens, (_, (logits, *cache)) in zip(PIECES, steps_of(model), strict=True):
+        assert_results([sequence.extend(tokens)], [logits[0, -1]], 2e-3)
+        held = [buffer.to_host()[:, :, : sequence.length] for buffer in sequence.cache.values()]
+        assert_results(held, [rows.astype(np.float16) for rows in cache])
+
+
+@LAYERS
 def test_a_step_does_not_copy_the_cache(layer, tmp_path):
     def copies():
         path = tmp_path / "statistics.json"

@@ -6,7 +6,7 @@ input gives the rows in use. The result is dropped.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -29,9 +29,11 @@ class Cache:
     past: ir.Value
     present: ir.Value
     axis: int
+    dtype: ir.DataType | None = None
+    """Of its buffer, if that is not the model's."""
 
 
-def caches_of(graph: ir.Graph) -> list[Cache]:
+def caches_of(graph: ir.Graph, in_f16: bool) -> list[Cache]:
     found = list(filter(None, map(_cache_behind, graph.outputs)))
     if not found:
         raise UsageError(
@@ -39,7 +41,10 @@ def caches_of(graph: ir.Graph) -> list[Cache]:
         )
     if any(value.name == LENGTH for value in graph.inputs):
         raise UsageError(f"--cache-in-place adds an input {LENGTH}, which the model has already")
-    return found
+    halves = (
+        replace(cache, dtype=ir.DataType.FLOAT16) if cache.past.dtype == ir.DataType.FLOAT else cache for cache in found
+    )
+    return list(halves) if in_f16 else found
 
 
 def _cache_behind(output: ir.Value) -> Cache | None:

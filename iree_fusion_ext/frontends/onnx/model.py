@@ -27,7 +27,7 @@ from iree_fusion_ext.runtime.names import Named, Names
 _MAX_NODES_NAMED = 3
 
 
-def convert(path: Path, output: Path, name: str, *, cache_in_place: bool = False) -> None:
+def convert(path: Path, output: Path, name: str, *, cache_in_place: bool | str = False) -> None:
     """Writes bytecode, so that the weights are never text. `name` is what messages call the model."""
     with _reading(name):
         model = files.load(path)
@@ -35,7 +35,8 @@ def convert(path: Path, output: Path, name: str, *, cache_in_place: bool = False
         module = mlir.Module.create()
         try:
             with mlir.InsertionPoint(module.body):
-                attach(module.operation, _build(model, caches.caches_of(model.graph) if cache_in_place else []))
+                kept = caches.caches_of(model.graph, in_f16=cache_in_place == "f16") if cache_in_place else []
+                attach(module.operation, _build(model, kept))
         except Refused as refused:
             raise FusionError(_listing(name, refused.reasons)) from refused
         except Unsupported as reason:
@@ -60,17 +61,21 @@ def _reading(name: str) -> Iterator[None]:
 
 def _build(model: ir.Model, kept: Sequence[caches.Cache]) -> Names:
     graph, axes = model.graph, {cache.past: cache.axis for cache in kept}
+    stored_as = {cache.past: cache.dtype for cache in kept}
     declared = [*graph.inputs, *([ir.val(caches.LENGTH, ir.DataType.INT64, [])] if kept else [])]
     returned = [output for output in graph.outputs if output not in {cache.present for cache in kept}]
     names = Names([_named(value, axes.get(value)) for value in declared], list(map(_named, returned)))
     entry = EntryPoint(graph.name or "main", len(declared), len(returned), {METADATA: _metadata(model).to_json()})
     with entry.scope.as_function():
-        inputs = [_input(entry, value) for value in declared]
+        inputs = [_input(entry, value, stored_as.get(value)) for value in declared]
         _tie_named_axes(names, inputs)
         if kept:
             length = sizes.require_natural(inputs.pop().item().size, caches.NO_ROOM)
             pairs = zip(graph.inputs, inputs, strict=True)
-            inputs = [caches.Rows(x, axes[value], length) if value in axes else x for value, x in pairs]
+            inputs = [
+                caches.Rows(x, axes[value], length).cast(dtype_of(value.dtype)) if value in axes else x
+                for value, x in pairs
+            ]
         results = {}
         for output, result in zip(graph.outputs, Reader(model.opset_imports).read_model(graph, inputs), strict=True):
             if not isinstance(result, Tensor):
@@ -81,12 +86,12 @@ def _build(model: ir.Model, kept: Sequence[caches.Cache]) -> Names:
     return names
 
 
-def _input(entry: EntryPoint, value: ir.Value) -> Tensor:
+def _input(entry: EntryPoint, value: ir.Value, stored_as: ir.DataType | None) -> Tensor:
     try:
         expect(isinstance(value.type, ir.TensorType), "it is not a tensor")
         expect(value.shape is not None, "its rank is not declared")
         shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
-        return entry.next_input(shape, dtype_of(value.dtype))
+        return entry.next_input(shape, dtype_of(stored_as or value.dtype))
     except Unsupported as reason:
         raise Unsupported(f"the input {value.name!r}: {reason}") from None
 
