@@ -75,6 +75,8 @@ def _show(explanation: Explanation, limit: int | None) -> None:
     print_table(["rule", "rewrites"], [[rule, ", ".join(kinds)] for rule, kinds in done.items()])
     _show_times(explanation, limit)
     _show_boundaries(explanation, limit)
+    if count := sum(decision.code == "needs-precision" for decision in explanation.report.decisions):
+        print(f"\n--precision=bf16 would make {count} of the products faster on this CPU, and less exact")
 
 
 def _show_times(explanation: Explanation, limit: int | None) -> None:

@@ -15,7 +15,7 @@ from iree_fusion_ext.cli import files
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.outputs import Output, write_all
 from iree_fusion_ext.runtime import devices
-from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.compare import mismatches
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.runtime.loaded import is_module
 from iree_fusion_ext.runtime.names import in_order, split_named, unknown
@@ -53,10 +53,10 @@ def run_command(arguments: Namespace) -> int:
     expected = invocation.expected_for(function)
     results = function(*invocation.inputs_for(function))
     _show_or_save(results, _by_position(arguments.output, function.output_names))
-    mismatches = [difference for difference in differences(results, expected) if not difference.ok] if expected else []
-    for mismatch in mismatches:
+    wrong = mismatches(results, expected, function.is_rounded)
+    for mismatch in wrong:
         print(f"mismatch in {mismatch}", file=sys.stderr)
-    return 1 if mismatches else 0
+    return 1 if wrong else 0
 
 
 def _by_position(outputs: list[str], names: list[str]) -> list[str]:

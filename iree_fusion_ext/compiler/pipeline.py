@@ -151,8 +151,12 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     driver.legalize(module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL])
     driver.legalize(module, workarounds.BEFORE_RULES)
     precision.require_support(module)
+    file_allows_rounding = precision.allows_rounding(module)
     script.apply("graph", module, driver)
     script.apply("schedule", module, driver)
+    was_rounded = any(decision.rule == "round-products" and decision.number for decision in driver.log.decisions)
+    if file_allows_rounding or (was_rounded and options.precision == "bf16"):
+        precision.declare_rounding(module)
     driver.legalize(module, [*workarounds.after_rules(target.family), *workarounds.of_device(target.name)])
     declare_sharing(module)
     declare_requirements(module, target)

@@ -1,14 +1,17 @@
-"""Whether a model's f64 is computed in f64, which IREE by default does not do, and whether the device can."""
+"""Whether a model's f64 is computed in f64, which IREE by default does not do, and whether its products may round."""
 
 from __future__ import annotations
 
 import mmap
 import re
 
+from iree_fusion_ext.compiler.signatures import add_entry, entry_points
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir.bindings import Module
-from iree_fusion_ext.ir.module import all_ops, describe
+from iree_fusion_ext.ir.contraction import DATA_MAY_BE_ROUNDED
+from iree_fusion_ext.ir.module import all_ops, describe, ops_named
+from iree_fusion_ext.runtime.exports import ROUNDS
 from iree_fusion_ext.workarounds.doubles_as_words import device_lacks_doubles
 from iree_fusion_ext.workarounds.scalar_ops import is_double, is_on_the_host
 
@@ -37,6 +40,17 @@ def _is_torch_without_doubles(source: Source) -> bool:
             return False
         starts = [element.start() for element in _ELEMENT.finditer(contents)]
         return not any(_BEFORE_ELEMENT.search(contents[max(at - _LONGEST_BEFORE_ELEMENT, 0) : at]) for at in starts)
+
+
+def allows_rounding(module: Module) -> bool:
+    """Another runtime's results are then rounded too, whatever our target does."""
+    return any(DATA_MAY_BE_ROUNDED in op.attributes for op in ops_named(module, "arith.mulf"))
+
+
+def declare_rounding(module: Module) -> None:
+    """So that whatever checks the results knows what to allow."""
+    for function, _ in entry_points(module):
+        add_entry(function, ROUNDS, "products")
 
 
 def require_support(module: Module) -> None:

@@ -14,6 +14,7 @@ from iree_fusion_ext.target.costs import Costs
 
 # What is computed ahead of time is in no dispatch, though it may share a location with one.
 _ABOUT_CONSTANTS = ("constant-result", "constant-producer")
+_ABOUT_ONE_OP = "round-products"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,11 @@ class Boundary:
 def reasons_for(flow: Dataflow, decisions: Sequence[Decision], costs: Costs) -> dict[Edge, Boundary]:
     refusals: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions:
-        if decision.outcome in ("illegal", "unprofitable") and decision.code not in _ABOUT_CONSTANTS:
+        if (
+            decision.outcome in ("illegal", "unprofitable")
+            and decision.code not in _ABOUT_CONSTANTS
+            and decision.rule != _ABOUT_ONE_OP
+        ):
             refusals[decision.location].append(decision)
     copiers = {decision.copies_at: decision for decision in decisions if decision.copies_at}
 

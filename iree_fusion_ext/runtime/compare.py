@@ -10,11 +10,16 @@ import numpy as np
 
 from iree_fusion_ext.runtime.signature import type_name
 
+# Where products round their operands, to bf16 or to bytes. A deep model adds up many such errors.
+_FOR_ROUNDED_PRODUCTS = 5e-2
 
-def tolerance_for(dtype: np.dtype) -> float:
+
+def tolerance_for(dtype: np.dtype, is_rounded: bool = False) -> float:
     """The error allowed, relative to the largest value of a result. Integers must be exact."""
     if dtype.kind in "iub":
         return 0.0
+    if is_rounded:
+        return _FOR_ROUNDED_PRODUCTS
     epsilon = float(ml_dtypes.finfo(dtype).eps)
     return 1e-4 if epsilon < 1e-6 else 4 * epsilon if epsilon < 1e-3 else epsilon
 
@@ -37,15 +42,27 @@ class Difference:
 
 
 def differences(
-    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float | None = None
+    actual: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    tolerance: float | None = None,
+    *,
+    is_rounded: bool = False,
 ) -> list[Difference]:
     if len(actual) != len(expected):
         return [Difference(0, np.inf, 0, f"there are {len(actual)} results, but {len(expected)} were expected")]
-    return [_difference(number, *pair, tolerance) for number, pair in enumerate(zip(actual, expected, strict=True))]
+    return [
+        _difference(number, got, want, tolerance_for(got.dtype, is_rounded) if tolerance is None else tolerance)
+        for number, (got, want) in enumerate(zip(actual, expected, strict=True))
+    ]
 
 
-def _difference(number: int, actual: np.ndarray, expected: np.ndarray, tolerance: float | None) -> Difference:
-    allowed = tolerance_for(actual.dtype) if tolerance is None else tolerance
+def mismatches(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], is_rounded: bool) -> list[Difference]:
+    """There are none if nothing is expected."""
+    found = differences(actual, expected, is_rounded=is_rounded) if expected else []
+    return [difference for difference in found if not difference.ok]
+
+
+def _difference(number: int, actual: np.ndarray, expected: np.ndarray, allowed: float) -> Difference:
     exact = actual.dtype.kind in "iub"
     if actual.shape != expected.shape or exact != (expected.dtype.kind in "iub"):
         return Difference(number, np.inf, allowed, f"got {type_name(actual)}, expected {type_name(expected)}")

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 EXPLANATION = "iree_fusion.explanation"
 EXPLANATION_VERSION = 1
+ROUNDS = "iree_fusion.rounds"
+"""The entry of a function whose products may round their operands."""
 KEEP_WORKSPACES = "__keep_workspaces"
 """A function of some modules. After a call of it they keep large buffers, and their calls must take turns."""
 _ALIGNMENT = 4096

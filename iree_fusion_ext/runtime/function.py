@@ -32,6 +32,7 @@ class Function:
         declaration, limits = entries.get("iree.abi.declaration"), entries.get("iree_fusion.input_limits", "{}")
         self._sharing = Sharing.from_json(entries.get(SHARING, "{}"))
         self._takes_fences = entries.get("iree.abi.model") == "coarse-fences"
+        self.is_rounded = exports.ROUNDS in entries
         self._paces = defaultdict[int, Pace](Pace)
         self._declare(
             Signature.parse(declaration) if declaration else None,

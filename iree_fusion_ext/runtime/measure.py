@@ -12,7 +12,7 @@ from pathlib import Path
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import bundle, devices, exports, timing
-from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.compare import mismatches
 from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.runtime.program import Program
@@ -102,12 +102,7 @@ def measure(folder: Path, case: bundle.Case, settings: Settings) -> Benchmark:
         ).function(case.function)
         loading[contender.name] = (time.perf_counter() - start) * 1e3
     for name, function in functions.items():
-        wrong = (
-            [difference for difference in differences(function(*inputs), expected) if not difference.ok]
-            if expected
-            else []
-        )
-        if wrong:
+        if wrong := mismatches(function(*inputs), expected, function.is_rounded):
             raise FusionError(
                 f"{case.name}: nothing was timed, since '{name}' differs from --expected_output, or without that "
                 f"from stock IREE: {wrong[0]}"

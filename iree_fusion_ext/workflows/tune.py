@@ -23,7 +23,7 @@ from iree_fusion_ext.engine.rule import rule_named
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir.module import new_context
 from iree_fusion_ext.runtime import timing
-from iree_fusion_ext.runtime.compare import differences
+from iree_fusion_ext.runtime.compare import mismatches
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows import tune_kernels
 from iree_fusion_ext.workflows.reference import stock_function
@@ -113,7 +113,7 @@ def tune(
             imported, module, replace(options, script=scratch / "candidate.mlir", progress=lambda step: None), report
         )
         function = invocation.load(module)
-        if wrong := [difference for difference in differences(function(*inputs), expected) if not difference.ok]:
+        if wrong := mismatches(function(*inputs), expected, function.is_rounded):
             raise _WrongError(str(wrong[0]))
         return partial(function.seconds, function.bind(inputs)), report, module.read_bytes()
 

@@ -103,7 +103,7 @@ def verify(
         notes.append(f"stock IREE is at fault, as it fails on this model: {str(error).splitlines()[0]}")
 
     def against(reference: Sequence[np.ndarray] | None) -> list[Difference]:
-        return [] if reference is None else differences(results, reference, tolerance)
+        return [] if reference is None else differences(results, reference, tolerance, is_rounded=ours.is_rounded)
 
     outcome = Verification(against(stock), against(expected or None), report, None, against(onnx), notes)
     if onnx is not None and _agree(outcome.against_onnx_runtime) and not _agree(outcome.against_stock):
@@ -116,6 +116,7 @@ def verify(
         replace(invocation, inputs=inputs),
         scratch,
         tolerance,
+        ours.is_rounded,
     )
     if onnx is not None:
         return replace(outcome, fault=search.fault_against_onnx_runtime(outcome, stock, onnx))
@@ -130,6 +131,7 @@ class _Search:
     invocation: Invocation
     scratch: Path
     tolerance: float | None
+    is_rounded: bool
 
     def fault_against_stock(self, outcome: Verification, ours: list[np.ndarray], stock: list[np.ndarray]) -> Fault:
         if outcome.against_expected and _agree(outcome.against_expected):
@@ -214,7 +216,7 @@ class _Search:
         return Fault("unknown", f"{blame}; the ops around it do not show it on their own", rewrite, excerpts[-1])
 
     def _differ(self, results: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> bool:
-        return not _agree(differences(results, reference, self.tolerance))
+        return not _agree(differences(results, reference, self.tolerance, is_rounded=self.is_rounded))
 
     def _excerpts(self, imported: Source, count: int) -> list[str]:
         texts: list[str] = []

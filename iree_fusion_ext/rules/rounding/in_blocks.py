@@ -11,7 +11,7 @@ from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import DATA_MAY_BE_ROUNDED, SumOfProducts, factors_of, without_casts
-from iree_fusion_ext.ir.expr import Index, Loop, static
+from iree_fusion_ext.ir.expr import Loop, static
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, compare_floats, number
 from iree_fusion_ext.ir.structured import Elementwise
 from iree_fusion_ext.ir.tensors import behind_reshapes, shape_of
@@ -114,7 +114,7 @@ def _multiplied(product: SumOfProducts, data: Read, weights: _Weights, narrow: N
     return [build_linalg.added_to_init(product.output, build_linalg.summed(term, product.output.index, loops))]
 
 
-def _loops_over_blocks(tensor: Value) -> tuple[tuple[Loop, ...], Index]:
+def _loops_over_blocks(tensor: Value) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:
     """The loops over the blocks, and those with one that reduces a block."""
     *outer, last = shape_of(tensor)
     blocks = tuple(map(Loop, outer))

@@ -88,7 +88,7 @@ def _gain(conv: Convolution, tile: int) -> Gain:
 
 
 def _build(conv: Convolution, tile: int) -> Value:
-    """Halves are transformed, and their filter stored, in f32. The transforms would magnify their rounding."""
+    """Halves are transformed in f32. The transforms would magnify their rounding."""
     transforms = TRANSFORMS[tile]
     batch, [feature] = conv.batch, conv.features
     channel, summed = Loop(conv.channels[0].size), conv.channels[0]
@@ -141,12 +141,10 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
     given = conv.filter
     assert given is not None
     order = [*conv.taps, *conv.channels, *conv.features]
-    array = (
-        constants.array_of(given.source)
-        if arrange.is_projection(given.index) and len(given.index) == len(order)
-        else None
-    )
-    if array is not None:
+    # A model in halves is meant to be small, and the transform has eight times the bytes.
+    may_store = str(given.type) not in HALVES
+    is_plain = arrange.is_projection(given.index) and len(given.index) == len(order)
+    if may_store and is_plain and (array := constants.array_of(given.source)) is not None:
         taps = array.transpose([given.index.index(loop) for loop in order])
         both = np.kron(matrix, matrix) @ taps.reshape(9, -1)
         return build.from_array(both.reshape(len(matrix), len(matrix), *taps.shape[2:]), mlir.F32Type.get())
@@ -158,4 +156,6 @@ def _filter(conv: Convolution, matrix: Matrix, a: Loop, b: Loop, channel: Loop) 
         )
         return build_linalg.stored(value, (a, b, channel, *conv.features)).source
 
-    return at_load(given.source, at_run_time) if constants.is_constant(given.source) else at_run_time(given.source)
+    if not constants.is_constant(given.source):
+        return at_run_time(given.source)
+    return at_load(given.source, at_run_time, may_store=may_store)
