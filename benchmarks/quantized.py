@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -80,6 +81,10 @@ def minilm_in_halves() -> Cases:
     yield "all-MiniLM-L6-v2 f16", RoundedCase(path, inputs, exact, distance=float(np.linalg.norm(rounded - exact)))
 
 
+def calibrating_on(feed: dict[str, np.ndarray]) -> SimpleNamespace:
+    return SimpleNamespace(get_next=partial(next, iter([feed]), None))
+
+
 def statically_quantized(
     name: str, *, per_channel: bool = True, signed: bool = False, as_operators: bool = False
 ) -> Cases:
@@ -96,8 +101,7 @@ def statically_quantized(
     if not path.exists():
         graph = onnx.load(model.onnx)
         del graph.graph.value_info[:]  # The exporter's disagree with those that the quantizer infers.
-        samples = iter([{graph.graph.input[0].name: model.input}])
-        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+        reader = calibrating_on({graph.graph.input[0].name: model.input})
         activations = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
         quantization.quantize_static(graph, path, reader, form, per_channel=per_channel, activation_type=activations)
     yield label, RoundedCase.beside(model.onnx, path, [model.input])

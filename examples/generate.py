@@ -127,7 +127,7 @@ def main():
     path = onnx_file(arguments.model, arguments.precision, arguments.folder / Path(arguments.model).name)
     if not (module := path.with_suffix(".vmfb")).exists():
         print(f"compiling {path}", file=sys.stderr)
-        fusion.compile_file(path, output_file=module, cache_in_place=True)
+        fusion.compile_file(path, output_file=module, cache_in_place=True if arguments.precision == "f32" else "f16")
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     chat = [{"role": "user", "content": arguments.prompt}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]

@@ -1,23 +1,23 @@
 """Each kind of dot product of bytes, on this CPU if it has the instructions."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from runtime_tests.processors import runner_for
 from tests.programs import Program
 from tests.samples import SAMPLES
 from tests.samples.integers import any_bytes, dequantized, widened
-from tests.support import Compiled
+from tests.support import Compiled, assert_results
 
-# Each with the flag that the host needs for it, and its instruction for weights of eight bits.
+# Each with its instruction for weights of eight bits.
 PROCESSORS = {
-    "x86-64-v2": ("sse4_2", "pmaddwd"),
-    "haswell": ("avx2", "vpmaddwd"),
-    "alderlake": ("avx_vnni", "vpdpbusd"),
-    "skylake-avx512": ("avx512bw", "vpmaddwd"),
-    "cascadelake": ("avx512_vnni", "vpdpbusd"),
+    "x86-64-v2": "pmaddwd",
+    "haswell": "vpmaddwd",
+    "alderlake": "vpdpbusd",
+    "skylake-avx512": "vpmaddwd",
+    "cascadelake": "vpdpbusd",
 }
 NAMES = [name for name, each in SAMPLES.items() if "narrow-products" in each.rules]
 
@@ -29,12 +29,10 @@ def assembly(text, target, folder):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("processor", PROCESSORS)
-def test_integers_are_exact(processor, name):
-    info = Path("/proc/cpuinfo")
-    if not info.exists() or PROCESSORS[processor][0] not in info.read_text().split():
-        pytest.skip(f"this CPU cannot run code for {processor}")
-    program = SAMPLES[name].program()
-    compiled = Compiled(program.text, target=f"cpu:{processor}").check(program.inputs, program.expected)
+def test_integers_are_exact(request, processor, name, tmp_path):
+    run, program = runner_for(processor, request, tmp_path), SAMPLES[name].program()
+    compiled = Compiled(program.text, target=f"cpu:{processor}")
+    assert_results(run(compiled.module, program.inputs, program.expected), program.expected)
     assert {"multiply-the-bytes", "pool-the-bytes"} & compiled.applied
     assert "left-to-iree" not in compiled.refused
 
@@ -45,7 +43,7 @@ def test_the_product_saturates_only_where_it_provably_cannot(processor, tmp_path
         assembly(SAMPLES[f"extreme_bytes_{bits}_bits"].program().text, f"cpu:{processor}", tmp_path / bits)
         for bits in ("seven", "eight")
     )
-    instruction = PROCESSORS[processor][1]
+    instruction = PROCESSORS[processor]
     assert instruction in eight
     assert "pmaddubsw" not in eight
     assert ("pmaddubsw" in seven) == ("pmaddwd" in instruction)

@@ -1,12 +1,12 @@
-"""What the partitioner and the rules see of a CPU, and how its ops are printed."""
+"""What the partitioner and the rules see of a CPU, and what its kernels cost."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from iree_fusion_ext.backends import support
 from iree_fusion_ext.backends.backend import schedule_of
+from iree_fusion_ext.backends.cpu_printer import CpuPrinter
 from iree_fusion_ext.backends.printer import Printer
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.ir.bindings import Value
@@ -20,7 +20,6 @@ from iree_fusion_ext.kernel.detach import detached
 from iree_fusion_ext.kernel.dots import DotProduct, InBlocks
 from iree_fusion_ext.kernel.kernel import Kernel
 from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts, is_weight
-from iree_fusion_ext.lowering.program import Op, kind_of
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.cpu import blocking
 from iree_fusion_ext.schedule.cpu.choose import choose
@@ -36,10 +35,6 @@ _MAX_EXTREMES = 2
 _MARGIN, _FOR_SMALL_IMAGES = 1.1, 1.5
 # Of a copy on one core, and how much longer one takes that also transposes.
 _DISPATCH_CYCLES, _CACHED_BYTES_PER_CYCLE, _BYTES_PER_CYCLE, _TURNING = 5000, 20, 6, 1.5
-# IREE widens these itself, with a pass that takes every operand for a scalar.
-_WIDENED_FROM_F16 = ("arith.maximumf", "math.powf")
-# For these LLVM calls the C library, which a module does not have.
-_COMPARED_IN_F16 = {"arith.maxnumf": "ogt", "arith.minnumf": "olt"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,7 @@ class CpuBackend:
         return choose(kernel, self.device, self.choices)
 
     def printer(self, schedule: Schedule) -> Printer:
-        return _CpuPrinter()
+        return CpuPrinter()
 
 
 def _is_depthwise(product: Reduce) -> bool:
@@ -135,32 +130,3 @@ def _is_depthwise(product: Reduce) -> bool:
 
 def _is_from_bf16(factor: Scalar) -> bool:
     return any(str(operand.type) == BF16.element for operand in factor.operands)
-
-
-class _CpuPrinter(Printer):
-    def spelled(self, op: Op, type_: str, operands: Sequence[str]) -> str:
-        joined, is_f16 = ", ".join(operands), kind_of(op.result or 0).element == "f16"
-        match op.name:
-            case "fma":
-                return f"llvm.intr.fmuladd({joined}) : ({type_}, {type_}, {type_}) -> {type_}"
-            case "fence":
-                return f'llvm.call_intrinsic "llvm.arithmetic.fence"({joined}) : ({type_}) -> {type_}'
-            case "reduce":
-                return self._reduced(str(op.attribute), joined, kind_of(op.operands[0]).lanes, type_)
-            case name if is_f16 and name in _COMPARED_IN_F16:
-                (a, b), truth = operands, type_.replace("f16", "i1")
-                wins = self.let(f"arith.cmpf {_COMPARED_IN_F16[name]}, {joined} : {type_}")
-                is_taken = self.let(f"arith.ori {wins}, {self.let(f'arith.cmpf uno, {b}, {b} : {type_}')} : {truth}")
-                return f'"arith.select"({is_taken}, {a}, {b}) : ({truth}, {type_}, {type_}) -> {type_}'
-            case name if is_f16 and name in _WIDENED_FROM_F16:
-                wide = type_.replace("f16", "f32")
-                joined = ", ".join(self.let(f"arith.extf {operand} : {type_} to {wide}") for operand in operands)
-                return f"arith.truncf {self.let(f'{name} {joined} : {wide}')} : {wide} to {type_}"
-        return super().spelled(op, type_, operands)
-
-    def _reduced(self, combiner: str, vector: str, lanes: int, element: str) -> str:
-        if element == "f16":
-            wide = self.let(f"arith.extf {vector} : vector<{lanes}xf16> to vector<{lanes}xf32>")
-            return f"arith.truncf {self.let(self._reduced(combiner, wide, lanes, 'f32'))} : f32 to f16"
-        name = "add" if combiner.startswith("arith.add") else combiner.removeprefix("arith.")
-        return f"vector.reduction <{name}>, {vector} : vector<{lanes}x{element}> into {element}"

@@ -35,6 +35,8 @@ def lower(schedule: Schedule, device: Machine | Gpu) -> Program:
     memory = Memory(code, branches_are_cheap=isinstance(device, Gpu))
     threads = Threads(code, memory, schedule.threads, subgroup, schedule.workspace)
     lowering = _Lowering(Walk(code, threads, count if isinstance(count, int) else WORKGROUPS), memory, device, schedule)
+    if any(stage.matrix and stage.matrix.instruction.is_in_tiles for stage in stages_in(schedule.body)):
+        code.effect("ask_for_tiles")
     for node in schedule.body:
         lowering.node(node, Cursor())
     verify(program := Program(code.block, count, host.block))

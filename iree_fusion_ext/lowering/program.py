@@ -27,6 +27,8 @@ class Kind(NamedTuple):
 WORD = Kind("word")
 """What the device computes positions in."""
 TRUTH = Kind("i1")
+TILE = Kind("tile")
+"""One of AMX's registers."""
 
 
 class Register(Variable):
@@ -58,6 +60,9 @@ class Op(NamedTuple):
     | `call`, `call_for_scalars` | Whole registers. The second's intrinsic gives a struct. | The intrinsic. |
     | `load_matrix`, `store_matrix` | As above, then the pitch; a load also takes whether to transpose. | The buffer. |
     | `fill_matrix`, `multiply_matrices` | These four are on cooperative matrices. | |
+    | `load_tile`, `store_tile` | The address, the pitch, the rows and the words of each; then the tile. | The buffer. |
+    | `zero_tile`, `multiply_tiles` | The rows and the words of the sums, then the depth and three tiles. | The name. |
+    | `ask_for_tiles` | Asks the operating system for those registers. | |
     | `thread`, `barrier`, `exchange` | `exchange` takes a value from another thread. | Threads, or their `xor`. |
     """
 

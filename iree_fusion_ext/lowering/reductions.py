@@ -17,6 +17,7 @@ from iree_fusion_ext.lowering.builder import Held
 from iree_fusion_ext.lowering.levels import Cursor, Point, Span, Walk
 from iree_fusion_ext.lowering.prefetches import Prefetch, fetch_ahead
 from iree_fusion_ext.lowering.program import Kind
+from iree_fusion_ext.lowering.rows_of_dots import InTiles, InVectors, RowsOfSums
 from iree_fusion_ext.lowering.staged import staged_product
 from iree_fusion_ext.lowering.values import Known, Values
 from iree_fusion_ext.schedule.schedule import LOOPING, MAX_POINTS_TO_SCALE_LATE, Level, Stage
@@ -40,8 +41,16 @@ class Reducer:
             lowered = blocks.nested() if blocks else _scaled_late(reduction) if is_small else reduction
             pairs = list(zip(points, known, strict=True))
             inits = [self.values.value(init, point, dict(own)) for point, own in pairs for init in reduction.inits]
-            for own, result in zip(known, _Loops(self, lowered, points).results(inits), strict=True):
+            for own, result in zip(known, self._loops(lowered, points).results(inits), strict=True):
                 own[reduction] = result
+
+    def _loops(self, reduction: Reduce, points: Sequence[Point]) -> _Loops:
+        shape, down = self.stage.matrix, self.stage.rows
+        if shape is None or down is None or (rows := static(self.corner.span(down).length)) % shape.rows:
+            return _Loops(self, reduction, points)
+        assert isinstance(reduction, SumOfProducts)
+        kind = InTiles if shape.instruction.is_in_tiles else InVectors
+        return _MatrixLoops(self, kind(self.walk.code, shape, reduction, down.loops[0], points, len(points) // rows))
 
 
 def _scaled_late(whole: Reduce) -> Reduce:
@@ -142,9 +151,7 @@ class _Loops:
         places = list(map(self.walk.point, cursors))
         points = [point.moved(place) for place in places for point in self.points]
         known = [Known() for _ in points]
-        for prefetch in self.tile.prefetches:
-            if prefetch.innermost in self.reduction.loops:
-                prefetch.issue(self.values.memory, points[0], len(cursors))
+        self._prefetch(points[0], len(cursors))
         for load in self.tile.stage.fetched_ahead:
             if load in self.reduction.loads and not self.nested:
                 fetch_ahead(self.values.memory, self.tile.stage, load, points)
@@ -158,6 +165,11 @@ class _Loops:
                 *new[1:],
             ]
         return held
+
+    def _prefetch(self, point: Point, steps: int) -> None:
+        for prefetch in self.tile.prefetches:
+            if prefetch.innermost in self.reduction.loops:
+                prefetch.issue(self.values.memory, point, steps)
 
     def _in_order_of_use(self, points: Sequence[Point]) -> Sequence[int]:
         """Where windows overlap, all that needs one vector of the image comes together, so that none is kept."""
@@ -173,3 +185,19 @@ class _Loops:
             return [self.values.product_added(self.reduction, point, held[0], known)]
         known.update((accumulator, held[accumulator.output]) for accumulator in self.accumulators)
         return [self.values.value(update, point, known) for update in self.reduction.updates]
+
+
+class _MatrixLoops(_Loops):
+    """The unrolled steps are one matrix instruction for every few rows."""
+
+    def __init__(self, tile: Reducer, sums: RowsOfSums) -> None:
+        super().__init__(tile, sums.product, sums.points)
+        self.sums = sums
+
+    def results(self, inits: Held) -> Held:
+        return self.sums.results(self._loops(self.levels, Cursor(), self.sums.first(inits)), inits)
+
+    def _steps(self, cursors: Sequence[Cursor], held: Held) -> Held:
+        step = self.walk.point(cursors[0])
+        self._prefetch(self.points[0].moved(step), len(cursors))
+        return self.sums.added(held, step)

@@ -15,6 +15,7 @@ from iree_fusion_ext.ir.expr import Expr, Loop, Variable, estimate, product
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 from iree_fusion_ext.schedule.gpu.matrix_tiles import MatrixTile
+from iree_fusion_ext.target.instructions import RowsOfDots
 
 MAX_WORKGROUPS = 512
 """On a CPU."""
@@ -92,6 +93,15 @@ class Level:
         return product(loop.size for loop in self.loops)
 
 
+@dataclass(frozen=True)
+class MatrixShape:
+    """A CPU's matrix instruction, with the rows and the words that a kernel gives it."""
+
+    instruction: RowsOfDots
+    rows: int
+    words: int
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """A compute, with the levels of all its loops, outermost first."""
@@ -110,6 +120,8 @@ class Stage:
     """Targets in which a tile's columns lie end to end, so that shuffles make whole vectors of them."""
     sliding: tuple[Load, ...] = ()
     """Images of which the rows of a tile share vectors, since their windows overlap."""
+    matrix: MatrixShape | None = None
+    """For the tiles that have a whole number of its rows."""
 
     @cached_property
     def outer(self) -> list[Level]:

@@ -85,6 +85,22 @@ class Dot(Instruction):
         return 32 // self.data.bits
 
 
+@dataclass(frozen=True, eq=False)
+class RowsOfDots(Instruction):
+    """A matrix instruction. It does the work of a dot product for some `rows` of data and `words` of each."""
+
+    dot: str
+    rows: int
+    words: int
+    cycles: float
+    """For those rows and words, and one vector of sums in each row. That includes bringing the operands."""
+    stacked: int
+    vectors: int
+    """The registers hold this many of those blocks, one below another and side by side."""
+    is_in_tiles: bool = False
+    """It has registers of its own, and also takes fewer rows or words."""
+
+
 _SUMS, _DATA, _WEIGHTS = Operand(0, "i32"), Operand(1, "i8"), Operand(2, "i8")
 
 
@@ -126,12 +142,25 @@ def _sdot(name: str, weights: Narrow, as_bytes: Call | Operand) -> Dot:
     return Dot(name, "+dotprod", 4, call, S8, weights, takes_one_lane=True)
 
 
+_BYTES, _BFLOATS = (_SUMS, _DATA, _WEIGHTS), (Operand(0, "f32"), Operand(1, "bf16"), Operand(2, "bf16"))
+
+
 def _of_bfloats(feature: str, lanes: int, intrinsic: str) -> Dot:
-    call = Call(f"llvm.{intrinsic}", "f32", (Operand(0, "f32"), Operand(1, "bf16"), Operand(2, "bf16")))
-    return Dot("dot.bf16", feature, lanes, call, BF16, BF16)
+    return Dot("dot.bf16", feature, lanes, Call(f"llvm.{intrinsic}", "f32", _BFLOATS), BF16, BF16)
+
+
+def _amx(name: str, feature: str, dot: str, sums: str) -> RowsOfDots:
+    call = Call(f"llvm.x86.{name}.internal", sums, ())
+    return RowsOfDots(f"amx.{name}", feature, 16, call, dot, 16, 16, cycles=32, stacked=2, vectors=2, is_in_tiles=True)
+
+
+def _mmla(name: str, feature: str, dot: str, operands: tuple[Operand, ...]) -> RowsOfDots:
+    call = Call(f"llvm.aarch64.neon.{name}", operands[0].element, operands)
+    return RowsOfDots(f"neon.{name}", feature, 4, call, dot, 2, 2, cycles=0.75, stacked=4, vectors=3)
 
 
 DOTS = (
+    Dot("neon.usdot", "+i8mm", 4, Call("llvm.aarch64.neon.usdot", "i32", _BYTES), takes_one_lane=True),
     _sdot("neon.sdot", S8, _WEIGHTS),
     _sdot("neon.sdot.u4", U4, _nibbles_as_bytes()),
     *_vnni("+avx512vnni", 16),
@@ -142,8 +171,16 @@ DOTS = (
     *_in_pairs("+ssse3", 4, "ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
     _of_bfloats("+avx512bf16", 16, "x86.avx512bf16.dpbf16ps.512"),
     _of_bfloats("+avx512bf16", 8, "x86.avx512bf16.dpbf16ps.256"),
+    _of_bfloats("+bf16", 4, "aarch64.neon.bfdot"),
 )
 """The best come first."""
+ROWS_OF_DOTS = (
+    _amx("tdpbusd", "+amx-int8", "x86.vpdpbusd", "i32"),
+    _amx("tdpbf16ps", "+amx-bf16", "dot.bf16", "f32"),
+    _mmla("usmmla", "+i8mm", "neon.usdot", _BYTES),
+    _mmla("smmla", "+i8mm", "neon.sdot", _BYTES),
+    _mmla("bfmmla", "+bf16", "dot.bf16", _BFLOATS),
+)
 
 _A, _B, _EVERY_LANE, _USUAL_ROUNDING = Operand(0, "f32"), Operand(1, "f32"), Immediate(-1, "i16"), Immediate(4, "i32")
 _SCALE = Call("llvm.x86.avx512.mask.scalef.ps.512", "f32", (_A, _B, _A, _EVERY_LANE, _USUAL_ROUNDING))
@@ -155,4 +192,6 @@ LOOK_UP = Instruction("x86.vpermps", "+avx512f", 16, _LOOK_UP)
 
 
 def available(features: Collection[str], lanes: int) -> tuple[Instruction, ...]:
-    return tuple(row for row in (*DOTS, SCALE, LOOK_UP) if row.feature in features and row.lanes == lanes)
+    return tuple(
+        row for row in (*DOTS, *ROWS_OF_DOTS, SCALE, LOOK_UP) if row.feature in features and row.lanes == lanes
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from iree_fusion_ext.target import amx
 from iree_fusion_ext.target.instructions import Dot, Instruction, Narrow, available
 
 # Half of a worker thread's stack, which does not grow with the limit that IREE is given.
@@ -56,6 +57,8 @@ class Machine:
         """None for an architecture that these schedules are not meant for."""
         stack_bytes = min(stack_bytes, _MAX_STACK_BYTES)
         if triple.startswith("x86_64"):
+            if "+amx-tile" in features and not amx.may_be_used():
+                features = [feature for feature in features if "amx" not in feature]
             registers = 32 if "+avx512f" in features else 16
             return Machine(vector_bytes // 4, registers, stack_bytes, available(features, vector_bytes // 4))
         if triple.startswith(("aarch64", "arm64")):

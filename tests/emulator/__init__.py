@@ -86,6 +86,11 @@ def build(driver):
     return _made(name, [], "g++", "-shared", f"-Wl,-soname,{name},-Bsymbolic", *parts)
 
 
+def build_amx():
+    """A library to preload, on a CPU without AMX."""
+    return _made("amx.so", [_HERE / "amx.c"], "g++", "-xc", "-O2", "-shared", "-fPIC", _HERE / "amx.c")
+
+
 def install(driver):
     """Makes it the driver of this process and its children. Call it before the runtime looks for one."""
     library = build(driver)

@@ -228,6 +228,19 @@ refusal("loop-stays", COMPILE)(
     )
 )
 refusal("not-on-gpus", COMPILE, target="cuda:sm_80", script=ROOT / "transforms" / "cpu.mlir")(_conv3x3)
+ROUNDS = {"target": "cpu:cooperlake", "precision": "bf16"}
+refusal("needs-precision", COMPILE, target="cpu:cooperlake")(lambda p: p.matmul(p.input(64, 256), p.weight(256, 320)))
+refusal("faster-by-winograd", COMPILE, **ROUNDS)(
+    lambda p: p.conv("conv_2d_nhwc_hwcf", p.input(1, 34, 34, 256), p.weight(3, 3, 256, 256))
+)
+
+
+@refusal("in-a-loop", COMPILE, **ROUNDS)
+def _(p):
+    state, weights = p.input(2, 256), p.weight(256, 256)
+    return p.loop(p.index(3), state, lambda _, held: p.matmul(held, weights), state.array)
+
+
 refusal("shared-memory-limit", COMPILE, target="cuda:sm_80")(lambda p: norm(p, "softmax", 40, 20_000))
 
 

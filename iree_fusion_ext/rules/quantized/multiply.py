@@ -33,7 +33,7 @@ def multiply_the_bytes(op: Reducing, *, products: bool = True) -> Plan | None:
     element, costs = op.result.type.element_type, cost.current()
     available = costs.machine.dots_for(S8) if isinstance(costs.machine, Machine) and costs.has_kernels else ()
     along = _loop_for_words(found) if available else None
-    dot = _dot_for(found.weights, along, available) if along else None
+    dot = _dot_for(found, along, available) if along else None
     # Widened data holds bytes of either sign.
     has_matrices = _takes_byte_matrices(found)
     keeps_sign = (costs.is_gpu and not has_matrices) or (dot is not None and dot.data.bits > 8)
@@ -82,8 +82,11 @@ def _loop_for_words(found: QuantizedProduct) -> Loop | None:
     return max(axes, key=lambda loop: (loop is index[-1], loop.size), default=None) if has_columns else None
 
 
-def _dot_for(weights: Quantized, along: Loop, available: Sequence[Dot]) -> Dot:
-    return next(dot for dot in available if not dot.saturates or _is_small(weights, along))
+def _dot_for(found: QuantizedProduct, along: Loop, available: Sequence[Dot]) -> Dot:
+    """The best, or one like it that takes the data with the sign that it has."""
+    best = next(dot for dot in available if not dot.saturates or _is_small(found.weights, along))
+    alike = (dot for dot in available if (dot.data.bits, dot.saturates) == (best.data.bits, best.saturates))
+    return next((dot for dot in alike if dot.data.is_signed == found.data.is_signed), best)
 
 
 def _is_small(weights: Quantized, along: Loop) -> bool:

@@ -13,7 +13,7 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer
 from iree_fusion_ext.schedule.choices import Choices
-from iree_fusion_ext.schedule.cpu import blocking, extremes, helper, packing, passes, reductions, windows
+from iree_fusion_ext.schedule.cpu import blocking, extremes, helper, matrices, packing, passes, reductions, windows
 from iree_fusion_ext.schedule.cpu.order import in_many_streams, order_of
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.cpu.tile_search import choose_tile
@@ -56,7 +56,7 @@ class _Search:
         return kernel, Scope(_shared_out(staging.levels(kernel, "serial")), staging.scanned(kernel, stages))
 
     def _whole(self, stage: Stage) -> Node:
-        blocked = None if self.choices.order else passes.in_passes(stage, self.machine)
+        blocked = None if self.choices.order or stage.matrix else passes.in_passes(stage, self.machine)
         if blocked is None or blocked.rows is None:
             return _alone(stage)
         rows = blocked.rows.size
@@ -65,13 +65,15 @@ class _Search:
     def _stage(self, compute: Compute, kernel: Kernel, first_row: Loop | None) -> Stage:
         machine, choices, name = self.machine, self.choices, Printer(kernel).variable
         tile = choose_tile(compute, machine, choices, name)
+        if choices.pack and choices.overlap and not (choices.vector or choices.vectors or choices.row or choices.rows):
+            tile = min([tile, *matrices.tiles_for(compute, machine)], key=lambda found: found.cycles)
         compute = self._packed(compute, tile, first_row) if choices.pack else compute
         order = order_of(compute, tile, machine).as_chosen(choices.order, name)
         prefetched = tuple(order.streamed) if choices.prefetch else ()
         if prefetched and tile.across and compute.is_scanned:
             # Of weights that pass through the cache at each step, those read last are still there.
             tile = replace(tile, across=replace(tile.across, alternates=kernel.scan))
-        unroll = choices.unroll or (1 if compute.is_conditional else None)
+        unroll = tile.matrix.words if tile.matrix else choices.unroll or (1 if compute.is_conditional else None)
         reducing = {part.loops: reductions.levels_of(part, tile, machine, unroll) for part in compute.reductions}
         stage = tile.stage(compute, order.loops, [level for levels in reducing.values() for level in levels])
         ahead = tuple(in_many_streams(compute, tile, machine)) if choices.prefetch else ()

@@ -39,6 +39,8 @@ def levels_of(reduction: Reduce, tile: Tile, machine: Machine, unroll: int | Non
     if product(loop.size for loop in reduction.loops) == unroll:
         return [Level((loop,), "unrolled") for loop in reduction.loops]
     loops = _looping(reduction, outer, Level((inner,), "serial", unroll), terms=unroll)
+    if tile.matrix and tile.matrix.instruction.is_in_tiles:  # No instruction adds one of its registers to another.
+        loops = (level for level in loops if level.binding != "blocks")
     return [*loops, Level((inner,), "unrolled", in_flight=in_flight)]
 
 

@@ -9,7 +9,7 @@ from iree_fusion_ext.ir.expr import Loop, is_usually_one, stride
 from iree_fusion_ext.kernel.kernel import Compute
 from iree_fusion_ext.kernel.nodes import Load, loops_behind
 from iree_fusion_ext.schedule.cpu.windows import Overlap
-from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, SHUFFLED_STEPS, Level, Stage
+from iree_fusion_ext.schedule.schedule import MIN_ROWS_TO_TRANSPOSE, SHUFFLED_STEPS, Level, MatrixShape, Stage
 
 _MAX_INTERLEAVED_ROWS = 8
 
@@ -22,6 +22,7 @@ class Tile:
     """Its step is the tile's width."""
     lanes: int = 1
     down: Level | None = None
+    matrix: MatrixShape | None = None
 
     @property
     def vector(self) -> Loop | None:
@@ -53,7 +54,7 @@ class Tile:
         )
         overlaps = (Overlap.of(reduction, vector, self.row) for reduction in compute.reductions)
         sliding = tuple(overlap.image for overlap in overlaps if overlap)
-        return Stage(compute, (*levels, *reducing), self.cycles, (), (), transposed, interleaved, sliding)
+        return Stage(compute, (*levels, *reducing), self.cycles, (), (), transposed, interleaved, sliding, self.matrix)
 
 
 def is_contiguous(load: Load, loop: Loop) -> bool:

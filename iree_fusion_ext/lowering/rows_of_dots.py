@@ -1,0 +1,119 @@
+"""A tile's sums as a CPU's matrix instructions hold them. The tile's points are listed row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from iree_fusion_ext.ir.expr import Expr, Loop, stride
+from iree_fusion_ext.kernel.nodes import Buffer, Load, SumOfProducts
+from iree_fusion_ext.lowering import instructions
+from iree_fusion_ext.lowering.builder import Builder, Held
+from iree_fusion_ext.lowering.levels import Point
+from iree_fusion_ext.lowering.program import TILE, Kind, Register
+from iree_fusion_ext.schedule.schedule import MatrixShape
+
+
+@dataclass(frozen=True)
+class RowsOfSums:
+    code: Builder
+    shape: MatrixShape
+    product: SumOfProducts
+    row: Loop
+    points: Sequence[Point]
+    vectors: int
+
+    @property
+    def corners(self) -> list[int]:
+        """The first point of each instruction."""
+        starts = range(0, len(self.points), self.shape.rows * self.vectors)
+        return [start + vector for start, vector in product(starts, range(self.vectors))]
+
+    @property
+    def factors(self) -> tuple[Load, Load]:
+        data, weights = self.product.multiplied
+        assert isinstance(data, Load) and isinstance(weights, Load)
+        return data, weights
+
+    def first(self, inits: Held) -> Held:
+        raise NotImplementedError
+
+    def added(self, held: Held, step: Point) -> Held:
+        """With the words from `step` on."""
+        raise NotImplementedError
+
+    def results(self, held: Held, inits: Held) -> Held:
+        raise NotImplementedError
+
+
+class InTiles(RowsOfSums):
+    """AMX. Its registers are loaded from memory and stored there, with a pitch from row to row."""
+
+    @property
+    def _sums(self) -> tuple[int, int]:
+        """Rows, and words in each."""
+        return self.shape.rows, self.points[0].lanes
+
+    def first(self, inits: Held) -> Held:
+        return [self.code.op("zero_tile", TILE, *self._sums, attribute=corner) for corner in self.corners]
+
+    def added(self, held: Held, step: Point) -> Held:
+        (data, weights), (rows, lanes), words = self.factors, self._sums, self.shape.words
+
+        def loaded(factor: Load, point: Point, along: Loop, *size: int) -> Register:
+            pitch = stride(factor.address, along)
+            return self.code.load(factor.buffer, TILE, point.first(factor.address), pitch, *size, name="load_tile")
+
+        def one(sums: Register, point: Point) -> Register:
+            left = loaded(data, point, self.row, rows, words)
+            right = loaded(weights, point, self.product.loops[-1], words, lanes)
+            name = self.shape.instruction.call.name
+            return self.code.op("multiply_tiles", TILE, rows, lanes, words, sums, left, right, attribute=name)
+
+        return [one(sums, self.points[corner].moved(step)) for sums, corner in zip(held, self.corners, strict=True)]
+
+    def results(self, held: Held, inits: Held) -> Held:
+        code, kind = self.code, inits[0].kind
+        scratch = Buffer(f"tile{len(inits)}", self.product.type, len(inits) * kind.lanes, is_scratch=True)
+        for sums, corner in zip(held, self.corners, strict=True):
+            code.store(scratch, corner * kind.lanes, self.vectors * kind.lanes, *self._sums, sums, name="store_tile")
+        loads = (code.load(scratch, kind, number * kind.lanes) for number in range(len(inits)))
+        return [code.apply(str(self.product.combiner), *pair) for pair in zip(inits, loads, strict=True)]
+
+
+class InVectors(RowsOfSums):
+    """NEON's `mmla`. A vector has two rows of two sums, or two rows or columns of two words."""
+
+    def first(self, inits: Held) -> Held:
+        """Exchanges the halves of each two rows, which also undoes that."""
+        held = list(inits)
+        for upper, lower in self._pairs():
+            both = inits[upper], inits[lower]
+            held[upper], held[lower] = (self.code.shuffle(*both, lanes) for lanes in ((0, 1, 4, 5), (2, 3, 6, 7)))
+        return held
+
+    def _pairs(self) -> Iterator[tuple[int, int]]:
+        return ((corner, corner + self.vectors) for corner in self.corners)
+
+    def added(self, held: Held, step: Point) -> Held:
+        code, (data, weights), held = self.code, self.factors, list(held)
+
+        def loaded(factor: Load, point: Point, along: Loop, lanes: int) -> Held:
+            start: Expr = point.first(factor.address)
+            return [
+                code.load(factor.buffer, Kind("i32", lanes), start + n * stride(factor.address, along)) for n in (0, 1)
+            ]
+
+        # Column by column, so that few vectors of weights are held at a time.
+        for pair in sorted(self._pairs(), key=lambda pair: pair[0] % self.vectors):
+            point = self.points[pair[0]].moved(step)
+            rows, steps = loaded(data, point, self.row, 2), loaded(weights, point, self.product.loops[-1], 4)
+            left = code.shuffle(rows[0], rows[1], range(4))
+            for slot, lanes in zip(pair, ((0, 4, 1, 5), (2, 6, 3, 7)), strict=True):
+                right = code.shuffle(steps[0], steps[1], lanes)
+                held[slot] = instructions.applied(code, self.shape.instruction, [held[slot], left, right])
+        return held
+
+    def results(self, held: Held, inits: Held) -> Held:
+        return self.first(held)
