@@ -200,3 +200,13 @@ def test_g_idx_gives_each_row_of_the_weights_its_scale_and_zero_point():
     steps, zeros = (np.float32(np.stack([pairs & 15, pairs >> 4], -1)).reshape(53, -1) for pairs in (packed, zeros))
     want = feed["x0"] @ ((steps - zeros[:, groups]) * scales[:, groups]).T
     assert_results(fusion.load(fusion.compile_str(model, fallback=False))(feed), [want], 1e-5)
+
+
+def test_bytes_and_their_peaks_may_also_be_read_before_their_sums():
+    p = Program()
+    x = p.input(array=np.where(np.arange(32) == 5, 4, small(6, 32)).astype(np.float32) * 4)
+    peaks = p.reduce("arith.maximumf", x, "ab->a", -np.inf)
+    steps = p.convert("arith.fptosi", p.map("arith.subf", x, peaks, spec="ab,a->ab"), "i8")
+    wide = p.convert("arith.extsi", p.collapse(steps, [0, 1]), "i32")
+    sums = p.reduce("arith.addi", p.convert("arith.extsi", steps, "i32"), "ab->a")
+    Compiled(p.returning(wide, sums, steps, peaks).text).check(p.inputs, p.expected)

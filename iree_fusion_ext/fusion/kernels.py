@@ -18,7 +18,7 @@ from iree_fusion_ext.fusion.edits import Uses, in_reduction
 from iree_fusion_ext.fusion.partition import Fusion, Producer
 from iree_fusion_ext.ir import arrange, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value
-from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
+from iree_fusion_ext.ir.contraction import Convolution, Reduction, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Read
@@ -185,7 +185,8 @@ class KernelGroup:
         kernel, loads, root = self.kernel, [load for _, load in uses], next(iter(producer.so_far.members))
         if self.backend.stages_operands or not self.may_keep or producer.is_outside or not _quantizes(kernel, view):
             return None
-        later = (graph.ancestor_in(root.block, user) for user in producer.other_users)
+        others = set(graph.users(view.result)) - {root, *producer.so_far.stored}
+        later = (graph.ancestor_in(root.block, user) for user in others)
         shared = edits.shareable(kernel.shared, loads)
         # Only the elements that the kernel reads are stored.
         reads_all = all(arrange.reads_whole_axes(Read(load.source, load.index)) and not load.guard for load in loads)
@@ -278,7 +279,9 @@ def _quantizes(kernel: Kernel, producer: Structured) -> bool:
         return any(node.name == "arith.fptosi" for node in scalars.find(scalars.Apply, values))
 
     if producer.nest.is_elementwise:
-        return len(kernel.computes) == 1 and bool(kernel.computes[0].reductions) and rounds(producer.nest.values)
+        is_summed = len(kernel.computes) == 1 and bool(kernel.computes[0].reductions)
+        has_peaks = any(Reduction.of(read.source) for read in producer.nest.reads if producer.nest.repeats(read) > 1)
+        return is_summed and has_peaks and rounds(producer.nest.values)
     return is_fusible(producer.nest) and rounds(compute.stores[0].value for compute in kernel.computes)
 
 
