@@ -30,11 +30,12 @@ GROUPS: dict[str, Callable[[float], list[Row]]] = {
     "published": partial(peers.measure, published.GROUPS.values()),
     "decoding": partial(decoding.measure, decoding.FORMATS),
 }
+_NO_BFLOATS = "That CPU has no instructions for bf16.\n"
 TITLES = {
     "static": "Static f32 models",
     "dynamic": "Dynamic sizes and long sequences",
-    "quantized": "int8 and f16",
-    "bfloats": "`--precision=bf16`, beside OpenVINO's default",
+    "quantized": "int8, int4 and f16",
+    "bfloats": "bf16, beside OpenVINO's default",
     "published": "KV cache, recurrent nets, ONNX formats",
     "decoding": "Decoding, beside llama.cpp too",
 }
@@ -57,7 +58,7 @@ def _headline(results: Results) -> str:
         counts = " / ".join(str(verdicts[each]) for each in ("faster", "level", "slower"))
         return [title, f"{mean_ratio(rows):.2f}", counts, f"{worst.ratio:.2f}, {worst.name}"]
 
-    lines = [cells(TITLES[name], rows) for name, rows in results.items()]
+    lines = [cells(TITLES[name], rows) for name, rows in results.items() if rows]
     lines.append(cells("All", [row for rows in results.values() for row in rows]))
     return table.table(
         ["our time over the fastest peer's", "geometric mean", "faster / level / slower", "worst"], lines
@@ -83,7 +84,7 @@ def write(setting: Mapping[str, str], results: Results) -> None:
         "compiling": table.of_facts(results["static"], models.COMPILING),
         "dynamic": table.of_times(results["dynamic"]),
         "quantized": table.of_times(results["quantized"], quantized.FORMATS),
-        "bfloats": table.of_times(results["bfloats"], bfloats.FORMATS),
+        "bfloats": table.of_times(results["bfloats"], bfloats.FORMATS) if results["bfloats"] else _NO_BFLOATS,
         "published": table.of_times(results["published"], published.FORMATS),
         "decoding": table.of_times(results["decoding"]),
     }
@@ -91,7 +92,7 @@ def write(setting: Mapping[str, str], results: Results) -> None:
         marked = re.compile(r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
         text = marked.sub(lambda found: f"{found[1]}{blocks[found[2]]}{found[3]}", page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
-    plot({TITLES[name]: rows for name, rows in results.items()}, ROOT / "docs" / "speed.png")
+    plot({TITLES[name]: rows for name, rows in results.items() if rows}, ROOT / "docs" / "speed.png")
 
 
 def main() -> None:

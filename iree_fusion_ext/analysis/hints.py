@@ -62,7 +62,7 @@ def _first_guess(axis: _Axis) -> int:
 
 
 def _dynamic_axes(module: Module) -> Iterator[_Axis]:
-    names = [dict(given.named_axes()) for given in names_in(module.operation).inputs]
+    names = [dict(given.named_axes) for given in names_in(module.operation).inputs]
     for function in functions_of(module):
         for number, argument in enumerate(function.regions[0].blocks[0].arguments):
             imports = (user for user in graph.users(argument) if user.name == "hal.tensor.import")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -103,7 +104,7 @@ class _Lowering:
             stage = replace(stage, compute=stage.compute.rewritten(partial(functions.expanded, can_scale=can_scale)))
         compute = stage.compute
         guarded, bare = (Values(self.memory, device, compute, is_guarded) for is_guarded in (True, False))
-        for corner in self.walk.looped(stage.outer, outer):
+        for corner in self._corners(stage, outer):
             interior = self._interior(compute, corner) if isinstance(device, Machine) else ()
             if not interior:
                 Tile(self.walk, guarded, stage, corner).lower()
@@ -112,6 +113,15 @@ class _Lowering:
             for block, values in ((branch.then, bare), (branch.otherwise, guarded)):
                 with code.into(block):
                     Tile(self.walk, values, stage, corner).lower()
+
+    def _corners(self, stage: Stage, outer: Cursor) -> Iterator[Cursor]:
+        """Of the tiles. It yields inside their loops."""
+        if stage.filling is None:
+            yield from self.walk.looped(stage.outer, outer)
+            return
+        for panel in self.walk.looped(stage.outer[:-1], outer):
+            self._stage(stage.filling, panel)
+            yield from self.walk.looped(stage.outer[-1:], panel)
 
     def _interior(self, compute: Compute, corner: Cursor) -> Guard:
         """Where no guard cuts through the tile, so that it needs no tests. It is empty if that is not worth a copy."""

@@ -60,7 +60,9 @@ class Tile:
 
     def _slot(self, point: Point) -> Access:
         """Where a point's sums wait. Tiles may overlap, so each has slots of its own."""
-        *_, wide, tall, _, down, across = self.stage.outer
+        *_, wide, tall, _, _, _ = self.stage.outer
+        down, across = self.stage.rows, self.stage.columns
+        assert down is not None and across is not None
         sides = ((tall, down), (wide, across))
         shape = [size for block, tile in sides for size in (block.step // tile.step, tile.step)]
         index = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -28,9 +28,10 @@ class Named:
     is_cache: bool = False
     """The call appends to it, in place."""
 
-    def named_axes(self) -> Iterator[tuple[int, str]]:
+    @cached_property
+    def named_axes(self) -> list[tuple[int, str]]:
         """Some exporters call every open axis `?` or `None`, which ties none to another."""
-        return ((axis, name) for axis, name in enumerate(self.axes) if name != "None" and any(map(str.isalpha, name)))
+        return [(axis, name) for axis, name in enumerate(self.axes) if name != "None" and any(map(str.isalpha, name))]
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,13 @@ class Names:
     @cached_property
     def ties_axes(self) -> bool:
         """Whether two axes of the inputs have one name."""
-        names = [name for named in self.inputs for _, name in named.named_axes()]
+        names = [name for named in self.inputs for _, name in named.named_axes]
         return len(set(names)) < len(names)
 
     def check_axes(self, shapes: Sequence[Sequence[int]]) -> None:
         seen: dict[str, tuple[int, str]] = {}
         for named, shape in zip(self.inputs, shapes, strict=False):
-            for axis, name in named.named_axes() if len(shape) == len(named.axes) else ():
+            for axis, name in named.named_axes if len(shape) == len(named.axes) else ():
                 size, owner = seen.setdefault(name, (shape[axis], named.name))
                 if size != shape[axis]:
                     raise FusionError(f"the axis '{name}' is {size} in '{owner}', but {shape[axis]} in '{named.name}'")

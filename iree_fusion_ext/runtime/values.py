@@ -148,7 +148,7 @@ def seeded_inputs(
     generator = np.random.default_rng(seed)
     remaining, last = list(sizes), sizes[-1] if sizes else DEFAULT_DYNAMIC_SIZE
     axis_names = {
-        (n, axis): name for n, named in enumerate(names.inputs if names else ()) for axis, name in named.named_axes()
+        (n, axis): name for n, named in enumerate(names.inputs if names else ()) for axis, name in named.named_axes
     }
     known: dict[object, int] = {}
 

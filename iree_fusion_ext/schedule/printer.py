@@ -68,6 +68,8 @@ def _on_lanes(stage: Stage, names: Printer) -> Iterator[str]:
             yield f"unroll = {levels[-2].in_flight} vectors along {names.variable(*levels[-1].loops)}"
         else:
             yield f"unroll = {steps[-1] if steps else names.expr(Level(reduction.loops).size)}"
+    if stage.filling:
+        yield "each pass widens its weights first"
     if stage.matrix:
         yield f"{stage.matrix.instruction.name} on {stage.matrix.rows} rows of {stage.matrix.words} words"
     if stage.prefetched or stage.fetched_ahead:

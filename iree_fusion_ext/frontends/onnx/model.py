@@ -107,7 +107,7 @@ def _tie_named_axes(names: Names, inputs: Sequence[Tensor]) -> None:
     """Exporters take a size from whichever input has its name, so those of one name must be one size."""
     first: dict[str, tuple[Expr, str]] = {}
     for named, x in zip(names.inputs, inputs, strict=True):
-        for axis, name in named.named_axes():
+        for axis, name in named.named_axes:
             size, owner = first.setdefault(name, (x.shape[axis], named.name))
             sizes.require_equal(size, x.shape[axis], f"the axis '{name}' differs in '{owner}' and '{named.name}'")
 

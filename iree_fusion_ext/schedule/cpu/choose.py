@@ -13,7 +13,17 @@ from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer
 from iree_fusion_ext.kernel.printer import Printer
 from iree_fusion_ext.schedule.choices import Choices
-from iree_fusion_ext.schedule.cpu import blocking, extremes, helper, matrices, packing, passes, reductions, windows
+from iree_fusion_ext.schedule.cpu import (
+    blocking,
+    extremes,
+    helper,
+    matrices,
+    packing,
+    passes,
+    reductions,
+    widening,
+    windows,
+)
 from iree_fusion_ext.schedule.cpu.order import in_many_streams, order_of
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.cpu.tile_search import choose_tile
@@ -56,11 +66,13 @@ class _Search:
         return kernel, Scope(_shared_out(staging.levels(kernel, "serial")), staging.scanned(kernel, stages))
 
     def _whole(self, stage: Stage) -> Node:
-        blocked = None if self.choices.order or stage.matrix else passes.in_passes(stage, self.machine)
-        if blocked is None or blocked.rows is None:
+        if self.choices.order or stage.matrix or stage.rows is None:
             return _alone(stage)
-        rows = blocked.rows.size
-        return Choice(rows, passes.FEW_ROWS, _alone(stage), _alone(blocked)) if is_open(rows) else _alone(blocked)
+        widened = None if self.choices.rows or not self.choices.overlap else widening.widened_once(stage, self.machine)
+        if (blocked := widened or passes.in_passes(stage, self.machine)) is None:
+            return _alone(stage)
+        rows, few = stage.rows.size, widening.FEW_ROWS if widened else passes.FEW_ROWS
+        return Choice(rows, few, _alone(stage), _alone(blocked)) if is_open(rows) else _alone(blocked)
 
     def _stage(self, compute: Compute, kernel: Kernel, first_row: Loop | None) -> Stage:
         machine, choices, name = self.machine, self.choices, Printer(kernel).variable

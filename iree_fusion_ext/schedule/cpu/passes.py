@@ -23,7 +23,7 @@ _MAX_TERMS = 1024
 def in_passes(stage: Stage, machine: Machine) -> Stage | None:
     """None if that would not pay."""
     compute, across, down = stage.compute, stage.columns, stage.rows
-    if across is None or down is None or not _is_one_product(compute):
+    if across is None or down is None or not is_one_product(compute):
         return None
     [reduction], [vector], [row] = compute.reductions, across.loops, down.loops
     panels, row_tiles = (ceil(estimate(level.size) / level.step) for level in (across, down))
@@ -33,7 +33,7 @@ def in_passes(stage: Stage, machine: Machine) -> Stage | None:
         return None
     # A square block of sums reads the least of both operands.
     sums = machine.stack_bytes * 3 // 4 // 4
-    wide = _even(max(1, isqrt(sums) // across.step), panels)
+    wide = even(max(1, isqrt(sums) // across.step), panels)
     others = [level for level in stage.outer if level.loops not in (across.loops, down.loops)]
     blocks = ceil(panels / wide) * iterations(loop for level in others for loop in level.loops)
     tall = min(sums // (wide * across.step * down.step), max(_MIN_ROW_TILES, row_tiles * blocks // _MIN_BLOCKS))
@@ -43,13 +43,13 @@ def in_passes(stage: Stage, machine: Machine) -> Stage | None:
         return None
     around = (
         Level(across.loops, "serial", wide * across.step, "shorten"),
-        Level(down.loops, "serial", _even(tall, row_tiles) * down.step, "shorten"),
+        Level(down.loops, "serial", even(tall, row_tiles) * down.step, "shorten"),
         Level(outermost.loops, "passes", steps * outermost.step, "shorten"),
     )
     return replace(stage, levels=(*others, *around, down, across, *stage.tile, outermost, *inner), prefetched=())
 
 
-def _is_one_product(compute: Compute) -> bool:
+def is_one_product(compute: Compute) -> bool:
     """Of a known length, since an empty one would make no pass, and so store nothing."""
     if len(compute.reductions) != 1 or compute.is_conditional or not compute.is_product:
         return False
@@ -57,6 +57,6 @@ def _is_one_product(compute: Compute) -> bool:
     return str(reduction.type) in ("f32", "i32") and all(isinstance(loop.size, int) for loop in reduction.loops)
 
 
-def _even(most: int, count: int) -> int:
+def even(most: int, count: int) -> int:
     """A step of at most that many, which leaves no short last one."""
     return ceil(count / ceil(count / most))
