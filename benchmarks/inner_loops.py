@@ -1,6 +1,6 @@
 """Simulates the inner loops of AArch64 kernels with `llvm-mca`: `python -m benchmarks.inner_loops [CORE ...]`.
 
-A figure is the cycles of a loop's products alone, over those of the whole loop. No load misses the cache.
+A figure is a loop's multiply-adds in each cycle. No load misses the cache.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ from tests.samples.integers import any_bytes, widened
 from tests.support import Compiled
 
 CORES = ("neoverse-n1", "neoverse-v1", "neoverse-n2", "neoverse-v2")
-_PRODUCT = re.compile(r"(fmla|sdot)\s")
+_MULTIPLY_ADDS = {"fmla": 4, "bfdot": 8, "sdot": 16, "usdot": 16, "bfmmla": 16, "smmla": 32, "usmmla": 32}
+_ITERATIONS = 300
 _LOOP = re.compile(r"^(\.LBB\w+):\n((?:(?!\.LBB).*\n)*?)\s(?:b\.\w+|[ct]bn?z\s.*,)\s\1$", re.MULTILINE)
 
 
@@ -65,20 +66,18 @@ def hottest_loop(write: Callable[[Program], object], core: str) -> list[str]:
 
 
 def _products(lines: list[str]) -> list[str]:
-    return [line for line in lines if _PRODUCT.match(line)]
+    return [line for line in lines if line.partition("\t")[0] in _MULTIPLY_ADDS]
 
 
 def _cycles(lines: list[str], core: str, tool: str) -> int:
-    command = [tool, "--mtriple=aarch64", f"--mcpu={core}", "--iterations=300", "--json"]
+    command = [tool, "--mtriple=aarch64", f"--mcpu={core}", f"--iterations={_ITERATIONS}", "--json"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, check=True)
     return json.loads(done.stdout)["CodeRegions"][0]["SummaryView"]["TotalCycles"]
 
 
-def share_of_peak(loop: list[str], core: str, tool: str) -> float:
-    """At the peak no product waits for another, so each is given a sum of its own."""
-    alone = [re.sub(r"v\d+", f"v{number % 32}", line, count=1) for number, line in enumerate(_products(loop))]
-    alone = [re.sub(r", v\d+", ", v31", line).replace("\tv31", "\tv30", 1) for line in alone]
-    return _cycles(alone, core, tool) / _cycles(loop, core, tool)
+def rate_of(loop: list[str], core: str, tool: str) -> float:
+    work = sum(_MULTIPLY_ADDS[line.split()[0]] for line in _products(loop))
+    return work * _ITERATIONS / _cycles(loop, core, tool)
 
 
 def main() -> None:
@@ -89,11 +88,11 @@ def main() -> None:
     rows = [
         [
             name,
-            *(f"{share_of_peak(hottest_loop(write, core), core, arguments.llvm_mca):.0%}" for core in arguments.cores),
+            *(f"{rate_of(hottest_loop(write, core), core, arguments.llvm_mca):.1f}" for core in arguments.cores),
         ]
         for name, write in LAYERS.items()
     ]
-    print_table(["share of peak", *arguments.cores], rows)
+    print_table(["multiply-adds in a cycle", *arguments.cores], rows)
 
 
 if __name__ == "__main__":

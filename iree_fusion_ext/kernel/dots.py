@@ -8,7 +8,7 @@ from itertools import permutations
 
 import numpy as np
 
-from iree_fusion_ext.ir import constants
+from iree_fusion_ext.ir import constants, scalars
 from iree_fusion_ext.ir.bindings import mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, divided, linearize, loops_in, product, static, stride, substitute
 from iree_fusion_ext.ir.memo import spelled
@@ -140,26 +140,39 @@ def with_dot(node: Scalar, dots: Sequence[Dot]) -> Scalar:
     if (found := DotProduct.of(node, dots)) is None:
         return node
     assert isinstance(node, Reduce)
+    blocks, depth = InBlocks.of(node), found.dot.depth
+    loops, words = _in_words(node, (found.data, found.weights), found.along, depth)
+    if blocks is not None:
+        return blocks.summing(loops, Apply(found.dot.name, words, blocks.integer.type), depth)
+    return Reduce.of(str(node.combiner), loops, node.inits[0], Apply(found.dot.name, words, node.type))
+
+
+def in_longer_words(dots: Reduce, name: str, count: int) -> Reduce | None:
+    """A sum of dot products, for an instruction that takes so many words as one. None unless they lie that way."""
+    assert dots.term is not None
+    factors, along = scalars.find(Load, [dots.term]), dots.loops[-1]
+    if not all(_is_in_words(load, along, count) for load in factors):
+        return None
+    loops, words = _in_words(dots, dots.term.operands, along, count)
+    return Reduce.of(str(dots.combiner), loops, dots.inits[0], Apply(name, words, dots.type))
+
+
+def _in_words(node: Reduce, factors: Sequence[Scalar], along: Loop, count: int) -> tuple[list[Loop], tuple[Load, ...]]:
+    """The sum's loops and its loads, where each load takes so many neighbours."""
 
     def fewer(expr: Expr) -> Expr:
-        quotient = divided(expr, found.dot.depth)
+        quotient = divided(expr, count)
         assert quotient is not None
         return quotient
 
-    def as_words(load: Load) -> Load:
-        element = mlir.IntegerType.get_signless(load.element.width * found.dot.depth)
+    def as_words(load: Scalar) -> Load:
+        assert isinstance(load, Load)
+        element = mlir.IntegerType.get_signless(load.element.width * count)
         buffer = replace(load.buffer, element=element, size=fewer(load.buffer.size))
-        return Load(buffer, (fewer(substitute(load.address, {found.along: 0})) + word,), load.guard)
+        return Load(buffer, (fewer(substitute(load.address, {along: 0})) + word,), load.guard)
 
-    word = Loop(fewer(found.along.size), reduction=True)
-    blocks = InBlocks.of(node)
-    term = Apply(
-        found.dot.name, (as_words(found.data), as_words(found.weights)), (blocks.integer if blocks else node).type
-    )
-    loops = [*(loop for loop in node.loops if loop is not found.along), word]
-    if blocks is not None:
-        return blocks.summing(loops, term, found.dot.depth)
-    return Reduce.of(str(node.combiner), loops, node.inits[0], term)
+    word = Loop(fewer(along.size), reduction=True)
+    return [*(loop for loop in node.loops if loop is not along), word], tuple(map(as_words, factors))
 
 
 def summed_in_blocks(node: Scalar) -> InBlocks | None:

@@ -124,6 +124,10 @@ class Compute:
     def with_loads(self, replacements: Mapping[Load, Scalar]) -> Compute:
         return self.rewritten(lambda node: replacements.get(node, node) if isinstance(node, Load) else node)
 
+    def with_reduction(self, reduction: Reduce) -> Compute:
+        """In place of its only one."""
+        return self.rewritten(lambda node: reduction if isinstance(node, Reduce) else node)
+
     def guarded(self, guard: Guard, but: Collection[Load] = ()) -> Compute:
         """Each access gets those of the bounds whose loops it moves with."""
 

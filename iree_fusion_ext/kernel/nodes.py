@@ -26,12 +26,12 @@ from iree_fusion_ext.ir.expr import (
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernel import nibbles
-from iree_fusion_ext.target.instructions import DOTS
+from iree_fusion_ext.target.instructions import DOTS, ROWS_OF_DOTS
 
 Guard: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """Pairs of a position and a size. It holds where every position is in `[0, size)`."""
 
-_DOTS = {dot.name for dot in DOTS}
+_DOTS = {dot.name for dot in (*DOTS, *ROWS_OF_DOTS)}
 _PRODUCTS = {"arith.addf": {"arith.mulf", *_DOTS}, "arith.addi": {"arith.muli", *_DOTS}}
 
 # Partial results of these may be combined in any order.

@@ -46,7 +46,9 @@ class Reducer:
 
     def _loops(self, reduction: Reduce, points: Sequence[Point]) -> _Loops:
         shape, down = self.stage.matrix, self.stage.rows
-        if shape is None or down is None or (rows := static(self.corner.span(down).length)) % shape.rows:
+        rows = static(self.corner.span(down).length) if shape and down else 0
+        # A tail that is too short for a tile register takes the dot product.
+        if shape is None or down is None or (shape.instruction.is_in_tiles and rows % shape.rows):
             return _Loops(self, reduction, points)
         assert isinstance(reduction, SumOfProducts)
         kind = InTiles if shape.instruction.is_in_tiles else InVectors

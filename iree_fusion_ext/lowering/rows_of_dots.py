@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from iree_fusion_ext.ir.expr import Expr, Loop, stride
+from iree_fusion_ext.ir.expr import Loop, stride
 from iree_fusion_ext.kernel.nodes import Buffer, Load, SumOfProducts
 from iree_fusion_ext.lowering import instructions
 from iree_fusion_ext.lowering.builder import Builder, Held
@@ -83,37 +83,36 @@ class InTiles(RowsOfSums):
 
 
 class InVectors(RowsOfSums):
-    """NEON's `mmla`. A vector has two rows of two sums, or two rows or columns of two words."""
+    """NEON's `mmla`. A vector has two rows of two sums, or a long word from each of two rows or columns.
+
+    A last row that has no partner is taken twice.
+    """
 
     def first(self, inits: Held) -> Held:
-        """Exchanges the halves of each two rows, which also undoes that."""
-        held = list(inits)
-        for upper, lower in self._pairs():
-            both = inits[upper], inits[lower]
-            held[upper], held[lower] = (self.code.shuffle(*both, lanes) for lanes in ((0, 1, 4, 5), (2, 3, 6, 7)))
-        return held
-
-    def _pairs(self) -> Iterator[tuple[int, int]]:
-        return ((corner, corner + self.vectors) for corner in self.corners)
-
-    def added(self, held: Held, step: Point) -> Held:
-        code, (data, weights), held = self.code, self.factors, list(held)
-
-        def loaded(factor: Load, point: Point, along: Loop, lanes: int) -> Held:
-            start: Expr = point.first(factor.address)
-            return [
-                code.load(factor.buffer, Kind("i32", lanes), start + n * stride(factor.address, along)) for n in (0, 1)
-            ]
-
-        # Column by column, so that few vectors of weights are held at a time.
-        for pair in sorted(self._pairs(), key=lambda pair: pair[0] % self.vectors):
-            point = self.points[pair[0]].moved(step)
-            rows, steps = loaded(data, point, self.row, 2), loaded(weights, point, self.product.loops[-1], 4)
-            left = code.shuffle(rows[0], rows[1], range(4))
-            for slot, lanes in zip(pair, ((0, 4, 1, 5), (2, 6, 3, 7)), strict=True):
-                right = code.shuffle(steps[0], steps[1], lanes)
-                held[slot] = instructions.applied(code, self.shape.instruction, [held[slot], left, right])
-        return held
+        return self._exchanged([*inits, *inits[-self.vectors :]][: 2 * len(self.corners)])
 
     def results(self, held: Held, inits: Held) -> Held:
-        return self.first(held)
+        return self._exchanged(held)[: len(inits)]
+
+    def _exchanged(self, held: Held) -> Held:
+        """The left halves of each two rows in one vector, and the right halves in the other; or the reverse."""
+        turned = list(held)
+        for upper in self.corners:
+            for slot, lanes in ((upper, (0, 1, 4, 5)), (upper + self.vectors, (2, 3, 6, 7))):
+                turned[slot] = self.code.shuffle(held[upper], held[upper + self.vectors], lanes)
+        return turned
+
+    def added(self, held: Held, step: Point) -> Held:
+        code, (data, weights), held, words = self.code, self.factors, list(held), Kind("i32", 4)
+        # Column by column, so that few vectors of weights are held at a time.
+        for upper in sorted(self.corners, key=lambda corner: corner % self.vectors):
+            slots = upper, upper + self.vectors
+            points = [self.points[slot if slot < len(self.points) else upper].moved(step) for slot in slots]
+            rows = code.from_elements(
+                [code.load(data.buffer, Kind("i64"), point.first(data.address)) for point in points]
+            )
+            for half, slot in enumerate(slots):
+                columns = code.load(weights.buffer, rows.kind, points[0].first(weights.address) + 2 * half)
+                factors = (code.op("bitcast", words, factor) for factor in (rows, columns))
+                held[slot] = instructions.applied(code, self.shape.instruction, [held[slot], *factors])
+        return held

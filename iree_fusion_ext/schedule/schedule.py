@@ -121,7 +121,6 @@ class Stage:
     sliding: tuple[Load, ...] = ()
     """Images of which the rows of a tile share vectors, since their windows overlap."""
     matrix: MatrixShape | None = None
-    """For the tiles that have a whole number of its rows."""
     filling: Stage | None = None
     """It stores the part of an operand that a pass reads, before the rows of each panel."""
 

@@ -98,7 +98,7 @@ class RowsOfDots(Instruction):
     vectors: int
     """The registers hold this many of those blocks, one below another and side by side."""
     is_in_tiles: bool = False
-    """It has registers of its own, and also takes fewer rows or words."""
+    """It has registers of its own, and also takes fewer rows or words. Any other loads its words as one."""
 
 
 _SUMS, _DATA, _WEIGHTS = Operand(0, "i32"), Operand(1, "i8"), Operand(2, "i8")
@@ -156,7 +156,7 @@ def _amx(name: str, feature: str, dot: str, sums: str) -> RowsOfDots:
 
 def _mmla(name: str, feature: str, dot: str, operands: tuple[Operand, ...]) -> RowsOfDots:
     call = Call(f"llvm.aarch64.neon.{name}", operands[0].element, operands)
-    return RowsOfDots(f"neon.{name}", feature, 4, call, dot, 2, 2, cycles=0.75, stacked=4, vectors=3)
+    return RowsOfDots(f"neon.{name}", feature, 4, call, dot, 2, 2, cycles=0.6, stacked=4, vectors=3)
 
 
 DOTS = (

@@ -77,8 +77,11 @@ class _Search:
     def _stage(self, compute: Compute, kernel: Kernel, first_row: Loop | None) -> Stage:
         machine, choices, name = self.machine, self.choices, Printer(kernel).variable
         tile = choose_tile(compute, machine, choices, name)
-        if choices.pack and choices.overlap and not (choices.vector or choices.vectors or choices.row or choices.rows):
-            tile = min([tile, *matrices.tiles_for(compute, machine)], key=lambda found: found.cycles)
+        is_chosen = choices.vector or choices.vectors or choices.row or choices.rows
+        if len(kernel.computes) == 1 and choices.pack and choices.overlap and not is_chosen:
+            compute, tile = min(
+                [(compute, tile), *matrices.tiles_for(compute, machine)], key=lambda pair: pair[1].cycles
+            )
         compute = self._packed(compute, tile, first_row) if choices.pack else compute
         order = order_of(compute, tile, machine).as_chosen(choices.order, name)
         prefetched = tuple(order.streamed) if choices.prefetch else ()

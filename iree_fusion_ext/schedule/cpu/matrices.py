@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import ceil
 
-from iree_fusion_ext.ir.expr import Loop, estimate, iterations, static, stride
-from iree_fusion_ext.ir.scalars import Apply
+from iree_fusion_ext.ir.expr import Loop, estimate, iterations, static
+from iree_fusion_ext.kernel.dots import in_longer_words
 from iree_fusion_ext.kernel.kernel import Compute
-from iree_fusion_ext.kernel.nodes import Load, Reduce
+from iree_fusion_ext.kernel.nodes import Load, Reduce, SumOfProducts
 from iree_fusion_ext.schedule.cpu.packing import can_pack
 from iree_fusion_ext.schedule.cpu.tile import Tile
 from iree_fusion_ext.schedule.schedule import Level, MatrixShape
@@ -18,32 +18,33 @@ from iree_fusion_ext.target.machine import Machine
 _ROWS_IN_A_TAIL = (4, 1)
 
 
-def tiles_for(compute: Compute, machine: Machine) -> Iterator[Tile]:
-    """Their rows run along the data, and their vectors along the weights, which are packed."""
+def tiles_for(compute: Compute, machine: Machine) -> Iterator[tuple[Compute, Tile]]:
+    """Each with the compute as its instruction takes that."""
     if len(compute.reductions) != 1 or compute.is_conditional or compute.reads_its_result:
         return
+    [dots] = compute.reductions
+    for instruction in machine.instructions:
+        if isinstance(instruction, RowsOfDots) and instruction.dot == getattr(dots.term, "name", None):
+            product = dots if instruction.is_in_tiles else in_longer_words(dots, instruction.name, instruction.words)
+            if isinstance(product, SumOfProducts):
+                own = compute.with_reduction(product)
+                yield from ((own, tile) for tile in _tiles(own, machine, instruction))
+
+
+def _tiles(compute: Compute, machine: Machine, instruction: RowsOfDots) -> Iterator[Tile]:
+    """Their rows run along the data, and their vectors along the weights, which are packed."""
     [product] = compute.reductions
-    if not isinstance(term := product.term, Apply):
+    (data, weights), word = product.term.operands, product.loops[-1]  # type: ignore[union-attr]
+    assert isinstance(data, Load) and isinstance(weights, Load)
+    if data.guard or not isinstance(word.size, int) or not weights.buffer.is_constant:
         return
-    for instruction in (row for row in machine.instructions if isinstance(row, RowsOfDots) and row.dot == term.name):
-        data, weights = term.operands
-        assert isinstance(data, Load) and isinstance(weights, Load)
-        words = _words(product.loops[-1], instruction)
-        if not words or data.guard or stride(data.address, product.loops[-1]) != 1:
-            continue
-        columns = (loop for loop in weights.loops if loop in compute.loops and loop not in data.loops)
-        rows = [loop for loop in data.loops if loop in compute.loops and loop not in weights.loops]
-        for vector in (loop for loop in columns if isinstance(loop.size, int) and loop.size >= machine.lanes):
-            if weights.buffer.is_constant and can_pack(compute, weights, vector):
-                yield from (
-                    _tile(compute, product, machine, instruction, words, vector, row) for row in rows if row.size != 1
-                )
-
-
-def _words(loop: Loop, instruction: RowsOfDots) -> int:
-    """How many of the loop's words each instruction takes. Zero if no number will do."""
-    counts = range(instruction.words, 0, -1) if instruction.is_in_tiles else [instruction.words]
-    return next((count for count in counts if isinstance(loop.size, int) and loop.size % count == 0), 0)
+    most = instruction.words if instruction.is_in_tiles else 1
+    words = max(count for count in range(1, most + 1) if word.size % count == 0)
+    columns = (loop for loop in weights.loops if loop in compute.loops and loop not in data.loops)
+    rows = [loop for loop in data.loops if loop in compute.loops and loop not in weights.loops and loop.size != 1]
+    for vector in columns:
+        if isinstance(vector.size, int) and vector.size >= machine.lanes and can_pack(compute, weights, vector):
+            yield from (_tile(compute, product, machine, instruction, words, vector, row) for row in rows)
 
 
 def _tile(
@@ -60,7 +61,7 @@ def _tile(
 
 
 def _rows(row: Loop, instruction: RowsOfDots) -> tuple[int, Level]:
-    """The rows of one instruction, and those of a tile. A tail that is too short for it takes plain dot products."""
+    """The rows of one instruction, and those of a tile."""
     height, most = instruction.rows, instruction.rows * instruction.stacked
     if not isinstance(row.size, int):
         smaller = sorted({size for size in (height, *_ROWS_IN_A_TAIL) if size < most}, reverse=True)
