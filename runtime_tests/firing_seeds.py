@@ -15,6 +15,10 @@ _BATCH, _MOST_SEEDS = 10, 3000
 _NEEDS = {"fuse-loops": "scf.for", "hoist-encodings": "xi8>) outs", "widen-halves": "f16", "winograd": "linalg.conv"}
 
 
+# It runs only on request, and rounds what the generator takes to be exact. test_rounded_products.py has its programs.
+RULES = sorted(set(REGISTRY) - {"round-products"})
+
+
 def forced(rule):
     return list(dict.fromkeys([rule, "form-kernels"]))
 
@@ -28,6 +32,6 @@ def _seeds_that_fire(rule):
 
 
 if __name__ == "__main__":
-    found = {rule: list(islice(_seeds_that_fire(rule), _PROGRAMS_A_RULE)) for rule in sorted(REGISTRY)}
+    found = {rule: list(islice(_seeds_that_fire(rule), _PROGRAMS_A_RULE)) for rule in RULES}
     lines = ",\n".join(f"  {json.dumps(rule)}: {seeds}" for rule, seeds in found.items())
     SEEDS.write_text(f"{{\n{lines}\n}}\n")

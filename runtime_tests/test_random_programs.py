@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from iree_fusion_ext.engine.rule import REGISTRY
-from runtime_tests.firing_seeds import SEEDS, forced
+from runtime_tests.firing_seeds import RULES, SEEDS, forced
 from runtime_tests.generator import generate
 from runtime_tests.triage import Triage
 from runtime_tests.worker import Worker
@@ -30,7 +29,7 @@ def test_the_default_pipeline_gives_numpys_result(worker, compile_):
     assert triage.counts
 
 
-@pytest.mark.parametrize("rule", sorted(REGISTRY))
+@pytest.mark.parametrize("rule", RULES)
 def test_a_forced_rule_fires_and_gives_numpys_result(worker, rule):
     triage, seeds = Triage(worker, forced(rule)), json.loads(SEEDS.read_text())[rule]
     assert_right(triage, seeds)

@@ -18,7 +18,11 @@ from iree_fusion_ext.workarounds.host_casts import truncate_before_casts
 from iree_fusion_ext.workarounds.host_doubles import expand_casts_of_host_doubles
 from iree_fusion_ext.workarounds.host_integers import widen_narrow_integers_on_the_host
 from iree_fusion_ext.workarounds.incidental_doubles import keep_doubles_on_the_host, narrow_incidental_doubles
-from iree_fusion_ext.workarounds.matrix_instructions import order_filters_like_images, widen_unsigned_bytes
+from iree_fusion_ext.workarounds.matrix_instructions import (
+    order_filters_like_images,
+    take_rows_from_the_left,
+    widen_unsigned_bytes,
+)
 from iree_fusion_ext.workarounds.scalar_doubles import keep_doubles_scalar
 from iree_fusion_ext.workarounds.stored_inputs import update_inputs_where_they_lie
 from iree_fusion_ext.workarounds.subgroups import drop_subgroup_operations
@@ -45,6 +49,7 @@ AFTER_OPT = [
     widen_constant_nibbles,
     hide_uniform_terms,
     store_results_transposed,
+    code_generation.trim_unread_pixels,
 ]
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
 FLAGS = [
@@ -69,9 +74,10 @@ def of_device(target: str) -> list[Legalization]:
     """These come last, after `opt` too, since nothing else would recognize what they leave."""
     if target.startswith("rocm"):
         return [order_filters_like_images, widen_unsigned_bytes, keep_nans_in_extremes, keep_doubles_scalar]
-    # The name has no architecture if IREE's own flags choose it.
-    if target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75"):
-        return [order_filters_like_images, keep_nans_in_extremes]
+    if target.startswith("cuda"):
+        # The name has no architecture if IREE's own flags choose it.
+        drops_nans = target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75")
+        return [order_filters_like_images, take_rows_from_the_left, *[keep_nans_in_extremes] * drops_nans]
     return [] if target.startswith("cpu") else [order_filters_like_images]
 
 

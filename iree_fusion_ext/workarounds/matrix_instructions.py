@@ -9,12 +9,12 @@ from iree_fusion_ext.ir import build, build_linalg, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.contraction import Contraction, Convolution, SumOfProducts, term_of
 from iree_fusion_ext.ir.encoding import DispatchRegion
-from iree_fusion_ext.ir.expr import Loop, loops_in, permuted
+from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, apply, number
 from iree_fusion_ext.ir.structured import Elementwise, Transpose
-from iree_fusion_ext.ir.tensors import Pad, Reshape, Slice
+from iree_fusion_ext.ir.tensors import HALVES, Pad, Reshape, Slice
 from iree_fusion_ext.workarounds.replacing import replace_with_nest
 
 
@@ -58,6 +58,29 @@ def encoding_only(matrix_types: Collection[str]) -> Legalization:
 
 
 @legalization
+def take_rows_from_the_left(module: Module) -> Changes:
+    """On CUDA, IREE misplaces the sums of a product whose result has the left operand's axis last."""
+    for op in all_ops(module):
+        view = SumOfProducts.match(op)
+        if view is None or len(view.nest.reads) != 2 or not any(str(read.type) in HALVES for read in view.nest.reads):
+            continue
+        left, right = sorted(view.nest.reads, key=lambda read: list(op.operands).index(read.source))
+        has_windows = any(len(_moving(position)) > 1 for position in (*left.index, *right.index))
+        own = [
+            loop
+            for loop in _moving(*view.output.index)
+            if (loop in _moving(*left.index)) != (loop in _moving(*right.index))
+        ]
+        if own and own[-1] in _moving(*left.index) and not has_windows:
+            yield op, "its operands change places"
+            replace_with_nest(op, view.nest, [right, left])
+
+
+def _moving(*positions: Expr) -> list[Loop]:
+    return [loop for loop in loops_in(*positions) if loop.size != 1]
+
+
+@legalization
 def order_filters_like_images(module: Module) -> Changes:
     """IREE pairs the wrong elements if an image has its channels before its pixels, and the filter has them last.
 
@@ -81,7 +104,7 @@ def order_filters_like_images(module: Module) -> Changes:
 
 
 def _summed(read: Read) -> list[Loop]:
-    return [loop for loop in loops_in(*read.index) if loop.reduction and loop.size != 1]
+    return [loop for loop in _moving(*read.index) if loop.reduction]
 
 
 def _in_order(filter_: Read, summed: list[Loop]) -> Read:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from iree_fusion_ext.ir import build, build_flow, build_linalg, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.scalars import Read
 from iree_fusion_ext.ir.tensors import shape_of
 
 
-def replace_with_nest(op: Operation, nest: Nest) -> None:
+def replace_with_nest(op: Operation, nest: Nest, order: Sequence[Read] = ()) -> None:
+    """`order` has the nest's reads, where it matters which comes first."""
     with op.context, op.location, mlir.InsertionPoint(op):
-        _replace(op, build_linalg.generic(nest))
+        reads = [*order, *build_linalg.inputs_of(nest)[len(order) :]]
+        _replace(op, build_linalg.generic(nest, reads))
 
 
 def dispatch_alone(op: Operation, shaped_like: Sequence[Value] = ()) -> None:

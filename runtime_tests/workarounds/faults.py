@@ -159,6 +159,11 @@ def order_filters_like_images(p):
     return p.conv("conv_1d_ncw_fcw", p.input(2, 3, 23), p.weight(5, 3, 4), None, None)
 
 
+@fault("cuda")
+def take_rows_from_the_left(p):
+    return p.contract("mk,kn->nm", p.input(64, 32, dtype=np.float16), p.input(32, 128, dtype=np.float16))
+
+
 @fault("rocm:gfx942", runs=False)
 def keep_doubles_scalar(p):
     x = p.input(6018, dtype=np.float64)
