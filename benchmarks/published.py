@@ -27,18 +27,26 @@ def _prompt(length: int) -> list[np.ndarray]:
 
 
 def after_a_prompt(precision: str, length: int) -> Case:
-    path = generate.onnx_file(generate.MODEL, precision, LANGUAGE_MODELS)
-    _, *cache = contenders.session_of(path, _prompt(length))()
-    return _case(path, _step(suite.tokens(length + 1)[:, -1:], cache))
+    def inputs_for(path: Path) -> list[np.ndarray]:
+        _, *cache = contenders.session_of(path, _prompt(length))()
+        return _step(suite.tokens(length + 1)[:, -1:], cache)
 
-
-def _case(path: Path, inputs: list[np.ndarray]) -> Case:
-    original = generate.onnx_file(generate.MODEL, "f32", LANGUAGE_MODELS)
-    return Case.of(path, inputs) if path == original else RoundedCase.beside(original, path, inputs, rounding="bytes")
+    return _case(precision, inputs_for)
 
 
 def prompt(precision: str, length: int) -> Case:
-    return _case(generate.onnx_file(generate.MODEL, precision, LANGUAGE_MODELS), _prompt(length))
+    return _case(precision, lambda _: _prompt(length))
+
+
+def _case(precision: str, inputs_for: Callable[[Path], list[np.ndarray]]) -> Case:
+    """Each model makes its own cache, as ours does, so that a distance includes the rounding of the prompt."""
+    paths = (generate.onnx_file(generate.MODEL, name, LANGUAGE_MODELS) for name in dict.fromkeys(["f32", precision]))
+    cases = [Case.of(path, inputs_for(path)) for path in paths]
+    exact, own = cases[0], cases[-1]
+    if own is exact:
+        return exact
+    distance = float(np.linalg.norm(own.expected - exact.expected))
+    return RoundedCase(own.model, own.inputs, exact.expected, rounding="bytes", distance=distance)
 
 
 def smollm2() -> Cases:
