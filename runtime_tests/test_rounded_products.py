@@ -1,5 +1,8 @@
 """Products that round their operands, to bf16 or to bytes in blocks, and the CPUs' matrix instructions."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -210,3 +213,38 @@ def test_bytes_and_their_peaks_may_also_be_read_before_their_sums():
     wide = p.convert("arith.extsi", p.collapse(steps, [0, 1]), "i32")
     sums = p.reduce("arith.addi", p.convert("arith.extsi", steps, "i32"), "ab->a")
     Compiled(p.returning(wide, sums, steps, peaks).text).check(p.inputs, p.expected)
+
+
+@pytest.mark.parametrize("rows, columns", [(3, 32), (6, 20)])
+def test_bytes_of_which_only_some_are_summed_are_all_stored(rows, columns):
+    p = Program()
+    x = p.input(array=small(6, 32) * 4)
+    peaks = p.reduce("arith.maximumf", x, "ab->a", -np.inf)
+    steps = p.convert("arith.fptosi", p.map("arith.subf", x, peaks, spec="ab,a->ab"), "i8")
+    some = p.slice(steps, (0, rows, 1), (0, columns, 1))
+    sums = p.reduce("arith.addi", p.convert("arith.extsi", some, "i32"), "ab->a")
+    Compiled(p.returning(sums, steps, peaks).text).check(p.inputs, p.expected)
+
+
+def test_peaks_of_which_only_some_are_used_are_all_stored():
+    p = Program()
+    x = p.input(array=small(6, 32) * 4)
+    peaks = p.reduce("arith.maximumf", x, "ab->a", -np.inf)
+    shifted = p.map("arith.subf", p.input(3, 32), p.slice(peaks, (0, 3, 1)), spec="ab,a->ab")
+    Compiled(p.returning(p.convert("arith.fptosi", shifted, "i8"), peaks).text).check(p.inputs, p.expected)
+
+
+def test_the_command_explain_names_the_option(tmp_path):
+    p = Program()
+    (tmp_path / "model.mlir").write_text(p.returning(p.matmul(p.input(64, 256), p.weight(256, 320))).text)
+    command = [sys.executable, "-m", "iree_fusion_ext", "explain", tmp_path / "model.mlir", "--target=cpu:cooperlake"]
+    assert "--precision=bf16 would make 1 of the products faster" in subprocess.check_output(command, text=True)
+
+
+def test_a_filter_of_halves_is_not_stored_transformed():
+    p = Program()
+    filter_ = p.weight(3, 3, 192, 192, dtype=np.float16)
+    p.returning(p.conv("conv_2d_nhwc_hwcf", p.input(1, 30, 30, 192, dtype=np.float16), filter_))
+    compiled = Compiled(p.text).check(p.inputs, p.expected, tolerance=2e-3)
+    assert "winograd" in compiled.applied
+    assert len(compiled.module) < 3 * filter_.array.nbytes

@@ -44,12 +44,9 @@ class InBlocks:
             is_offset = isinstance(value, Apply) and value.name == "arith.subf"
             converted, offset = value.operands if is_offset else (value, number(0, value.type))
             match converted:
-                case Apply("arith.sitofp", (Apply(_, (_, _)) as integer,)) if (
-                    spelled(integer.type),
-                    spelled(value.type),
-                ) == ("i32", "f32"):
+                case Apply("arith.sitofp", (Apply(_, (_, _)) as integer,)) if spelled(integer.type) == "i32":
                     is_short = isinstance(block.size, int) and block.size <= MAX_BLOCK
-                    if is_short and block not in loops_behind([offset, scale]):
+                    if is_short and spelled(value.type) == "f32" and block not in loops_behind([offset, scale]):
                         return InBlocks(node, integer, offset, scale)
         return None
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir
-from iree_fusion_ext.ir.build_linalg import generic
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.structured import Structured
-from iree_fusion_ext.workarounds.scalar_ops import is_on_the_host, replace_results
+from iree_fusion_ext.workarounds.replacing import replace_with_nest
+from iree_fusion_ext.workarounds.scalar_ops import EDITABLE, is_on_the_host
 
 _DROPPING_NANS = {"arith.maximumf": "arith.maxnumf", "arith.minimumf": "arith.minnumf"}
-_WRITTEN_OUT = ("linalg.generic", "linalg.map", "linalg.reduce")
 
 
 @legalization
 def keep_nans_in_extremes(module: Module) -> Changes:
-    # A named op's body is implied by its name, so it cannot be edited.
     for holder in dict.fromkeys(op.parent for op in _extremes(module)):
-        if holder.name not in _WRITTEN_OUT and (view := Structured.match(holder)) is not None:
-            with holder.location, mlir.InsertionPoint(holder):
-                replace_results(holder, generic(view.nest))
+        if holder.name not in EDITABLE and (view := Structured.match(holder)) is not None:
+            replace_with_nest(holder, view.nest)
     kernels = [op.operation for op in module.body.operations if op.operation.name == "stream.executable"]
     for holder in [*_extremes(module), *kernels]:
         if found := [op for op in (holder, *graph.nested(holder)) if op.name in _DROPPING_NANS]:

@@ -16,6 +16,7 @@ from iree_fusion_ext.ir.scalars import Apply, Constant, Outer, Read, Scalar
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes
 from iree_fusion_ext.runtime.signature import DTYPES
+from iree_fusion_ext.workarounds.replacing import hide
 from iree_fusion_ext.workarounds.scalar_ops import built, holds_doubles, is_double, is_on_the_host, replace_results
 
 _HOST_OPS = frozenset(
@@ -114,11 +115,7 @@ def keep_doubles_on_the_host(module: Module) -> Changes:
             continue
         if not is_double(op.result.type) and is_on_the_host(op) and _reaches_a_body(op):
             yield op, "it stays on the host"
-            uses = [(use.owner, use.operand_number) for use in op.result.uses]
-            with op.location, mlir.InsertionPoint.after(op):
-                hidden = build.barrier(op.result)
-            for user, position in uses:
-                user.operands[position] = hidden
+            hide(op.result)
 
 
 def _reaches_a_body(start: Operation) -> bool:

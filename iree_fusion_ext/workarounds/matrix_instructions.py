@@ -15,7 +15,7 @@ from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, apply, number
 from iree_fusion_ext.ir.structured import Elementwise, Transpose
 from iree_fusion_ext.ir.tensors import HALVES, Pad, Reshape, Slice
-from iree_fusion_ext.workarounds.replacing import replace_with_nest
+from iree_fusion_ext.workarounds.replacing import hide, replace_with_nest
 
 
 @legalization
@@ -93,7 +93,7 @@ def order_filters_like_images(module: Module) -> Changes:
             continue
         for transpose in list(_transposes_behind([conv.image.source, conv.filter.source], seen)):
             yield transpose, "it is kept out of the convolution after it"
-            _hide(transpose)
+            hide(transpose.result)
         conv = Convolution.match(op)
         assert conv is not None and conv.filter is not None
         if _summed(conv.image) != _summed(conv.filter) and set(_summed(conv.image)) == set(_summed(conv.filter)):
@@ -127,11 +127,3 @@ def _transposes_behind(values: Iterable[Value], seen: set[Operation]) -> Iterato
             pending.append(view.source)
         elif (elementwise := Elementwise.match(op)) is not None:
             pending += (read.source for read in elementwise.nest.reads)
-
-
-def _hide(op: Operation) -> None:
-    uses = [(use.owner, use.operand_number) for use in op.result.uses]
-    with op.location, mlir.InsertionPoint.after(op):
-        hidden = build.barrier(op.result)
-    for user, position in uses:
-        user.operands[position] = hidden

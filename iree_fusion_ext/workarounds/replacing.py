@@ -1,4 +1,4 @@
-"""The two ways in which a workaround replaces an op."""
+"""The ways in which a workaround replaces an op, or hides its result."""
 
 from __future__ import annotations
 
@@ -23,6 +23,15 @@ def dispatch_alone(op: Operation, shaped_like: Sequence[Value] = ()) -> None:
     with op.context, op.location, mlir.InsertionPoint(op):
         shapes = list(map(shape_of, shaped_like or op.results))
         _replace(op, build_flow.dispatch_region(shapes, lambda: graph.clone(op, {}).results))
+
+
+def hide(result: Value) -> None:
+    """Its users then read it through a barrier."""
+    maker, uses = result.owner.operation, [(use.owner, use.operand_number) for use in result.uses]
+    with maker.location, mlir.InsertionPoint.after(maker):
+        hidden = build.barrier(result)
+    for user, position in uses:
+        user.operands[position] = hidden
 
 
 def _replace(op: Operation, results: Sequence[Value]) -> None:

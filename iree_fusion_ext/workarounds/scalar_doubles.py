@@ -6,7 +6,7 @@ from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import build, graph
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir
 from iree_fusion_ext.ir.module import ops_named
-from iree_fusion_ext.workarounds.scalar_ops import is_double
+from iree_fusion_ext.workarounds.scalar_ops import EDITABLE, is_double
 
 
 @legalization
@@ -14,7 +14,7 @@ def keep_doubles_scalar(module: Module) -> Changes:
     """Both faults need a `select`. IREE does not vectorize a body that has a region, so the body is put into one."""
     for holder in dict.fromkeys(op.parent for op in ops_named(module, "arith.select")):
         has_doubles = any(is_double(operand.type) for op in graph.nested(holder) for operand in op.operands)
-        if holder.name in ("linalg.generic", "linalg.map", "linalg.reduce") and has_doubles:
+        if holder.name in EDITABLE and has_doubles:
             yield holder, "it is not vectorized"
             _enclose_body(holder)
 

@@ -8,6 +8,9 @@ from iree_fusion_ext.ir import build, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 from iree_fusion_ext.ir.scalars import Apply, Scalar
 
+EDITABLE = ("linalg.generic", "linalg.map", "linalg.reduce")
+"""The body of any other linalg op is implied by its name."""
+
 
 def is_double(kind: Type) -> bool:
     return isinstance(kind, mlir.F64Type)

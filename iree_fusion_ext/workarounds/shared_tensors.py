@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.scalars import Position, Read, Scalar
 from iree_fusion_ext.ir.tensors import Recast, Reshape, Slice, behind_reshapes, is_tensor, shape_of
+from iree_fusion_ext.workarounds.replacing import hide
 from iree_fusion_ext.workarounds.stored_inputs import UPDATED
 
 _NUMBERS = (mlir.FloatType, mlir.IntegerType)
@@ -48,11 +49,7 @@ def compute_updated_tensors_once(module: Module) -> Changes:
             continue
         if len(list(reads_of(tensor))) > 1 and _needs_no_stored_tensor(maker):
             yield maker, "its result is hidden, so that a copy of it is a copy"
-            uses = [(use.owner, use.operand_number) for use in tensor.uses]
-            with maker.location, mlir.InsertionPoint.after(maker):
-                hidden = build.barrier(tensor)
-            for user, position in uses:
-                user.operands[position] = hidden
+            hide(tensor)
 
 
 def _needs_no_stored_tensor(op: Operation) -> bool:
