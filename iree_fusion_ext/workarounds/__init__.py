@@ -72,12 +72,13 @@ _OF_FAMILY = {
 
 def of_device(target: str) -> list[Legalization]:
     """These come last, after `opt` too, since nothing else would recognize what they leave."""
+    products = [code_generation.add_inits_of_products_afterwards, order_filters_like_images]
     if target.startswith("rocm"):
-        return [order_filters_like_images, widen_unsigned_bytes, keep_nans_in_extremes, keep_doubles_scalar]
+        return [*products, widen_unsigned_bytes, keep_nans_in_extremes, keep_doubles_scalar]
     if target.startswith("cuda"):
         # The name has no architecture if IREE's own flags choose it.
         drops_nans = target in ("cuda", "cuda:sm_60", "cuda:sm_70", "cuda:sm_75")
-        return [order_filters_like_images, take_rows_from_the_left, *[keep_nans_in_extremes] * drops_nans]
+        return [*products, take_rows_from_the_left, *[keep_nans_in_extremes] * drops_nans]
     return [] if target.startswith("cpu") else [order_filters_like_images]
 
 

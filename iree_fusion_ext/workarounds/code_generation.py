@@ -73,14 +73,28 @@ def add_sliced_inits_afterwards(module: Module) -> Changes:
         if step is None or step[0] not in COMBINERS or Slice.of(behind_reshapes(output.init)) is None:
             continue
         yield op, "its init is combined with its result afterwards"
-        with op.context, op.location, mlir.InsertionPoint(op):
-            combiner, term = step
-            alone = build_linalg.reduced(
-                combiner, identity_of(combiner, term.type), term, output.index, view.nest.loops
-            )
-            whole = build_linalg.mapped(alone.source, partial(_combined, combiner, output.init))
-            op.result.replace_all_uses_with(build.cast(whole, op.result.type))
-        op.erase()
+        _start_from(identity_of(step[0], step[1].type), view, *step)
+
+
+@legalization
+def add_inits_of_products_afterwards(module: Module) -> Changes:
+    """With matrix instructions, IREE gets a product wrong that starts from a tensor and ends in two results."""
+    for op in all_ops(module):
+        if (product := SumOfProducts.match(op)) is None or DispatchRegion.around(op) is not None:
+            continue
+        step = split_step(product.output.value)
+        if step is not None and not scalars.is_zero(constants.splat_of(product.output.init)):
+            yield op, "its init is added to its result afterwards"
+            _start_from(scalars.number(0, step[1].type), product, *step)
+
+
+def _start_from(start: Scalar, view: Structured, combiner: str, term: Scalar) -> None:
+    op, output = view.op, view.nest.outputs[0]
+    with op.context, op.location, mlir.InsertionPoint(op):
+        alone = build_linalg.reduced(combiner, start, term, output.index, view.nest.loops)
+        whole = build_linalg.mapped(alone.source, partial(_combined, combiner, output.init))
+        op.result.replace_all_uses_with(build.cast(whole, op.result.type))
+    op.erase()
 
 
 @legalization

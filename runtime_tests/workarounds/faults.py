@@ -164,6 +164,12 @@ def take_rows_from_the_left(p):
     return p.contract("mk,kn->nm", p.input(64, 32, dtype=np.float16), p.input(32, 128, dtype=np.float16))
 
 
+@fault("rocm")
+def add_inits_of_products_afterwards(p):
+    y = p.map("arith.addf", p.matmul(p.input(24, 17), p.input(17, 33), init=p.input(24, 33)), p.input(24, 33))
+    return y, p.convert("arith.fptosi", y, "i8")
+
+
 @fault("rocm:gfx942", runs=False)
 def keep_doubles_scalar(p):
     x = p.input(6018, dtype=np.float64)
