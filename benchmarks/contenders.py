@@ -10,15 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-import iree_fusion_ext
 from benchmarks.suite import CACHE
 from iree_fusion_ext.compiler import targets
+from iree_fusion_ext.compiler.versions import versions
 from iree_fusion_ext.ir.bindings import find_tool
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.program import Program
@@ -64,10 +63,8 @@ class Case:
         return difference.error
 
 
-@cache
 def _our_source() -> bytes:
-    files = [*Path(iree_fusion_ext.__file__).parent.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")]
-    return b"".join(path.read_bytes() for path in sorted(files))
+    return ascii(versions()).encode()
 
 
 def source_digest() -> str:

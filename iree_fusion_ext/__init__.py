@@ -36,13 +36,11 @@ def load(
     threads: int | None = None,
 ) -> Program:
     """A compiled module, to call with NumPy arrays. This needs no compiler."""
-    from iree_fusion_ext.runtime import devices, program
+    from iree_fusion_ext.runtime import program
 
-    if threads is not None:
-        devices.use_threads(threads)
     if isinstance(module, bytes):
-        return program.Program(module, device, parameters)
-    return program.Program(Path(module), device, parameters, str(module))
+        return program.Program(module, device, parameters, threads=threads)
+    return program.Program(Path(module), device, parameters, str(module), threads)
 
 
 def __getattr__(name: str) -> Any:

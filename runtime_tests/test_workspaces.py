@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import iree_fusion_ext as fusion
-from runtime_tests.workarounds.attempts import without
 from tests.onnx_models import parsed
 
 COLUMNS, PAGE = 1 << 15, 4096
@@ -41,10 +40,10 @@ def share_of_fresh_pages(program, rows=600):
     return (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) / (rows * COLUMNS * 4 / PAGE)
 
 
-def test_iree_maps_fresh_pages_for_each_call(module):
+def test_iree_maps_fresh_pages_for_each_call(module, monkeypatch):
     """For `keep_workspaces`. Even a huge page is a 512th of them."""
-    with without("keep_workspaces"):
-        assert share_of_fresh_pages(fusion.load(compiled())) > 1 / 512
+    monkeypatch.setattr("iree_fusion_ext.workarounds.workspaces.may_outgrow_the_pool", lambda module: False)
+    assert share_of_fresh_pages(fusion.load(compiled())) > 1 / 512
     assert share_of_fresh_pages(fusion.load(module)) < 1 / 20
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from iree_fusion_ext.cli import files
 from iree_fusion_ext.cli.progress import progress
-from iree_fusion_ext.compiler import fallback, flags, opt, plugins, targets
+from iree_fusion_ext.compiler import fallback, flags, opt, plugins
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source, parts_of, prepared
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.target.hints import SizeHint
@@ -127,4 +128,4 @@ def rules_command(arguments: Namespace) -> None:
 
 
 def paths_command(arguments: Namespace) -> None:
-    print(targets.TRANSFORMS.with_name(arguments.kind))
+    print(TRANSFORMS.with_name(arguments.kind))

@@ -5,13 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from importlib.metadata import distributions
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, TypeVar, get_args, get_origin
@@ -23,13 +21,12 @@ from iree_fusion_ext.compiler.iree import iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.store import Store
+from iree_fusion_ext.compiler.versions import digests, versions
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.ir.bindings import find_tool
 
 T = TypeVar("T")
 
-_PACKAGE = Path(__file__).parent.parent
-_LIBRARIES = ("iree-base-compiler", "numpy", "onnx", "onnx-ir")
 _SIDE_EFFECT = re.compile(r"dump|print|statistics|timing|export|splat|reproducer|remarks|debug-only|pass-pipeline|help")
 _PATH = re.compile(r"^@|/|\.[a-z]")
 
@@ -92,22 +89,13 @@ def _key(step: str, source: Source, options: Options) -> str | None:
         return None
     try:
         files = [*source.files(), *([options.script] if options.script else [])]
-        contents, device = _digests(files), _device(options.resolved_target.flags, tuple(options.flags))
+        contents, device = digests(files), _device(options.resolved_target.flags, tuple(options.flags))
     except (OSError, FusionError):
         return None  # The compilation will say why.
     settings = replace(options, script=None, timeout=None, fallback=True)
     facts = (step, source.name, source.cache_in_place, contents, settings, options.resolved_target, device, rules)
-    return hashlib.sha256(ascii((facts, _versions())).encode()).hexdigest()
-
-
-def _digests(files: Iterable[Path]) -> list[str]:
-    def of(path: Path) -> str:
-        if not path.is_file():
-            raise OSError("a pipe can be read only once")
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    return list(map(of, files))
+    built = Path(find_tool("iree-compile")).stat().st_mtime_ns
+    return hashlib.sha256(ascii((facts, versions(), built)).encode()).hexdigest()
 
 
 @cache
@@ -118,10 +106,3 @@ def _device(ours: tuple[str, ...], given: tuple[str, ...]) -> bytes:
         chosen = flags.merged(ours, list(filter(targets.is_target_flag, given)))
         iree_compile(Source(empty, piped=True), empty.with_name("resolved"), [*chosen, "--compile-to=preprocessing"])
         return empty.with_name("resolved").read_bytes()
-
-
-@cache
-def _versions() -> object:
-    libraries = [[found.version for found in distributions(name=name)] for name in _LIBRARIES]
-    ours = sorted([*_PACKAGE.rglob("*.py"), *targets.TRANSFORMS.glob("*.mlir")])
-    return sys.version, libraries, Path(find_tool("iree-compile")).stat().st_mtime_ns, _digests(ours)

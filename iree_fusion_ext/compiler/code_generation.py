@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from iree_fusion_ext.compiler import flags, pending, phases, requirements
+import cattrs
+
+from iree_fusion_ext.compiler import cpu_worker, flags, pending, phases, requirements
 from iree_fusion_ext.compiler.inspection import top_level
-from iree_fusion_ext.compiler.iree import iree_compile
+from iree_fusion_ext.compiler.iree import iree_compile, run_cpu_worker
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.targets import Target
 from iree_fusion_ext.engine.legalization import Legalization
+from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module
@@ -22,6 +26,7 @@ from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
 from iree_fusion_ext.workarounds import commands, workspaces
 
 _STATISTICS = "--iree-scheduling-dump-statistics"
+_MANY_DISPATCHES = 24
 
 
 def needs_command_stage(module: Module, target: Target) -> bool:
@@ -37,6 +42,20 @@ def needs_command_stage(module: Module, target: Target) -> bool:
     return target.family == "vulkan" and 2 * size > requirements.buffer_limit(module, target)
 
 
+def steps_of_the_worker(module: Module, steps: Collection[str], options: Options) -> list[str]:
+    """What `cpu_worker` would do for a CPU module. If that is nothing, `iree-compile` starts sooner."""
+    # The worker has none of the flags of the tool itself, such as those for the format of its output.
+    if not all(flag.startswith("--iree-") and not flag.startswith("--iree-output") for flag in options.flags):
+        return []
+    names = Counter(op.name for op in modules.all_ops(module) if op.name not in ("linalg.fill", "linalg.yield"))
+    has_only_our_kernels = not any(name.startswith(("linalg.", "iree_linalg_ext.")) for name in names)
+    wanted = {
+        cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
+        cpu_worker.VERIFY_ONCE: has_only_our_kernels and names["flow.dispatch"] >= _MANY_DISPATCHES,
+    }
+    return [step for step, is_wanted in wanted.items() if is_wanted]
+
+
 def generate_code(
     source: Source, output: Path, options: Options, report: Report, steps: Collection[str], linking: Sequence[str] = ()
 ) -> None:
@@ -48,14 +67,19 @@ def generate_code(
     statistics.unlink(missing_ok=True)
     counting = [f"{_STATISTICS}-format=json", f"{_STATISTICS}-file={statistics}"]
     given = [*ours, *linking, *([] if flags.has(options.flags, *map(flags.name_of, counting)) else counting)]
-    if (
-        pending.COMMAND_STAGE in steps
-        and not stretch.starts_after("executable-targets")
-        and not stretch.ends_before("hal")
-    ):
+    passes_hal = not stretch.starts_after("executable-targets") and not stretch.ends_before("hal")
+    if for_the_worker := [step for step in steps if step in (cpu_worker.KEEP_WORKSPACES, cpu_worker.VERIFY_ONCE)]:
+        run_cpu_worker(source, output, [*for_the_worker, *given], timeout=options.timeout)
+        if cpu_worker.KEEP_WORKSPACES in steps:
+            logged = json.loads(cpu_worker.decisions_of(output).read_text())
+            report.decisions = [*report.decisions, *cattrs.structure(logged, list[Decision])]
+    elif pending.COMMAND_STAGE in steps and passes_hal:
         source = _with_commands_mended(source, output.parent, replace(options, flags=given), report)
-        given = [*flags.without(ours, "compile-from"), "--compile-from=hal"]
-    iree_compile(source, output, given, timeout=options.timeout)
+        iree_compile(
+            source, output, [*flags.without(ours, "compile-from"), "--compile-from=hal"], timeout=options.timeout
+        )
+    else:
+        iree_compile(source, output, given, timeout=options.timeout)
     report.module_bytes = output.stat().st_size if output.is_file() else None
     if statistics.exists():
         totals = json.loads(statistics.read_text())["stream-aggregate"]

@@ -17,6 +17,7 @@ from iree_fusion_ext.ir.bindings import find_tool
 
 _MAX_MESSAGE_LINES = 12
 _MAX_LINE_LENGTH = 400
+_WORKER = "iree_fusion_ext.compiler.cpu_worker"
 _SIGNS_OF_BAD_FLAGS = ("Unknown command line argument", ": for the -", "Too many positional")
 
 
@@ -26,7 +27,16 @@ class IreeError(FusionError):
 
 def iree_compile(source: Source, output: Path, flags: Sequence[str], *, timeout: float | None = None) -> None:
     path = "-" if source.piped else f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
-    command = [find_tool("iree-compile"), path, *flags, "-o", str(output)]
+    _run([find_tool("iree-compile"), path, *flags, "-o", str(output)], source, timeout)
+
+
+def run_cpu_worker(source: Source, output: Path, arguments: Sequence[str], *, timeout: float | None) -> None:
+    """It finds this package where this process did."""
+    start = f"import runpy, sys; sys.path[:] = {sys.path!a}; runpy.run_module({_WORKER!r}, run_name='__main__')"
+    _run([sys.executable, "-c", start, str(source.path), str(output), *arguments], source, timeout)
+
+
+def _run(command: Sequence[str], source: Source, timeout: float | None) -> None:
     with (
         source.made().open("rb") as contents,
         _blocking_ignored_signals(),

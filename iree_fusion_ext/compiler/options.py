@@ -10,6 +10,7 @@ from pathlib import Path
 import iree_fusion_ext.rules  # noqa: F401  (it registers the built-in rules)
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.source import check_nesting
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.engine.driver import Driver
 from iree_fusion_ext.engine.rule import Plan, Rule, Stage, rule_named
 from iree_fusion_ext.engine.script import Script, forcing
@@ -70,14 +71,14 @@ class Options:
             stages: dict[Stage, list[Rule]] = {"graph": []}
             for rule in map(rule_named, self.rules):
                 stages.setdefault("dispatch" if staged and rule.stage == "dispatch" else "graph", []).append(rule)
-            return Script(forcing(stages), "--rules", context, targets.TRANSFORMS)
+            return Script(forcing(stages), "--rules", context, TRANSFORMS)
         path = self.script or self.resolved_target.script
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise FusionError(f"{path}: a script must be UTF-8 text") from None
         check_nesting(text.encode(), str(path))
-        return Script(text, str(path), context, targets.TRANSFORMS)
+        return Script(text, str(path), context, TRANSFORMS)
 
     def driver(self, costs: Costs) -> Driver:
         return Driver(

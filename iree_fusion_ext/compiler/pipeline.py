@@ -10,9 +10,9 @@ from pathlib import Path
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import flags, inspection, kernel_files, pending, precision
+from iree_fusion_ext.compiler import flags, inspection, kernel_files, pending, precision, weights
 from iree_fusion_ext.compiler.cache import cached
-from iree_fusion_ext.compiler.code_generation import generate_code, needs_command_stage
+from iree_fusion_ext.compiler.code_generation import generate_code, needs_command_stage, steps_of_the_worker
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.phases import HANDOVER, Stretch, flags_until
@@ -131,7 +131,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
 
 
 def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
-    """Returns what is pending for the output, and the flags that bring back the kernels that were set kernel_files.
+    """Returns what is pending for the output, and the flags that bring back the kernels from their own files.
 
     The module is freed on return, before IREE needs the memory.
     """
@@ -165,8 +165,12 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     steps = [pending.CODE_GENERATION, *driver.flags, *[pending.COMMAND_STAGE] * needs_command_stage(module, target)]
     steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
     pending.record(module, steps)
-    moves_kernels = isinstance(machine, Machine) and kernel_files.can_move_out(output.parent, options.flags)
-    linking = kernel_files.move_out(module, output.with_name("kernels")) if moves_kernels else []
+    linking: list[str] = []
+    if isinstance(machine, Machine) and kernel_files.can_move_out(output.parent, options.flags):
+        if pending.DISPATCH_STAGE not in steps and (for_the_worker := steps_of_the_worker(module, steps, options)):
+            steps += for_the_worker
+            weights.store_as_resources(module)
+        linking = kernel_files.move_out(module, output.with_name("kernels"))
     modules.write(module, output, bytecode=True)
     return steps, linking
 

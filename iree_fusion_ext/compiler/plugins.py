@@ -12,10 +12,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import iree_fusion_ext.rules  # noqa: F401  (the built-in rules come first)
+from iree_fusion_ext.compiler.versions import PLUGIN_GROUP
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import FusionError
-
-ENTRY_POINT_GROUP = "iree_fusion_ext.rules"
 
 _loaded: dict[str, bytes | None] = {}
 """A digest of each module that came in with a plugin, as it was then."""
@@ -42,7 +41,7 @@ def load(files: Iterable[Path] = ()) -> None:
 
 
 def _import(files: Iterable[Path]) -> None:
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+    for entry in importlib.metadata.entry_points(group=PLUGIN_GROUP):
         try:
             entry.load()
         except Exception as error:

@@ -63,14 +63,14 @@ class Source:
     def made(self) -> Path:
         """An ONNX file is imported when it is first needed, which is never if its module is in the cache."""
         if self.onnx is not None and not self.path.exists():
-            _onnx_front_end(self.name).convert(self.onnx, self.path, self.name, cache_in_place=self.cache_in_place)
+            onnx_front_end(self.name).convert(self.onnx, self.path, self.name, cache_in_place=self.cache_in_place)
         return self.path
 
     def files(self) -> list[Path]:
-        return [self.path] if self.onnx is None else _onnx_front_end(self.name).files_of(self.onnx, self.name)
+        return [self.path] if self.onnx is None else onnx_front_end(self.name).outline_of(self.onnx, self.name).files
 
 
-def _onnx_front_end(name: str) -> ModuleType:
+def onnx_front_end(name: str) -> ModuleType:
     try:
         return importlib.import_module("iree_fusion_ext.frontends.onnx.model")
     except ModuleNotFoundError as error:
@@ -81,7 +81,9 @@ def weight_files(model: Path) -> list[Path]:
     """The other files that an ONNX model reads. There are none if it cannot be read, since it is then not compiled."""
     with suppress(FusionError):
         return (
-            _onnx_front_end(model.name).files_of(model, model.name)[1:] if model.is_file() and _is_onnx(model) else []
+            onnx_front_end(model.name).outline_of(model, model.name).files[1:]
+            if model.is_file() and _is_onnx(model)
+            else []
         )
     return []
 
@@ -91,13 +93,17 @@ def _is_onnx(path: Path) -> bool:
         return path.suffix.lower() == ".onnx" or file.read(1) == _IR_VERSION_TAG
 
 
+def onnx_source(file: Source, folder: Path, cache_in_place: bool | str = False) -> Source:
+    return Source(folder / "onnx.mlirbc", label=file.name, onnx=file.path, cache_in_place=cache_in_place)
+
+
 def prepared(source: Source, folder: Path, *, cache_in_place: bool | str = False) -> Source:
     if cache_in_place not in (None, False, True, "f16"):
         raise UsageError(f"cache_in_place is True, False or 'f16', not {cache_in_place!r}")
     if source.path.stat().st_size == 0:
         raise FusionError(f"{source.name} is empty")
     if _is_onnx(source.path):
-        return Source(folder / "onnx.mlirbc", True, source.name, source.path, cache_in_place)
+        return onnx_source(source, folder, cache_in_place)
     if cache_in_place:
         raise UsageError("--cache-in-place is for ONNX files")
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:

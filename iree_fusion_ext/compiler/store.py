@@ -50,11 +50,17 @@ class Store:
     def get(self, key: str, output: Path | None) -> str | None:
         """The text, with its file written to `output`. None if the entry is absent or damaged."""
         # Damage to an archive's headers shows as errors of many kinds.
-        with suppress(Exception), self._opened() as cache, cache.read(key) as stream, zipfile.ZipFile(stream) as entry:
+        with suppress(Exception), self._entry(key) as entry:
             if output is not None:
                 with entry.open("file") as stored, output.open("wb") as file:
                     shutil.copyfileobj(stored, file)
             return entry.read(key).decode()
+        return None
+
+    def read(self, key: str) -> tuple[str, bytes] | None:
+        """As `get`, with the file's contents."""
+        with suppress(Exception), self._entry(key) as entry:
+            return entry.read(key).decode(), entry.read("file")
         return None
 
     def put(self, key: str, text: str, file: Path | None) -> None:
@@ -73,6 +79,11 @@ class Store:
                         cache.set(key, stream, read=True)
         except (OSError, sqlite3.Error, diskcache.Timeout) as error:
             logger.warning(f"nothing is kept in the cache {self.folder}: {getattr(error, 'strerror', error)}")
+
+    @contextmanager
+    def _entry(self, key: str) -> Iterator[zipfile.ZipFile]:
+        with self._opened() as cache, cache.read(key) as stream, zipfile.ZipFile(stream) as entry:
+            yield entry
 
     @contextmanager
     def _opened(self) -> Iterator[diskcache.Cache]:

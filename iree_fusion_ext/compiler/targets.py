@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from iree_fusion_ext.compiler import flags
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.runtime import architectures, devices, vulkan
 from iree_fusion_ext.target.costs import AARCH64, CPU, GPU, ROCM, Costs
-
-_PACKAGE = Path(__file__).parent.parent
-# Inside the package in a wheel, beside it in a checkout.
-TRANSFORMS = _PACKAGE / "transforms" if (_PACKAGE / "transforms").is_dir() else _PACKAGE.parent / "transforms"
 
 _FAMILY_OF_BACKEND = {
     "vulkan": "vulkan",

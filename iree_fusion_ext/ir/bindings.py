@@ -3,7 +3,9 @@
 IREE's wheel carries upstream's bindings, and is the only build that also knows `flow` and `iree_encoding`.
 """
 
+import importlib
 from pathlib import Path
+from types import ModuleType
 from typing import TypeAlias
 
 from iree.compiler import ir as mlir
@@ -30,6 +32,7 @@ __all__ = [
     "Operation",
     "Type",
     "Value",
+    "compiler_api",
     "find_tool",
     "import_onnx",
     "interpreter",
@@ -40,6 +43,11 @@ __all__ = [
     "rewrite",
     "transform",
 ]
+
+
+def compiler_api() -> ModuleType:
+    """IREE's C API. Importing it starts the compiler in this process."""
+    return importlib.import_module("iree.compiler.api.ctypes_dl")
 
 
 def iree_flags(**keywords: object) -> list[str]:

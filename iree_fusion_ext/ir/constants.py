@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cmp_to_key
 from typing import Literal
 
@@ -97,6 +97,7 @@ def is_constant(value: Value) -> bool:
             known[path.pop()[0]] = True
         elif condition is False or known.get(condition) is False:
             known.update((dependent, False) for dependent, _ in path)
+            _known_to_vary().update((dependent, _fingerprint(dependent)) for dependent, _ in path)
         elif condition not in known:
             path.append((condition, _conditions(condition)))
     return known[value]
@@ -107,10 +108,26 @@ def _known_constants() -> dict[Value, bool]:
     return {}
 
 
+@memo.of_context
+def _known_to_vary() -> dict[Value, Hashable]:
+    """It outlasts rewrites, since each proof would otherwise walk back through every earlier layer."""
+    return {}
+
+
+def _was_found_to_vary(value: Value) -> bool:
+    return value in (known := _known_to_vary()) and known[value] == _fingerprint(value)
+
+
+def _fingerprint(value: Value) -> Hashable:
+    """Tells an op from one that has taken its address since. An op's hash covers its operands, types and attributes."""
+    op = producer(value)
+    return None if op is None else (hash(op), hash(op.location.attr))
+
+
 def _conditions(value: Value) -> Iterator[Value | Literal[False]]:
     """What must be constant for `value` to be, or False if nothing would make it so. The cheapest tests come first."""
     op = producer(value)
-    if op is None or op.name in ("flow.dispatch", "hal.tensor.import"):
+    if op is None or op.name in ("flow.dispatch", "hal.tensor.import") or _was_found_to_vary(value):
         yield False
     elif op.name not in ("arith.constant", "flow.tensor.constant"):
         # The earliest operand is the shortest way back to an input, as along a chain of residual sums.

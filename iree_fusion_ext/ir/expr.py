@@ -28,6 +28,8 @@ class _Arithmetic:
     def __mul__(self, other: Expr) -> Expr:
         if not isinstance(other, int | _Arithmetic):
             return NotImplemented
+        if isinstance(other, int) and other == 1:
+            return self
         return _normalized([(a + b, x * y) for a, x in terms(self) for b, y in terms(other)])
 
     def __sub__(self, other: Expr) -> Expr:
@@ -81,6 +83,10 @@ class Polynomial(_Arithmetic):
         # Terms keep the order they were written in, since hash order would make the output differ between runs.
         self.terms = tuple(by_key.values())
         self._key = frozenset([(key, coefficient) for key, (_, coefficient) in by_key.items()])
+
+    @cached_property
+    def variables(self) -> dict[Variable, None]:
+        return {variable: None for factors, _ in self.terms for variable in factors}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self._key == other._key
@@ -137,6 +143,8 @@ def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
     lookup: Mapping[Variable, Expr] = values  # type: ignore[assignment]
     if isinstance(expr, Variable):
         return lookup.get(expr, expr)
+    if isinstance(expr, Polynomial) and lookup.keys().isdisjoint(expr.variables):
+        return expr
     summands: list[Term] = []
     for factors, coefficient in terms(expr):
         if len(factors) == 1:
@@ -147,7 +155,13 @@ def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
 
 
 def variables(*exprs: Expr) -> list[Variable]:
-    return list(dict.fromkeys(v for expr in exprs for factors, _ in terms(expr) for v in factors))
+    found: dict[Variable, None] = {}
+    for expr in exprs:
+        if isinstance(expr, Polynomial):
+            found |= expr.variables
+        elif isinstance(expr, Variable):
+            found[expr] = None
+    return list(found)
 
 
 def loops_in(*exprs: Expr) -> list[Loop]:

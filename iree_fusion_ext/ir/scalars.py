@@ -182,17 +182,21 @@ def walk(roots: Iterable[Scalar], opaque: type[Scalar] | tuple[()] = ()) -> list
     Iterative, since a fused body can be thousands of ops deep.
     """
     done: dict[Scalar, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if node in done:
-            continue
-        if expanded or not node.operands or isinstance(node, opaque):
-            done[node] = None
+    path: list[Scalar] = []
+    remaining = [iter(roots)]
+    while True:
+        for node in remaining[-1]:
+            if not (operands := node.operands) or isinstance(node, opaque):
+                done[node] = None
+            elif node not in done:
+                path.append(node)
+                remaining.append(iter(operands))
+                break
         else:
-            stack.append((node, True))
-            stack += [(operand, False) for operand in reversed(node.operands)]
-    return list(done)
+            if not path:
+                return list(done)
+            done[path.pop()] = None
+            remaining.pop()
 
 
 S = TypeVar("S", bound=Scalar)
@@ -206,8 +210,9 @@ def rewrite(roots: Sequence[Scalar], change: Callable[[Scalar], Scalar]) -> list
     """Applies `change` to every node, operands first. Shared nodes stay shared."""
     new: dict[Scalar, Scalar] = {}
     for node in walk(roots):
-        operands = tuple(new[operand] for operand in node.operands)
-        new[node] = change(node if operands == node.operands else node.with_operands(operands))
+        old = node.operands
+        operands = tuple([new[operand] for operand in old]) if old else old
+        new[node] = change(node if operands == old else node.with_operands(operands))
     return [new[root] for root in roots]
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from math import ceil, prod
 
 from iree_fusion_ext.backends.cpu import CpuBackend
@@ -121,13 +123,23 @@ def _candidates(producer: Compute, consumer: Compute, read: Load, backend: CpuBa
 def _first_that_fits(
     producer: Compute, consumer: Compute, cuts: Iterable[dict[Loop, int]], machine: Machine
 ) -> Kernel | None:
-    for steps in cuts:
+    """`cuts` get ever smaller, so they are bisected."""
+
+    def may_fit(steps: dict[Loop, int]) -> bool:
         count = prod(ceil(estimate(loop.size) / step) for loop, step in steps.items())
-        if count >= _MIN_PATCHES and 4 * prod(steps.values()) <= machine.stack_bytes:
-            kernel = patches.joined(producer, consumer, steps)
-            if kernel is None or estimate(row_bytes(kernel)) <= blocking.stack_room(kernel, machine):
-                return kernel
-    return None
+        return count >= _MIN_PATCHES and 4 * prod(steps.values()) <= machine.stack_bytes
+
+    @cache
+    def joined(number: int) -> Kernel | None:
+        return patches.joined(producer, consumer, tried[number])
+
+    def fits(number: int) -> bool:
+        kernel = joined(number)
+        return kernel is None or estimate(row_bytes(kernel)) <= blocking.stack_room(kernel, machine)
+
+    tried = list(filter(may_fit, cuts))
+    first = 0 if tried and fits(0) else bisect_left(range(len(tried)), True, key=fits)
+    return joined(first) if first < len(tried) else None
 
 
 def _cuts(pixels: Sequence[Loop], columns: int) -> Iterator[dict[Loop, int]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from iree_fusion_ext.runtime.signature import type_name
@@ -20,6 +19,8 @@ def tolerance_for(dtype: np.dtype, is_rounded: bool = False) -> float:
         return 0.0
     if is_rounded:
         return _FOR_ROUNDED_PRODUCTS
+    import ml_dtypes  # It is slow to import, and a compilation does not compare.
+
     epsilon = float(ml_dtypes.finfo(dtype).eps)
     return 1e-4 if epsilon < 1e-6 else 4 * epsilon if epsilon < 1e-3 else epsilon
 

@@ -9,6 +9,7 @@ import importlib
 import os
 import re
 import subprocess
+import threading
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -32,7 +33,9 @@ RUNTIME_ERRORS = (RuntimeError, ValueError, IndexError)
 _ALIASES = {"cpu": "local-task", "rocm": "hip"}
 # How IREE marks a Vulkan device that it lists but will not open.
 _UNUSABLE = "[below baseline]"
-_threads: list[int | None] = []
+_THREADS_FLAG = "--task_topology_group_count"
+_default_threads: int | None = None
+_making_a_driver = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -104,15 +107,9 @@ def target_for(uri: str) -> str | None:
 
 
 def use_threads(count: int | None) -> None:
-    """Sets the number of CPU threads. The runtime reads it once, when the first CPU device is made."""
-    if not _threads:
-        _threads.append(count)
-        if count is not None:
-            import iree.runtime as rt
-
-            rt.flags.parse_flags(*thread_flags())
-    elif count is not None and count != _threads[0]:
-        raise UsageError("the number of threads cannot change once this process has used the CPU")
+    """Sets the number of CPU threads for the programs that are loaded from now on without one of their own."""
+    global _default_threads
+    _default_threads = count
 
 
 def canonical(uri: str) -> str:
@@ -123,17 +120,15 @@ def canonical(uri: str) -> str:
     return f"{driver}://{path}{options}" if path or options else driver
 
 
-def open_device(uri: str) -> rt.HalDevice:
+def open_device(uri: str, threads: int | None = None) -> rt.HalDevice:
     import iree.runtime as rt
 
     driver = driver_in(uri)
     if not uri.isascii() or (driver not in rt.query_available_drivers() and driver not in DRIVERS):
         raise UsageError(f"there is no device '{uri}'; the drivers are {', '.join(DRIVERS)}")
-    if driver == "local-task":
-        use_threads(None)
     try:
         if driver.startswith("local"):
-            return _cpu(canonical(uri), os.getpid()).device
+            return _cpu(canonical(uri), threads or _default_threads, os.getpid()).device
         forks.claim_driver(driver)
         forks.leave_to_the_parent(rt.system_setup)  # It keeps each device that it has opened.
         return rt.get_device(canonical(uri))
@@ -149,11 +144,17 @@ class _Cpu:
 
 
 @cache
-def _cpu(uri: str, process: int) -> _Cpu:
-    """A driver has the worker threads, so each process needs its own, and not the one that IREE keeps."""
-    from iree.runtime._binding import create_hal_driver
+def _cpu(uri: str, threads: int | None, process: int) -> _Cpu:
+    """A driver has the worker threads, so each process and each count needs its own, not the one that IREE keeps."""
+    from iree.runtime._binding import create_hal_driver, parse_flags
 
-    forks.leave_to_the_parent(cpu := _Cpu(create_hal_driver(uri).create_device_by_uri(uri)))
+    with _making_a_driver:  # It reads the count from a global flag, in which 0 is IREE's default.
+        if threads is not None:
+            parse_flags(f"{_THREADS_FLAG}={threads}")
+        driver = create_hal_driver(uri)
+        if threads is not None:
+            parse_flags(f"{_THREADS_FLAG}=0")
+    forks.leave_to_the_parent(cpu := _Cpu(driver.create_device_by_uri(uri)))
     return cpu
 
 
@@ -170,7 +171,7 @@ def describe(uri: str) -> str:
 
 
 def thread_flags() -> list[str]:
-    return [f"--task_topology_group_count={count}" for count in _threads if count is not None]
+    return [] if _default_threads is None else [f"{_THREADS_FLAG}={_default_threads}"]
 
 
 def run_tool(name: str, *arguments: str) -> str:

@@ -7,13 +7,14 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import iree.runtime as rt
 import numpy as np
 
-from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.runtime import exports, forks, gpu_drivers
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_device, status_of, target_for
 from iree_fusion_ext.runtime.parameters import providers
@@ -39,7 +40,11 @@ def is_module(module: Path | bytes) -> bool:
 
 
 class Loaded:
-    def __init__(self, module: Path | bytes, device: str | None, parameters: Sequence[str], name: str) -> None:
+    def __init__(
+        self, module: Path | bytes, device: str | None, parameters: Sequence[str], name: str, threads: int | None
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and threads > 0):
+            raise UsageError(f"the number of threads must be a whole number from 1 on, not {threads!r}")
         contents = module if isinstance(module, bytes) else module.read_bytes()
         if not is_module(contents):
             raise FusionError(f"{name} is not a compiled IREE module")
@@ -51,15 +56,18 @@ class Loaded:
         self.module = exports.load(contents, name, self._instance)
         self._requirements = Requirements.from_json(exports.entry(self.module, REQUIREMENTS))
         self.device_name = canonical(device or made_for or "local-task")
-        self._device = open_device(self.device_name)
+        is_open = device in (None, "cpu") and self.device_name == "local-task"
+        # The one thread that a program may use is the caller's.
+        self.is_on_the_callers_thread = (is_open and threads == 1) or self.device_name == "local-sync"
+        self._open = partial(open_device, "local-sync" if self.is_on_the_callers_thread else self.device_name, threads)
+        self._device = self._open()
         if lacking := self._requirements.lacking_on(self.device_name):
             raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
         self._parameters = providers(parameters)
         start = perf_counter()
         self._start()
         is_light = not parameters and perf_counter() - start < _MAX_SECONDS_TO_START_TWICE
-        is_open = device in (None, "cpu") and self.device_name == "local-task"
-        self.may_run_inline = is_open and is_light and not self._requirements.keeps_state
+        self.may_run_inline = is_open and threads != 1 and is_light and not self._requirements.keeps_state
         """Whether a second start of the module, which has no worker threads, may take some of the calls."""
 
     def _started_on(self, device: rt.HalDevice) -> rt.VmContext:
@@ -108,7 +116,7 @@ class Loaded:
         """A child starts the module again, on a CPU device of its own."""
         if self._process == os.getpid():
             return
-        device = open_device(self.device_name)
+        device = self._open()
         if self._was_called and self._requirements.keeps_state:
             raise FusionError(
                 f"{self._name} may hold state from its calls before this process was forked, which a child cannot "
@@ -131,6 +139,9 @@ class Loaded:
             if is_inline:
                 self._inline = self._inline or self._started_on(open_device("local-sync"))
                 self._inline.invoke(function, arguments, results)
+                return results
+            if self.is_on_the_callers_thread:
+                self._context.invoke(function, arguments, results)
                 return results
             with WithoutPreempting() if is_host(self.device_name) else gpu_drivers.using(self.device_name):
                 self._context.invoke(function, arguments, results)

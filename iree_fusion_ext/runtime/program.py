@@ -22,10 +22,15 @@ class Program:
     _load = Loaded
 
     def __init__(
-        self, module: Path | bytes, device: str | None = None, parameters: Sequence[str] = (), name: str = "the module"
+        self,
+        module: Path | bytes,
+        device: str | None = None,
+        parameters: Sequence[str] = (),
+        name: str = "the module",
+        threads: int | None = None,
     ) -> None:
         """`parameters` are `.irpa`, `.safetensors` or `.gguf` files, each as `FILE` or `SCOPE=FILE`."""
-        self._loaded = self._load(module, device, parameters, name)
+        self._loaded = self._load(module, device, parameters, name, threads)
         self.device_name = self._loaded.device_name
         self._functions: dict[str | None, Function] = {}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from iree_fusion_ext.compiler.targets import TRANSFORMS
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.errors import FusionError
 from tests import support
 from tests.samples import text_of

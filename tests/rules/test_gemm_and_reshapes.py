@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from iree_fusion_ext.compiler.targets import TRANSFORMS
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from tests.programs import Program
 from tests.samples import text_of
 from tests.samples.gemm import GEMM_RULES

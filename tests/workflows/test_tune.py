@@ -4,7 +4,7 @@ import pytest
 
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
-from iree_fusion_ext.compiler.targets import TRANSFORMS
+from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.runtime.invocation import Invocation
 from iree_fusion_ext.workflows import tune, tune_kernels
 from tests.programs import Program

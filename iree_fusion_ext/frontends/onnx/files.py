@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -11,19 +12,32 @@ from onnx_ir.passes import common as passes
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import readable
+from iree_fusion_ext.frontends.onnx.external import file_of
 
 _FIRST_OPSET = 7
 """Before this one, an operator had attributes that said how to broadcast."""
 
 
-def files_of(path: Path) -> list[Path]:
-    """The model's own, and those of its weights."""
+@dataclass(frozen=True)
+class Outline:
+    weight_locations: list[str]
+    """The other files that it reads, by the names that it has for them."""
+    files: list[Path]
+    """Its own, and then those."""
+    axes: set[str]
+    """The names of its inputs' dynamic axes."""
+
+
+def outline_of(path: Path) -> Outline:
     model = _inlined(path)
     attributes = (attribute for node in model.graph.all_nodes() for attribute in node.attributes.values())
     tensors = [weight.const_value for graph in model.graphs() for weight in graph.initializers.values()]
     tensors += [attribute.value for attribute in attributes if attribute.type == ir.AttributeType.TENSOR]
-    locations = dict.fromkeys(tensor.location for tensor in tensors if isinstance(tensor, ir.ExternalTensor))
-    return [path, *(_file_of(Path(location), path) for location in locations)]
+    locations = list(dict.fromkeys(str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)))
+    axes = {
+        size.value for value in model.graph.inputs for size in value.shape or () if isinstance(size, ir.SymbolicDim)
+    }
+    return Outline(locations, [path, *(file_of(location, path) for location in locations)], axes)
 
 
 def _inlined(path: Path) -> ir.Model:
@@ -62,19 +76,8 @@ def load(path: Path) -> ir.Model:
 def _mapped(tensor: ir.TensorProtocol, model: Path) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    file = _file_of(Path(tensor.location), model)
+    file = file_of(tensor.location, model)
     if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise FusionError(f"{readable(file)} is too short for the weights '{tensor.name}'")
     found = ir.ExternalTensor(file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=tensor.name)
     return ir.Tensor(found.numpy(), tensor.dtype, name=tensor.name)
-
-
-def _file_of(location: Path, model: Path) -> Path:
-    """Beside a link to the model, or beside the model. A hub's cache links both files, into one other folder."""
-    folders = [model.parent.resolve(), model.resolve().parent]
-    file = next(((folder / location).resolve() for folder in folders if (folder / location).is_file()), None)
-    if file is None:
-        raise FusionError(f"its weights are in {readable(model.parent / location)}, which is missing")
-    if not any(map(file.is_relative_to, folders)):
-        raise FusionError(f"its weights are in {readable(file)}, which is outside its folder")
-    return file

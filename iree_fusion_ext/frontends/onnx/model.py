@@ -46,9 +46,9 @@ def convert(path: Path, output: Path, name: str, *, cache_in_place: bool | str =
         modules.write(module, output, bytecode=True)
 
 
-def files_of(path: Path, name: str) -> list[Path]:
+def outline_of(path: Path, name: str) -> files.Outline:
     with _reading(name):
-        return files.files_of(path)
+        return files.outline_of(path)
 
 
 @contextmanager

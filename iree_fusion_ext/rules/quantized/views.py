@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from iree_fusion_ext.engine.rule import Plan, rule
-from iree_fusion_ext.ir import build, constants, scalars
+from iree_fusion_ext.ir import build, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.scalars import Apply, Outer, Read, Scalar
@@ -51,9 +51,13 @@ def move_the_bytes(view: _Moving) -> Plan | None:
 
 
 def _for_a_product(view: OneSource) -> Dequantized | None:
-    if not _feeds_a_product(view.result) or Elementwise.of(view.source) is None or constants.is_constant(view.source):
+    if graph.producer(view.source, *Elementwise.ROOTS) is None or not _feeds_a_product(view.result):
         return None
-    return Dequantized.of(view.source)
+    return (
+        None
+        if Elementwise.of(view.source) is None or constants.is_constant(view.source)
+        else Dequantized.of(view.source)
+    )
 
 
 def _feeds_a_product(value: Value) -> bool:

@@ -1,0 +1,71 @@
+"""`iree-compile` for a CPU module, as a program of our own that can pause in the HAL dialect without writing a file.
+
+A file would spell the weights in hexadecimal, which takes longer than the rest of a large model's compilation.
+It is run as `python -m`, with the module, the output, any of the steps below, and IREE's flags.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from ctypes import c_void_p
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from iree_fusion_ext.compiler import flags
+from iree_fusion_ext.ir.bindings import Operation, compiler_api, mlir
+
+KEEP_WORKSPACES = "keep-workspaces"
+VERIFY_ONCE = "verify-once"
+"""Verifying our kernels after each pass takes a third of IREE's time. The module is then only verified at the pause."""
+
+
+def decisions_of(output: Path) -> Path:
+    return output.with_name("decisions.json")
+
+
+def _keep_workspaces(module: Operation, output: Path) -> None:
+    from iree_fusion_ext.engine.driver import Driver
+    from iree_fusion_ext.target.costs import CPU
+    from iree_fusion_ext.workarounds.workspaces import keep_workspaces
+
+    driver = Driver(CPU)
+    driver.legalize(module.opview, [keep_workspaces])
+    decisions_of(output).write_text(json.dumps(list(map(asdict, driver.log.decisions))))
+
+
+def _compiled(session: Any, module: Operation, first: str, last: str, *, verifies: bool = True) -> Any:
+    """Gives the invocation. The wheel's Python does not wrap these three functions of IREE's C API."""
+    library, invocation = compiler_api()._dylib, session.invocation()
+    library.ireeCompilerInvocationSetCompileFromPhase(c_void_p(invocation._inv_p), first.encode())
+    library.ireeCompilerInvocationSetCompileToPhase(c_void_p(invocation._inv_p), last.encode())
+    library.ireeCompilerInvocationSetVerifyIR(c_void_p(invocation._inv_p), verifies)
+    invocation.enable_console_diagnostics()
+    invocation.import_module(module)
+    if not invocation.execute():
+        sys.exit(1)
+    return invocation
+
+
+def main(source: str, output: str, *arguments: str) -> None:
+    [first] = flags.values_of("compile-from", arguments)
+    api = compiler_api()
+    api._initializeGlobalCL("iree-compile", *(flag for flag in arguments if flag.startswith("--iree-")))
+    session = api.Session()
+    module = mlir.Module.parseFile(source, session.context).operation
+    _compiled(session, module, first, "hal", verifies=VERIFY_ONCE not in arguments)
+    module.verify()
+    if KEEP_WORKSPACES in arguments:
+        _keep_workspaces(module, Path(output))
+    _compiled(session, module, "hal", "end").output_vm_bytecode(file := api.Output.open_file(output))
+    file.keep().close()
+    os._exit(0)  # Freeing the module would only take time.
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except (mlir.MLIRError, ValueError) as error:
+        sys.exit(str(error))
