@@ -30,10 +30,15 @@ def ways(pace, shared, inline, calls):
 
 
 @pytest.mark.parametrize(
-    "shared, inline, inline_calls", [(1e-4, 2e-5, 97), (1e-4, 1.5e-4, 3), (1e-4, 3e-3, 1), (1e-2, 1e-5, 0)]
+    "shared, inline, inline_calls", [(1e-4, 2e-5, 97), (1e-4, 1.5e-4, 3), (1e-4, 3e-3, 3), (1e-2, 1e-5, 0)]
 )
 def test_the_faster_way_is_kept_after_a_few_trials(shared, inline, inline_calls):
     assert sum(ways(Pace(), shared, inline, 100)) == inline_calls
+
+
+def test_a_slow_first_call_inline_does_not_decide():
+    ways(pace := Pace(), 1e-4, 1e-2, 4)
+    assert all(ways(pace, 1e-4, 2e-5, 50))
 
 
 def test_calls_that_grow_long_go_back_to_the_workers():

@@ -11,10 +11,11 @@ import iree.runtime as rt
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.runtime.brief_calls import Pace
 from iree_fusion_ext.runtime.elements import scalar_argument
 from iree_fusion_ext.runtime.loaded import Loaded
 from iree_fusion_ext.runtime.names import Names
-from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, is_on_a_gpu
+from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, as_array, copier, dtype_of, is_on_a_gpu
 from iree_fusion_ext.runtime.sharing import Sharing
 from iree_fusion_ext.runtime.signature import ValueType, type_name
 
@@ -62,6 +63,28 @@ def inputs_of(function: str, kinds: Sequence[ValueType | None], names: Names, sh
     return [one(number, kind) for number, kind in enumerate(kinds)]
 
 
+class Repeat:
+    """Puts small arrays on a CPU without any check, if they are like those of a call that passed every check."""
+
+    def __init__(self, arrays: Sequence[np.ndarray], placed: Sequence[Resident], pace: Pace | None) -> None:
+        self._forms = [(array.dtype, array.shape) for array in arrays]
+        self._copiers = [copier(resident) for resident in placed]
+        self.pace = pace
+
+    @staticmethod
+    def can_follow(arguments: Sequence[Any], placed: Sequence[Any]) -> bool:
+        is_small = all(type(array) is np.ndarray and array.nbytes < _MIN_BYTES_TO_SHARE for array in arguments)
+        return is_small and all(isinstance(value, Resident) for value in placed)
+
+    def bound(self, arguments: Sequence[Any]) -> rt.VmVariantList | None:
+        if [type(array) is np.ndarray and (array.dtype, array.shape) for array in arguments] != self._forms:
+            return None
+        variants = rt.VmVariantList(len(arguments))
+        for copy, array in zip(self._copiers, arguments, strict=True):
+            variants.push_ref(copy(array))
+        return variants
+
+
 @dataclass
 class Output:
     number: int
@@ -72,12 +95,23 @@ class Output:
     def _dtype(self) -> np.dtype | None:
         return None if self.kind is None or self.kind.is_any_array else self.kind.dtype
 
+    @cached_property
+    def _is_a_tensor(self) -> bool:
+        return self.kind is not None and self.kind.shape is not None
+
+    def _is_as_declared(self, view: rt.HalBufferView) -> bool:
+        return self._dtype is not None and dtype_of(view.element_type).itemsize == self._dtype.itemsize
+
     def on_the_device(self, results: rt.VmVariantList, loaded: Loaded) -> Any:
         value = results.get_variant(self.number)
         is_array = isinstance(value, rt.VmRef)
         return Resident(value.deref(rt.HalBufferView), loaded.device, loaded.device_name) if is_array else value
 
     def on_the_host(self, results: rt.VmVariantList, loaded: Loaded) -> np.ndarray:
+        if self._is_a_tensor and loaded.is_host:
+            view = results.get_as_object(self.number, rt.HalBufferView)
+            if 0 < view.byte_length < _MIN_BYTES_TO_SHARE and self._is_as_declared(view):
+                return np.ndarray(view.shape, self._dtype, view.map()).copy()
         result, dtype = self.on_the_device(results, loaded), self._dtype
         if not isinstance(result, Resident):
             return np.asarray(result) if dtype is None else np.asarray(result).astype(dtype)

@@ -10,7 +10,6 @@ from math import inf
 
 _MAX_BRIEF_SECONDS = 5e-4
 _TRIALS, _CALLS_BETWEEN_TRIALS = 3, 1000
-_HOPELESS = 4
 
 
 class Pace:
@@ -29,9 +28,9 @@ class Pace:
         if self._calls <= _TRIALS:
             self._shared = min(self._shared, seconds)
             self.is_inline = self._calls == _TRIALS and self._shared < _MAX_BRIEF_SECONDS
-        elif self._calls <= 2 * _TRIALS and self.is_inline:
+        elif self._calls <= 2 * _TRIALS and self.is_inline:  # The first of these also starts the module again.
             self._inline = min(self._inline, seconds)
-            self.is_inline = self._inline < self._shared * (1 if self._calls == 2 * _TRIALS else _HOPELESS)
+            self.is_inline = self._calls < 2 * _TRIALS or self._inline < self._shared
         else:
             # The work may also depend on the values of the inputs, as that of a loop does.
             self._long_calls += self.is_inline and seconds > 2 * _MAX_BRIEF_SECONDS

@@ -13,7 +13,7 @@ import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
-from iree_fusion_ext.runtime.arguments import Input, Output, inputs_of, outputs_of
+from iree_fusion_ext.runtime.arguments import Input, Output, Repeat, inputs_of, outputs_of
 from iree_fusion_ext.runtime.brief_calls import Pace, size_class
 from iree_fusion_ext.runtime.caches import check_caches_are_apart
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
@@ -22,6 +22,9 @@ from iree_fusion_ext.runtime.names import NAMES, Names, Results, in_order
 from iree_fusion_ext.runtime.resident import Resident, as_array, is_on_a_gpu
 from iree_fusion_ext.runtime.sharing import SHARING, Sharing
 from iree_fusion_ext.runtime.signature import Signature
+
+# Testing for an abstract class is slow, so the usual case comes first.
+_FEEDS = (dict, Mapping)
 
 
 class Function:
@@ -46,6 +49,7 @@ class Function:
         self.output_names = [output.name for output in names.outputs]
         self._inputs = inputs_of(self.name, signature.inputs, names, self._sharing) if signature else None
         self._outputs = outputs_of(signature.outputs, self._sharing) if signature else None
+        self._repeat: Repeat | None = None
         self._caches = [number for number, named in enumerate(names.inputs) if named.is_cache]
 
     def declare_like(self, other: Function) -> None:
@@ -74,13 +78,18 @@ class Function:
         return perf_counter() - start
 
     def _results(self, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> rt.VmVariantList:
-        if len(arguments) == 1 and isinstance(feed := arguments[0], dict | Mapping):
-            arguments, by_name = (), {**feed, **by_name}
+        if len(arguments) == 1 and isinstance(feed := arguments[0], _FEEDS):
+            arguments, by_name = (), {**feed, **by_name} if by_name else feed
         given = in_order(self.input_names, arguments, by_name)
+        if (repeat := self._repeat) is not None and (bound := repeat.bound(given)) is not None:
+            return self._paced(bound, repeat.pace)
         placed = self._placed(given, lends=True)
+        pace = self._pace_for(placed)
         if self._caches:
             check_caches_are_apart(self.names.inputs, given)
-        results = self._paced(placed) if self.loaded.may_run_inline else self._invoke(_variants(placed))
+        elif self.loaded.is_host and Repeat.can_follow(given, placed):
+            self._repeat = Repeat(given, placed, pace)
+        results = self._paced(_variants(placed), pace)
         for number in self._caches:
             argument, resident = given[number], placed[number]
             if resident is not argument and resident.owner is None and not is_on_a_gpu(argument):
@@ -100,9 +109,15 @@ class Function:
             self.names.check_axes([value.shape if isinstance(value, Resident) else () for value in placed])
         return placed
 
-    def _paced(self, placed: Sequence[Any]) -> rt.VmVariantList:
-        size = sum([value.view.byte_length for value in placed if isinstance(value, Resident)])
-        pace, bound, start = self._paces[size_class(size)], _variants(placed), perf_counter()
+    def _pace_for(self, placed: Sequence[Any]) -> Pace | None:
+        if not self.loaded.may_run_inline:
+            return None
+        return self._paces[size_class(sum(value.view.byte_length for value in placed if isinstance(value, Resident)))]
+
+    def _paced(self, bound: rt.VmVariantList, pace: Pace | None) -> rt.VmVariantList:
+        if pace is None:
+            return self._invoke(bound)
+        start = perf_counter()
         results = self._invoke(bound, pace.is_inline)
         pace.record(perf_counter() - start)
         return results

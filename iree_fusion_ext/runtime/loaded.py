@@ -56,10 +56,11 @@ class Loaded:
         self.module = exports.load(contents, name, self._instance)
         self._requirements = Requirements.from_json(exports.entry(self.module, REQUIREMENTS))
         self.device_name = canonical(device or made_for or "local-task")
+        self.is_host = is_host(self.device_name)
         is_open = device in (None, "cpu") and self.device_name == "local-task"
         # The one thread that a program may use is the caller's.
-        self.is_on_the_callers_thread = (is_open and threads == 1) or self.device_name == "local-sync"
-        self._open = partial(open_device, "local-sync" if self.is_on_the_callers_thread else self.device_name, threads)
+        self._is_on_the_callers_thread = (is_open and threads == 1) or self.device_name == "local-sync"
+        self._open = partial(open_device, "local-sync" if self._is_on_the_callers_thread else self.device_name, threads)
         self._device = self._open()
         if lacking := self._requirements.lacking_on(self.device_name):
             raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
@@ -140,10 +141,10 @@ class Loaded:
                 self._inline = self._inline or self._started_on(open_device("local-sync"))
                 self._inline.invoke(function, arguments, results)
                 return results
-            if self.is_on_the_callers_thread:
+            if self._is_on_the_callers_thread:
                 self._context.invoke(function, arguments, results)
                 return results
-            with WithoutPreempting() if is_host(self.device_name) else gpu_drivers.using(self.device_name):
+            with WithoutPreempting() if self.is_host else gpu_drivers.using(self.device_name):
                 self._context.invoke(function, arguments, results)
         except RUNTIME_ERRORS as error:
             raise FusionError(f"calling {function.name} failed: {status_of(error)}") from None

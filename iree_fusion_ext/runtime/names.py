@@ -111,6 +111,8 @@ def in_order(names: Sequence[str], first: Sequence[T], by_name: Mapping[str, T],
     if not by_name:
         return list(first)
     rest = names[len(first) :]
+    if list(by_name) == rest:
+        return [*first, *by_name.values()]
     for name in by_name.keys() - set(rest):
         raise FusionError(f"the {kind} '{name}' is given twice" if name in names else unknown(name, kind, names))
     if missing := [name for name in rest if name not in by_name]:

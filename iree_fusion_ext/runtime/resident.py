@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import iree.runtime as rt
@@ -76,7 +77,7 @@ class Resident:
 
     @property
     def dtype(self) -> np.dtype:
-        return _dtype(self.view.element_type)
+        return dtype_of(self.view.element_type)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -134,6 +135,13 @@ class _Mapping:
         return self.contents.__array_interface__
 
 
+def copier(like: Resident) -> Callable[[np.ndarray], rt.HalBufferView]:
+    """`Resident.copied` for a CPU, for arrays of the type that `like` has."""
+    device, element = like.device, rt.HalElementType(like.view.element_type)
+    copy = partial(device.allocator.allocate_buffer_copy, _DEVICE_MEMORY, _DEVICE_USAGE, device)
+    return lambda array: copy(np.asarray(array, order="C"), element)
+
+
 def is_on_a_gpu(tensor: object) -> bool:
     return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] in _DLPACK_GPUS.values()
 
@@ -150,7 +158,7 @@ def _dlpack_device(device_name: str) -> tuple[int, int] | None:
 
 
 @cache
-def _dtype(element: int) -> np.dtype:
+def dtype_of(element: int) -> np.dtype:
     return np.dtype(rt.HalElementType.map_to_dtype(element))
 
 
