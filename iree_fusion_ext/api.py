@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +31,7 @@ from iree_fusion_ext.workflows import explain as explaining
 from iree_fusion_ext.workflows import verify as verifying
 
 Model: TypeAlias = Any
-"""A path object, MLIR as text or bytecode, a module of any build of the bindings, or ONNX: bytes or a `ModelProto`."""
+"""A path object; MLIR as text, bytecode or a module; ONNX as bytes or a `ModelProto`; or an `ExportedProgram`."""
 Arrays: TypeAlias = Sequence[np.ndarray | str]
 
 _OUR_KEYWORDS = (
@@ -58,12 +60,30 @@ def _options(keywords: dict[str, Any], invocation: Invocation | None = None) -> 
     return Options(**ours, flags=iree_flags(**keywords) if keywords else ())
 
 
+def _is_exported(model: Model) -> bool:
+    return hasattr(model, "graph_signature")
+
+
+def _exported() -> ModuleType:
+    return importlib.import_module("iree_fusion_ext.frontends.exported")
+
+
 @contextmanager
 def _workspace(model: Model, keywords: dict[str, Any]) -> Iterator[tuple[Source, Path]]:
     with tempfile.TemporaryDirectory(prefix="iree-fusion-") as name:
         folder = Path(name)
         if isinstance(model, PathLike):
             source = Source(Path(model))
+        elif _is_exported(model):
+            source = Source(folder / "exported.onnx", label="the exported program")
+            _exported().write_as_onnx(model, source.path)
+        elif (
+            not isinstance(model, str | bytes)
+            and not hasattr(model, "SerializeToString")
+            and not hasattr(model, "operation")
+        ):
+            advice = "; export it with torch.export.export, or use torch.compile" * hasattr(model, "state_dict")
+            raise UsageError(f"a {type(model).__name__} is not a model that can be compiled{advice}")
         else:
             source = Source(folder / "model", piped=True)
             with source.path.open("wb") as file:
@@ -93,9 +113,9 @@ def compile_str(input_str: Model, *, output_file: str | PathLike[str] | None = N
     return None
 
 
-def compile_file(input_file: str | PathLike[str], **keywords: Any) -> bytes | None:
-    """As `iree.compiler.compile_file`. Takes ONNX files too."""
-    return compile_str(Path(input_file), **keywords)
+def compile_file(input_file: str | Model, **keywords: Any) -> bytes | None:
+    """As `iree.compiler.compile_file`. Takes ONNX files and any other model too."""
+    return compile_str(Path(input_file) if isinstance(input_file, str) else input_file, **keywords)
 
 
 def optimize(model: Model, **keywords: Any) -> Module:
@@ -119,6 +139,10 @@ def verify(
     tolerance: float | None = None,
     **keywords: Any,
 ) -> verifying.Verification:
+    if _is_exported(model) and model.example_inputs is not None:
+        inputs = inputs or _exported().example_of(model)
+        if not expected and not any(isinstance(given, str) for given in inputs):
+            expected = _exported().results_of(model, inputs)
     invocation = Invocation(function, inputs, expected, device, parameters, dims=dims)
     with _workspace(model, keywords) as (source, folder):
         return verifying.verify(source, _options(keywords, invocation), invocation, folder, tolerance)
@@ -147,6 +171,7 @@ def bench(
     profile: bool = False,
     **keywords: Any,
 ) -> measure.Benchmark:
+    inputs = inputs or (_exported().example_of(model) if _is_exported(model) else ())
     invocation = Invocation(function, inputs, (), device, parameters, dims=dims)
     settings = measure.Settings(device, parameters, seconds, profile)
     with _workspace(model, keywords) as (source, folder):

@@ -1,4 +1,4 @@
-"""Compiles the models of the zoo, and compares each with ONNX Runtime at two sizes."""
+"""Compiles the models of the zoo, and compares each with ONNX Runtime, or with PyTorch, at several sizes."""
 
 import argparse
 import queue
@@ -10,16 +10,25 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from runtime_tests.worker import Crash, Hang, Worker
 from runtime_tests.zoo import cache
+from runtime_tests.zoo.architectures import ARCHITECTURES
 from runtime_tests.zoo.trial import Outcome, Report, trial
 
 
+def _through_torch_compile(name: str) -> Report:
+    from runtime_tests.zoo import in_pytorch
+
+    return in_pytorch.trial(name.removesuffix(".torch"))
+
+
 def _report(name: str, worker: Worker, seconds: float) -> Report:
+    run, subject = _through_torch_compile, name
     try:
-        folder = worker.call(cache.filled, name, seconds=seconds)
+        if not name.endswith(".torch"):
+            run, subject = trial, worker.call(cache.filled, name, seconds=seconds)
     except (Crash, Hang, RuntimeError, AssertionError) as error:
         return Report(Outcome.NOT_PREPARED, str(error))
     try:
-        return worker.call(trial, folder, seconds=seconds)
+        return worker.call(run, subject, seconds=seconds)
     except Hang as error:
         return Report(Outcome.HANG, str(error))
     except (Crash, RuntimeError) as error:
@@ -63,7 +72,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="how many models run at once")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="when a model counts as hung")
     arguments = parser.parse_args()
-    names = [name for name in cache.NAMES if re.search(arguments.pattern, name)]
+    names = [name for name in [*cache.NAMES, *(f"{name}.torch" for name in ARCHITECTURES)] if re.search(arguments.pattern, name)]
     if not names:
         parser.error(f"no model matches {arguments.pattern!r}")
 

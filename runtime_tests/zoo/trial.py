@@ -72,7 +72,7 @@ class Reference:
         return self.session.run(None, feed, quiet)
 
 
-def _compare(result: np.ndarray, want: np.ndarray, label: str) -> None:
+def compare(result: np.ndarray, want: np.ndarray, label: str) -> None:
     assert result.dtype == want.dtype, f"{label} has the type {result.dtype}, not {want.dtype}"
     assert_within(result, want, TOLERANCE * largest_finite(want) if want.dtype.kind == "f" else 0, label)
     # That comparison is in doubles, which do not tell large integers apart.
@@ -83,7 +83,7 @@ def _best_ms(function: Callable, feed: dict[str, np.ndarray]) -> float:
     return 1e3 * min(timeit.repeat(lambda: function(feed), number=1, repeat=5))
 
 
-def _described(error: Exception) -> str:
+def described(error: Exception) -> str:
     return str(error) if isinstance(error, fusion.FusionError | AssertionError) else f"{type(error).__name__}: {error}"
 
 
@@ -97,18 +97,18 @@ def trial(folder: Path) -> Report:
     try:
         module = fusion.compile_file(folder / cache.MODEL, fallback=False, cache=False)
     except Exception as error:
-        return Report(Outcome.NOT_COMPILED, _described(error), time.perf_counter() - start)
+        return Report(Outcome.NOT_COMPILED, described(error), time.perf_counter() - start)
     seconds = time.perf_counter() - start
     try:
         program = fusion.load(module)
         for size, feed in reference.feeds.items():
             results = program(feed)
             for name, want in reference.results[size].items():
-                _compare(results[name], want, f"{name} at the {size} size")
+                compare(results[name], want, f"{name} at the {size} size")
         largest = [*reference.feeds.values()][-1]
         times = _best_ms(program, largest), _best_ms(reference.run, largest)
     except Exception as error:
         return Report(
-            Outcome.WRONG if isinstance(error, AssertionError) else Outcome.CALL_FAILS, _described(error), seconds
+            Outcome.WRONG if isinstance(error, AssertionError) else Outcome.CALL_FAILS, described(error), seconds
         )
     return Report(Outcome.ONE_SIZE if reference.refusal else Outcome.PASSES, reference.refusal, seconds, *times)
