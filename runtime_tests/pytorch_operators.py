@@ -39,9 +39,19 @@ class _Samples(torch.nn.Module):
 
 
 def trial(number: int, dtype: torch.dtype) -> tuple[str, str]:
+    """One sample that is refused would hide the others, so the plainest are then tried alone."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     samples = list(op_db[number].sample_inputs("cpu", dtype))
+    outcome, detail = _compared(number, samples)
+    plain = [sample for sample in samples if all(x.ndim and x.numel() for x in _Samples(None, [sample]).tensors())]
+    if outcome == "refused" and "is not supported" not in detail and 0 < len(plain) < len(samples):
+        outcome, detail = _compared(number, plain)
+        return "passes in part" if outcome == "passes" else outcome, detail
+    return outcome, detail
+
+
+def _compared(number: int, samples: list) -> tuple[str, str]:
     samples = samples[:: -(-len(samples) // _MAX_SAMPLES) or 1]
     module = _Samples(op_db[number].op, samples)
     try:
@@ -85,7 +95,7 @@ def main() -> int:
             except (Crash, Hang, RuntimeError) as error:
                 outcome, detail = "CRASH", " ".join(str(error).split())[-200:]
             found[outcome] += 1
-            print(f"{op_db[number].full_name:44}{outcome:10}{detail}", flush=True)
+            print(f"{op_db[number].full_name:52}{outcome:16}{detail}", flush=True)
         worker.close()
 
     list(ThreadPoolExecutor(arguments.jobs).map(run, [numbers[job :: arguments.jobs] for job in range(arguments.jobs)]))

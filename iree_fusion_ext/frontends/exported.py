@@ -6,6 +6,7 @@ PyTorch's own exporter translates it, so it reaches the rules through our ONNX f
 from __future__ import annotations
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,10 +47,14 @@ def _translating() -> Iterator[None]:
             yield
     except ModuleNotFoundError as error:
         raise FusionError(f"a PyTorch program needs {error.name}, which the extra `torch` installs") from None
+    except FusionError:
+        raise
     except Exception as error:  # Its errors have no common class.
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
+        if lacking := re.search(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", str(cause)):
+            raise FusionError(f"the operator {lacking[1]} is not supported") from error
         raise FusionError(f"PyTorch cannot translate the program: {str(cause).strip()[:400]}") from error
     finally:
         logger.setLevel(level)
