@@ -35,10 +35,6 @@ def _as_pytorch_defines(operator: Any, when: Callable[..., object]) -> None:
     )
 
 
-def _always(*given: object, **named: object) -> bool:
-    return True
-
-
 def _has_scales(x: Tensor, size: object, align_corners: bool, *scales: float | None) -> bool:
     """The exporter takes the ratio of the sizes in their place."""
     return not align_corners and any(scale is not None and scale % 1 for scale in scales)
@@ -46,8 +42,6 @@ def _has_scales(x: Tensor, size: object, align_corners: bool, *scales: float | N
 
 for _resizing in (aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_bicubic2d, aten.upsample_trilinear3d):
     _as_pytorch_defines(_resizing.default, _has_scales)
-# The exporter ignores `label_smoothing`.
-_as_pytorch_defines(aten.cross_entropy_loss.default, _always)
 
 
 def _with_its_divisor(operator: Any, axes: int) -> Decomposition:
@@ -112,9 +106,11 @@ def squeeze(x: Tensor, axes: int | Sequence[int]) -> Tensor:
 @_decomposes(aten.scaled_dot_product_attention.default)
 def attention(query: Tensor, key: Tensor, value: Tensor, *given: Any, **named: Any) -> Any:
     """The exporter only takes four axes."""
-    if query.ndim == key.ndim == value.ndim == 4:
+    if (rank := max(query.ndim, key.ndim, value.ndim)) >= 4:
         return NotImplemented
-    return aten._scaled_dot_product_attention_math.default.decompose(query, key, value, *given, **named)[0]
+    widened = (x.reshape([1] * (4 - x.ndim) + list(x.shape)) for x in (query, key, value))
+    result = aten.scaled_dot_product_attention(*widened, *given, **named)
+    return result.reshape(result.shape[-rank:])
 
 
 @_decomposes(aten.sort.stable)
@@ -148,11 +144,12 @@ _MISTRANSLATED: dict[str, tuple[Callable[..., object], str]] = {
     "allclose": (lambda a, b, rtol=0, atol=0, equal_nan=False: equal_nan, "with `equal_nan`"),
     "argwhere": (_is_a_scalar, "of a scalar"),
     "nonzero": (_is_a_scalar, "of a scalar"),
+    "cross_entropy_loss": (lambda *given: len(given) > 5 and given[5], "with `label_smoothing`"),
     "embedding_bag": (lambda *given: len(given) > 8 and given[8] is not None, "with `padding_idx`"),
     "linspace": (lambda start, end, steps, **named: steps == 1, "of one step"),
     "logspace": (lambda start, end, steps, *given, **named: steps == 1, "of one step"),
     "multinomial": (lambda x, count, replacement=False, **named: count > 1 and not replacement, "without replacement"),
-    "sym_storage_offset": (_always, "of any tensor"),
+    "sym_storage_offset": (lambda x: True, "of any tensor"),
 }
 
 

@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind
+from torch.onnx._internal.exporter import _decomp
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils import _pytree as pytree
 
 from iree_fusion_ext.errors import FusionError
@@ -26,7 +29,7 @@ from iree_fusion_ext.frontends.decompositions import DECOMPOSITIONS, refuse_mist
 def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
     """The weights go into a file beside it."""
     with _translating():
-        program = program.run_decompositions(DECOMPOSITIONS)
+        program = program.run_decompositions(_decompositions())
     if changed := [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]:
         raise FusionError(f"the program changes '{changed[0]}' in place; have it return the new value instead")
     refuse_mistranslated(program.graph_module)
@@ -34,6 +37,13 @@ def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
         translated = torch.onnx.export(program, optimize=False, verbose=False)
         assert translated is not None
         translated.save(path, external_data=True)
+
+
+@cache
+def _decompositions() -> dict[Any, Any]:
+    """With the exporter's own, so that ours also see the operators that those bring in."""
+    translated = _decomp.get_onnx_implemented_overloads(ONNXRegistry.from_torchlib())
+    return _decomp.create_onnx_friendly_decomposition_table(set(translated)) | DECOMPOSITIONS
 
 
 @contextmanager
