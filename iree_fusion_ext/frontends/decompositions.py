@@ -104,13 +104,13 @@ def squeeze(x: Tensor, axes: int | Sequence[int]) -> Tensor:
 
 
 @_decomposes(aten.scaled_dot_product_attention.default)
-def attention(query: Tensor, key: Tensor, value: Tensor, *given: Any, **named: Any) -> Any:
+def attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *given: Any, **named: Any) -> Any:
     """The exporter only takes four axes."""
-    if (rank := max(query.ndim, key.ndim, value.ndim)) >= 4:
+    if query.ndim == key.ndim == value.ndim == 4:
         return NotImplemented
-    widened = (x.reshape([1] * (4 - x.ndim) + list(x.shape)) for x in (query, key, value))
-    result = aten.scaled_dot_product_attention(*widened, *given, **named)
-    return result.reshape(result.shape[-rank:])
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
+    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *given, **named)[0]
 
 
 @_decomposes(aten.sort.stable)

@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind
+from torch.fx.experimental import _config as shape_config
 from torch.onnx._internal.exporter import _decomp
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils import _pytree as pytree
@@ -28,7 +29,8 @@ from iree_fusion_ext.frontends.decompositions import DECOMPOSITIONS, refuse_mist
 
 def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
     """The weights go into a file beside it."""
-    with _translating():
+    # As in the exporter, nothing may assume that a dynamic size is not 1.
+    with _translating(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = program.run_decompositions(_decompositions())
     if changed := [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]:
         raise FusionError(f"the program changes '{changed[0]}' in place; have it return the new value instead")

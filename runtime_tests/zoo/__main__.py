@@ -14,16 +14,13 @@ from runtime_tests.zoo.architectures import ARCHITECTURES
 from runtime_tests.zoo.trial import Outcome, Report, trial
 
 
-def _through_torch_compile(name: str) -> Report:
-    from runtime_tests.zoo import in_pytorch
-
-    return in_pytorch.trial(name.removesuffix(".torch"))
-
-
 def _report(name: str, worker: Worker, seconds: float) -> Report:
-    run, subject = _through_torch_compile, name
     try:
-        if not name.endswith(".torch"):
+        if name.endswith(".torch"):
+            from runtime_tests.zoo import in_pytorch
+
+            run, subject = in_pytorch.trial, name.removesuffix(".torch")
+        else:
             run, subject = trial, worker.call(cache.filled, name, seconds=seconds)
     except (Crash, Hang, RuntimeError, AssertionError) as error:
         return Report(Outcome.NOT_PREPARED, str(error))
