@@ -180,11 +180,11 @@ def onnx_runtime(case: Case, model: Path) -> Entrant:
     return _peer("ONNX Runtime", case, lambda: infer()[0])
 
 
-def openvino_request(model: Path, rounding: str | None = None):
+def openvino_request(model: Path, rounding: str | None = None, threads: int = THREADS):
     import openvino
 
     # By default it computes in bf16 where it can, and rounds the data of a product with quantized weights to bytes.
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     settings |= {} if rounding == "bf16" else {"INFERENCE_PRECISION_HINT": "f32"}
     settings |= {} if rounding else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
     return openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()

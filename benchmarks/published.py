@@ -69,8 +69,12 @@ def _recurrent(kind: str) -> Cases:
         yield f"{kind} {batch}x{steps}", Case.of(path, [x])
 
 
+def piper_voice() -> Path:
+    return suite.from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
 def piper() -> Cases:
-    path = suite.from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    path = piper_voice()
     without_noise = np.float32([0, 1, 0])
     for count in (12, 40):
         phonemes = np.random.default_rng(0).integers(14, 100, (1, count))

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from iree_fusion_ext.runtime import timing
 
-PEERS = ("ONNX Runtime", "OpenVINO", "llama.cpp")
+PEERS = ("ONNX Runtime", "OpenVINO", "llama.cpp", "Inductor")
 # The peers' threads spin after a call.
 _PAUSE_SECONDS = 0.1
 

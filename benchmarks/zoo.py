@@ -27,8 +27,8 @@ _PRODUCTS = ["Conv", "MatMul", "Gemm"]
 Call = Callable[[], list[np.ndarray]]
 
 
-def _checked(name: str, call: Call, expected: list[np.ndarray]) -> Callable[[], float]:
-    for difference in differences(call(), expected, TOLERANCE):
+def checked(name: str, call: Call, expected: list[np.ndarray]) -> Callable[[], float]:
+    for difference in differences(list(map(np.asarray, call())), expected, TOLERANCE):
         if not difference.ok:
             raise ArithmeticError(f"{name} is wrong: {difference}")
     return timed(call)
@@ -74,11 +74,11 @@ def measure(name: str, seconds: float, form: str | None = None) -> Row | None:
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
     session = onnxruntime.InferenceSession(model, options)
     peer = partial(session.run, None, feed)
-    checked = partial(_as_near, peer=peer) if form else _checked
-    calls = {"ours": checked(name, lambda: program(feed), expected), "ONNX Runtime": timed(peer)}
+    check = partial(_as_near, peer=peer) if form else checked
+    calls = {"ours": check(name, lambda: program(feed), expected), "ONNX Runtime": timed(peer)}
     try:
         request = contenders.openvino_request(model, "bytes" if form == "int4" else None)
-        calls["OpenVINO"] = checked("OpenVINO", lambda: list(request.infer(feed).values()), expected)
+        calls["OpenVINO"] = check("OpenVINO", lambda: list(request.infer(feed).values()), expected)
     except (RuntimeError, ArithmeticError) as error:
         print(f"OpenVINO is left out for {name}: {str(error)[:100]!r}", file=sys.stderr)
     return Row.timed(name, calls, seconds, rounds=4)

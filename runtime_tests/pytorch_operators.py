@@ -18,7 +18,9 @@ import iree_fusion_ext as fusion
 from iree_fusion_ext.frontends.exported import as_array, as_tensor
 from runtime_tests.worker import Crash, Hang, Worker
 
-_UNDEFINED = re.compile(r"empty|rand|normal|uniform|bernoulli|multinomial|dropout|rrelu|exponential|cauchy|geometric|fractional")
+_UNDEFINED = re.compile(
+    r"empty|rand|normal|uniform|bernoulli|multinomial|dropout|rrelu|exponential|cauchy|geometric|fractional"
+)
 _MAX_SAMPLES = 12
 
 
@@ -35,14 +37,17 @@ class _Samples(torch.nn.Module):
     def forward(self, *tensors):
         given = iter(tensors)
         calls = pytree.tree_map_only(torch.Tensor, lambda _: next(given), self.samples)
-        return [[leaf for leaf in pytree.tree_leaves(self.operator(x, *rest, **named)) if torch.is_tensor(leaf)] for x, rest, named in calls]
+        return [
+            [leaf for leaf in pytree.tree_leaves(self.operator(x, *rest, **named)) if torch.is_tensor(leaf)]
+            for x, rest, named in calls
+        ]
 
 
 def trial(number: int, dtype: torch.dtype) -> tuple[str, str]:
     """One sample that is refused would hide the others, so the plainest are then tried alone."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
-    samples = list(op_db[number].sample_inputs("cpu", dtype))
+    samples = [sample for sample in op_db[number].sample_inputs("cpu", dtype) if not sample.kwargs.get("dropout_p")]
     outcome, detail = _compared(number, samples)
     plain = [sample for sample in samples if all(x.ndim and x.numel() for x in _Samples(None, [sample]).tensors())]
     if outcome == "refused" and "is not supported" not in detail and 0 < len(plain) < len(samples):
@@ -74,7 +79,9 @@ def _compared(number: int, samples: list) -> tuple[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names such as div.floor_rounding")
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="a regular expression for names such as div.floor_rounding"
+    )
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
@@ -82,7 +89,9 @@ def main() -> int:
     numbers = [
         number
         for number, op in enumerate(op_db)
-        if re.search(arguments.pattern, op.full_name) and not _UNDEFINED.search(op.name) and dtype in op.supported_dtypes("cpu")
+        if re.search(arguments.pattern, op.full_name)
+        and not _UNDEFINED.search(op.name)
+        and dtype in op.supported_dtypes("cpu")
     ]
 
     def run(share: list[int]) -> None:

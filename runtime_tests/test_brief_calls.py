@@ -1,6 +1,7 @@
 """Calls that are over before workers could be woken run on the calling thread."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,3 +76,25 @@ def test_a_module_with_state_is_started_only_once(inline_calls):
     program = fusion.load(Compiled(COUNTER).module)
     assert [program(np.ones(4, np.float32))[0][0] for _ in range(8)] == list(range(1, 9))
     assert not inline_calls
+
+
+def test_each_program_has_its_own_number_of_threads():
+    p = Program()
+    p.returning(p.matmul(p.input(200, 70), p.weight(70, 90)))
+    module, started = Compiled(p.text).module, []
+    for threads in (1, 11, 13, 11):
+        before = len(list(Path("/proc/self/task").iterdir()))
+        assert_results(fusion.load(module, threads=threads)(*p.inputs), p.expected)
+        started.append(len(list(Path("/proc/self/task").iterdir())) - before)
+    # A pool may come with a thread for its own use. Programs of one count share their pool.
+    assert started[0] <= 1 and started[1] >= 11 and started[2] - started[1] == 2 and started[3] <= 0
+
+
+def test_results_of_small_calls_are_the_callers_own():
+    p = Program()
+    p.returning(p.matmul(p.input(2, 7), p.weight(7, 3)))
+    program, [x] = fusion.load(Compiled(p.text).module), p.inputs
+    results = [program(np.asfortranarray(x * 2**power)) for power in range(9)]
+    for power, [result] in enumerate(results):
+        assert result.flags.writeable
+        assert_results([result / 2**power], p.expected)

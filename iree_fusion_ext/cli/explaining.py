@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from iree_fusion_ext.cli import files
@@ -12,7 +13,7 @@ from iree_fusion_ext.cli.compiling import job
 from iree_fusion_ext.cli.measuring import NO_PROFILE
 from iree_fusion_ext.cli.running import invocation_of
 from iree_fusion_ext.cli.tables import print_table, size
-from iree_fusion_ext.errors import UsageError
+from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
 from iree_fusion_ext.runtime import measure
 from iree_fusion_ext.runtime.loaded import is_module
@@ -24,6 +25,8 @@ _SHOWN_NODES = 3
 
 def explain_command(arguments: Namespace) -> None:
     html = files.beside(arguments.model, ".html") if arguments.html == "" else arguments.html
+    if html is not None and find_spec("pygraphviz") is None:
+        raise FusionError("--html needs pygraphviz, which the extra `drawing` installs")
     files.check_outputs(arguments, html)
     with files.scratch() as folder:
         model = files.model_file(arguments.model, folder)

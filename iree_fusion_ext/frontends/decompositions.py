@@ -42,6 +42,10 @@ def _has_scales(x: Tensor, size: object, align_corners: bool, *scales: float | N
 
 for _resizing in (aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_bicubic2d, aten.upsample_trilinear3d):
     _as_pytorch_defines(_resizing.default, _has_scales)
+# In training mode, the exporter does not normalize by the batch's own statistics.
+_as_pytorch_defines(aten._native_batch_norm_legit_functional.default, lambda *given: given[5])
+_as_pytorch_defines(aten.native_batch_norm.default, lambda *given: given[5])
+_as_pytorch_defines(aten._native_batch_norm_legit.no_stats, lambda *given: True)
 
 
 def _with_its_divisor(operator: Any, axes: int) -> Decomposition:

@@ -30,7 +30,7 @@ from iree_fusion_ext.frontends.decompositions import DECOMPOSITIONS, refuse_mist
 def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
     """The weights go into a file beside it."""
     # As in the exporter, nothing may assume that a dynamic size is not 1.
-    with _translating(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    with _translating(), shape_config.patch(backed_size_oblivious=True):
         program = program.run_decompositions(_decompositions())
     if changed := [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]:
         raise FusionError(f"the program changes '{changed[0]}' in place; have it return the new value instead")

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -42,6 +43,7 @@ class _Builds:
         self._builds: dict[Build, list[weakref.ref[torch.Tensor]]] = {}
         """With the weights that each was made from."""
         self._changes = Counter[int]()
+        self._varying_floats: set[int] = set()
         self._lock = threading.Lock()
 
     def call(self, *arguments: Any) -> list[Any]:
@@ -67,10 +69,20 @@ class _Builds:
                 elif build.fits(arguments):
                     build.watch(arguments)
                     return build
+                self._varying_floats.update(build.other_floats(arguments))
         self._changes.update(changed)
         steady = (number for number in self._graph.weights if self._changes[number] < _MAX_CHANGES)
         frozen = [number for number in steady if weights.can_be_watched(arguments[number])]
-        build = Build(self._graph, arguments, frozen, self._options)
+        build = self._new_build(arguments, frozen)
         # A new table, since other threads may be reading the old one.
         self._builds = dict([(build, list(map(weakref.ref, given))), *kept.items()][:_MAX_BUILDS])
         return build
+
+    def _new_build(self, arguments: Sequence[Any], frozen: Sequence[int]) -> Build:
+        """A float that varies is passed, unless the graph cannot be exported without its value."""
+        graph = self._graph
+        if self._varying_floats:
+            steady = [number for number in graph.floats if number not in self._varying_floats]
+            with suppress(FusionError):
+                return Build(graph, arguments, frozen, [*graph.numbers, *steady], self._options)
+        return Build(graph, arguments, frozen, [*graph.numbers, *graph.floats], self._options)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,15 +38,20 @@ class _Frozen(torch.nn.Module):
 
 class Build:
     def __init__(
-        self, graph: Graph, arguments: Sequence[Any], frozen: Sequence[int], options: Mapping[str, Any]
+        self,
+        graph: Graph,
+        arguments: Sequence[Any],
+        frozen: Sequence[int],
+        numbers: Sequence[int],
+        options: Mapping[str, Any],
     ) -> None:
-        """The weights that are not among `frozen` are passed on each call, like the other tensors."""
+        """`frozen` and `numbers` are the weights and the numbers that are compiled in. The rest are passed."""
         rehearsal = Rehearsal(graph, arguments)
         self._graph, self._changed = graph, rehearsal.changed
         self.weights = {number: snapshot(arguments[number]) for number in frozen if number not in self._changed}
         self._addresses = [weight.const_data_ptr() for weight in self.weights.values()]
-        self._numbers = {number: arguments[number] for number in graph.numbers}
-        self._passed = [number for number in graph.tensors if number not in self.weights]
+        self._numbers = {number: _plain(arguments[number]) for number in numbers}
+        self._passed = [number for number in graph.tensors if number not in self.weights and number not in numbers]
         self._pinned: dict[tuple[int, int], int] = {}
         """Dynamic sizes that PyTorch's exporter has taken for constants."""
         self._function = self._compiled(arguments, options) if graph.computed or self._changed else None
@@ -52,7 +59,9 @@ class Build:
 
     def _compiled(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
         # The exporter gets clones of its own, since it takes them for NumPy, which ends their sharing.
-        constants = {number: snapshot(weight) for number, weight in self.weights.items()} | self._numbers
+        constants = {number: snapshot(weight) for number, weight in self.weights.items()}
+        for number, value in self._numbers.items():
+            constants[number] = SimpleNamespace(item=partial(float, value)) if number in self._graph.floats else value
         module = _Frozen(self._graph, constants, self._passed, self._changed)
         axes = [[axis for axis, _ in self._graph.dynamic_axes(number)] for number in self._passed]
         shapes = tuple(dict.fromkeys(dynamic, torch.export.Dim.AUTO) for dynamic in axes)
@@ -77,9 +86,13 @@ class Build:
         return self.fits(arguments) and [arguments[n].const_data_ptr() for n in self.weights] == self._addresses
 
     def fits(self, arguments: Sequence[Any]) -> bool:
-        return all(arguments[number] == value for number, value in self._numbers.items()) and all(
+        return all(_plain(arguments[number]) == value for number, value in self._numbers.items()) and all(
             arguments[number].shape[axis] == size for (number, axis), size in self._pinned.items()
         )
+
+    def other_floats(self, arguments: Sequence[Any]) -> list[int]:
+        """Those that are compiled in, and now have another value."""
+        return [n for n in self._graph.floats if n in self._numbers and arguments[n].item() != self._numbers[n]]
 
     def differing(self, arguments: Sequence[Any]) -> list[int]:
         """The weights that now have other contents, or can no longer be watched."""
@@ -110,6 +123,10 @@ class Build:
         for number, contents in zip(self._changed, results[count:], strict=True):
             arguments[number].copy_(contents)
         return self._graph.completed(results[:count], arguments)
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, torch.Tensor) else number
 
 
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -27,7 +27,7 @@ class Graph:
         self.module = module
         placeholders = list(module.graph.find_nodes(op="placeholder"))
         self.inputs = list(map(_traced, placeholders))
-        self.results = list(map(_traced, module.graph.output_node().args[0]))  # type: ignore[arg-type]
+        self.results = list(map(_traced, module.graph.output_node().args[0]))
         self.tensors = [number for number, value in enumerate(self.inputs) if isinstance(value, torch.Tensor)]
         self.weights = [number for number in self.tensors if _is_a_weight(placeholders[number], examples[number])]
         axes = {str(size): (number, axis) for number in self.tensors for axis, size in self.dynamic_axes(number)}
@@ -38,6 +38,8 @@ class Graph:
         self._symbols = {
             number: self.inputs[number].node.expr for number in others if _is_symbolic(self.inputs[number])
         }
+        self.floats = [number for number in self.tensors if _is_a_float(placeholders[number])]
+        """Dynamo passes a Python float as a tensor."""
         self.aliases = {number: alias for number in range(len(self.results)) if (alias := self._alias(number))}
         self.computed = [n for n, value in enumerate(self.results) if torch.is_tensor(value) and n not in self.aliases]
         self.needs_gradients = torch.is_grad_enabled() and any(
@@ -45,6 +47,10 @@ class Graph:
         )
         for value in [*self.inputs, *self.results]:
             _require_plain(value)
+        if any(
+            _is_symbolic(value) and value.node.expr.free_symbols - {*self._symbols.values()} for value in self.results
+        ):
+            raise FusionError("the graph gives a Python number that depends on the contents of a tensor")
 
     def dynamic_axes(self, number: int) -> list[tuple[int, torch.SymInt]]:
         return [(axis, size) for axis, size in enumerate(self.inputs[number].shape) if _is_symbolic(size)]
@@ -82,6 +88,11 @@ def _traced(node: Any) -> Any:
 
 def _is_symbolic(value: object) -> bool:
     return isinstance(value, _NUMBERS) and not value.node.expr.is_number
+
+
+def _is_a_float(placeholder: torch.fx.Node) -> bool:
+    is_unwrapped = all((user.op, user.target) == ("call_method", "item") for user in placeholder.users)
+    return is_unwrapped and bool(placeholder.users) and _traced(placeholder).is_floating_point()
 
 
 def _is_a_weight(placeholder: torch.fx.Node, example: torch.Tensor) -> bool:

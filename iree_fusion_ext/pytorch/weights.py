@@ -16,12 +16,12 @@ _MAPS = Path("/proc/self/maps")
 
 
 def adopt_mapped(weights: Sequence[torch.Tensor]) -> None:
-    """Moves weights that lie in a mapped checkpoint, as `from_pretrained` leaves them, to memory that can be watched."""
+    """Moves weights out of a mapped checkpoint, where `from_pretrained` leaves them, so that they can be watched."""
     storages = [weight.untyped_storage() for weight in weights if not can_be_watched(weight)]
     files = _private_mappings() if storages and _MAPS.exists() else []
     for storage in storages:
         if not storage.resizable() and any(storage.data_ptr() in mapping for mapping in files):
-            storage._swap_data_ptr_(mapped := storage.clone())  # type: ignore[no-untyped-call]
+            storage._swap_data_ptr_(mapped := storage.clone())
             weakref.finalize(storage, id, mapped)  # A NumPy array may still point there.
 
 

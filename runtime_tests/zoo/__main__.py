@@ -69,7 +69,11 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="how many models run at once")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="when a model counts as hung")
     arguments = parser.parse_args()
-    names = [name for name in [*cache.NAMES, *(f"{name}.torch" for name in ARCHITECTURES)] if re.search(arguments.pattern, name)]
+    names = [
+        name
+        for name in [*cache.NAMES, *(f"{name}.torch" for name in ARCHITECTURES)]
+        if re.search(arguments.pattern, name)
+    ]
     if not names:
         parser.error(f"no model matches {arguments.pattern!r}")
 

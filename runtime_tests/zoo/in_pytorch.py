@@ -16,7 +16,9 @@ def trial(name: str) -> Report:
     torch.compiler.reset()
     network = Network(ARCHITECTURES[name])
     compiled = torch.compile(network, backend="iree_fusion", options={"fallback": False, "cache": False})
-    small, large = (list(map(torch.from_numpy, feed_of(network.architecture.inputs, size).values())) for size in ("small", "large"))
+    small, large = (
+        list(map(torch.from_numpy, feed_of(network.architecture.inputs, size).values())) for size in ("small", "large")
+    )
     start = time.perf_counter()
     try:
         for size, inputs in {"small": small, "large": large, "third": [x[:2] for x in large]}.items():

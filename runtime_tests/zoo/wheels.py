@@ -19,11 +19,11 @@ class Shipped:
     inputs: dict[str, Input]
 
     def contents(self, downloads: Path) -> bytes:
-        with zipfile.ZipFile(_wheel(self.requirement, downloads)) as wheel:
+        with zipfile.ZipFile(wheel_of(self.requirement, downloads)) as wheel:
             return wheel.read(next(name for name in wheel.namelist() if name.endswith(f"/{self.file_name}")))
 
 
-def _wheel(requirement: str, downloads: Path) -> Path:
+def wheel_of(requirement: str, downloads: Path) -> Path:
     path = downloads / f"{requirement.replace('==', '-')}-py3-none-any.whl"
     if not path.exists():
         downloads.mkdir(parents=True, exist_ok=True)

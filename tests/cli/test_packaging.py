@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -28,8 +29,9 @@ def test_the_installed_package_runs_the_main_job(installed, tmp_path):
     assert cli("run", tmp_path / "cnn.vmfb", cwd=installed).stdout.startswith(b"result[0]: 1x32xf32=")
 
 
-def test_a_bundle_runs_where_there_is_no_compiler(installed, tmp_path):
-    assert cli("bench", MLP, "--export", tmp_path / "bundle").returncode == 0
+@pytest.fixture
+def small_install(installed, tmp_path):
+    """Runs Python with this package, IREE's runtime and what that needs, and nothing else."""
     packages, bare = Path(sysconfig.get_path("purelib")), tmp_path / "bare"
     (bare / "iree").mkdir(parents=True)
     for pattern in ("numpy*", "ml_dtypes*", "iree/runtime", "iree/_runtime*"):
@@ -37,11 +39,24 @@ def test_a_bundle_runs_where_there_is_no_compiler(installed, tmp_path):
             (bare / each.relative_to(packages)).symlink_to(each)
 
     def run(*arguments):
-        command = [sys.executable, "-S", "-m", "iree_fusion_ext", *arguments]
+        command = [sys.executable, "-S", *arguments]
         return subprocess.run(
             command, cwd=installed, env=os.environ | {"PYTHONPATH": str(bare)}, capture_output=True, text=True
         )
 
+    return run
+
+
+def test_a_module_runs_where_there_is_no_compiler(small_install, tmp_path):
+    assert cli("compile", EXAMPLE, "-o", module := tmp_path / "cnn.vmfb").returncode == 0
+    assert small_install("-m", "iree_fusion_ext", "run", module).stdout == cli("run", module).stdout.decode()
+    call = "print(iree_fusion_ext.load(sys.argv[1])(numpy.ones((1, 3, 56, 56), 'f'))[0].shape)"
+    assert small_install("-c", f"import iree_fusion_ext, numpy, sys; {call}", module).stdout == "(1, 32)\n"
+
+
+def test_a_bundle_runs_where_there_is_no_compiler(small_install, tmp_path):
+    assert cli("bench", MLP, "--export", tmp_path / "bundle").returncode == 0
+    run = partial(small_install, "-m", "iree_fusion_ext")
     assert "needs the compiler" in run("compile", EXAMPLE).stderr
     [benchmark] = json.loads(run("bench", tmp_path / "bundle", "--json", "--seconds=0.05", "--threads=1").stdout)[
         "benchmarks"
