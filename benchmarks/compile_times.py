@@ -1,4 +1,4 @@
-"""Times the compilation of large ONNX models here and at another commit: `python -m benchmarks.compile_times COMMIT`."""
+"""Times compiling large ONNX models, here and at another commit: `python -m benchmarks.compile_times COMMIT`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ def main() -> None:
         "RapidOCR's detector": cache.filled("ocr_detection") / cache.MODEL,
     }
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(["git", "archive", commit], cwd=ROOT), check=True)
+        subprocess.run(
+            ["tar", "-xC", folder], input=subprocess.check_output(["git", "archive", commit], cwd=ROOT), check=True
+        )
         rows = []
         for name, model in models.items():
             now, then = (_seconds(checkout, model, Path(folder, "out.vmfb")) for checkout in (ROOT, Path(folder)))

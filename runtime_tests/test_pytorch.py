@@ -172,12 +172,13 @@ def test_operators_that_the_exporter_gets_wrong_are_decomposed():
             x.scatter_reduce(3, index, x * 3, "mean"),
             torch.linalg.norm(x[0, 0, 0], 2, keepdim=True),
             F.scaled_dot_product_attention(x[0], x[0], x[0], is_causal=True),
-            x.squeeze(1).amax(),
+            F.scaled_dot_product_attention(x, x[:, :1], x[:, 1:], torch.ones(7, 7).tril(-2).bool(), enable_gqa=True),
+            x.squeeze(1).amax() + x.var(1, keepdim=True),
             x.round().argsort(stable=True, descending=True),
         )
 
     outcome = fusion.verify(torch.export.export(Wrapped(results), (torch.randn(1, 2, 7, 5),)), fallback=False)
-    assert outcome.ok and len(outcome.against_expected) == 8
+    assert outcome.ok and len(outcome.against_expected) == 9
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,8 @@ def _show(explanation: Explanation, limit: int | None) -> None:
     for (rule, code), count in explanation.rewrites.items():
         done.setdefault(rule, []).append(f"{code} x{count}")
     print_table(["rule", "rewrites"], [[rule, ", ".join(kinds)] for rule, kinds in done.items()])
+    for outcome in explanation.plugins:
+        print(f"\nyour rule {outcome.rule}:", *outcome.lines(every_place=limit is None), sep="\n  ")
     _show_times(explanation, limit)
     _show_boundaries(explanation, limit)
     if count := sum(decision.code == "needs-precision" for decision in explanation.report.decisions):

@@ -27,6 +27,8 @@ from iree_fusion_ext.workarounds import commands, workspaces
 
 _STATISTICS = "--iree-scheduling-dump-statistics"
 _MANY_DISPATCHES = 24
+# The last two only change how IR is printed, and `iree.compiler`'s keywords always add them.
+_FOR_THE_WORKER = ("--iree-", "--mlir-print-debuginfo", "--mlir-print-op-on-diagnostic")
 
 
 def needs_command_stage(module: Module, target: Target) -> bool:
@@ -45,7 +47,7 @@ def needs_command_stage(module: Module, target: Target) -> bool:
 def steps_of_the_worker(module: Module, steps: Collection[str], options: Options) -> list[str]:
     """What `cpu_worker` would do for a CPU module. If that is nothing, `iree-compile` starts sooner."""
     # The worker has none of the flags of the tool itself, such as those for the format of its output.
-    if not all(flag.startswith("--iree-") and not flag.startswith("--iree-output") for flag in options.flags):
+    if not all(flag.startswith(_FOR_THE_WORKER) for flag in options.flags):
         return []
     names = Counter(op.name for op in modules.all_ops(module) if op.name not in ("linalg.fill", "linalg.yield"))
     has_only_our_kernels = not any(name.startswith(("linalg.", "iree_linalg_ext.")) for name in names)

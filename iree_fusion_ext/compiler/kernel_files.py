@@ -16,7 +16,7 @@ from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 
 _LINKING = "builtin.module(hal.executable.variant(builtin.module(iree-util-link-modules{{library-path={}}},inline)))"
-_SHOWS_OR_STOPS = ("compile-", "dump-", "mlir-print", "iree-hal-dump-executable", "iree-hal-pre", "iree-hal-sub")
+_SHOWS_OR_STOPS = ("compile-", "dump-", "mlir-print-ir", "iree-hal-dump-executable", "iree-hal-pre", "iree-hal-sub")
 
 
 def can_move_out(folder: Path, given: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision, Log, Outcome
-from iree_fusion_ext.engine.rule import Gain, Pattern, Plan, Refusal, Rule
+from iree_fusion_ext.engine.rule import Gain, NearMiss, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
 from iree_fusion_ext.ir import graph, memo, rewriter
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, rewrite
@@ -88,7 +88,8 @@ def considering(op: Operation) -> Iterator[None]:
         outcome: Outcome = "unprofitable" if refusal.legal else "illegal"
         decision = Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
         forcing_site = _site(attempt.op) if refusal.legal and attempt.op is not None else ""
-        attempt.driver.log.record(replace(decision, matched_site=forcing_site))
+        members = refusal.matched if isinstance(refusal, NearMiss) else 1
+        attempt.driver.log.record(replace(decision, matched_site=forcing_site, members=members))
 
 
 @dataclass

@@ -21,6 +21,7 @@ class Decision:
     number: int | None = None
     """Counts the rewrites from 1. Refusals have none."""
     members: int = 1
+    """How many ops a rewrite joined, or how many operations of a pattern matched before it failed."""
     ops: tuple[tuple[str, str], ...] = ()
     """The name and location of each op that went into a kernel."""
     computes: tuple[str, ...] = ()

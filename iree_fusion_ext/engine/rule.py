@@ -13,6 +13,7 @@ from iree_fusion_ext.errors import UsageError
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.tensors import View
 
+NO_MATCH = "no-match"
 Stage: TypeAlias = Literal["graph", "schedule", "dispatch"]
 
 
@@ -28,7 +29,7 @@ class Gain:
 @dataclass(frozen=True)
 class Plan:
     replaces: Sequence[Operation]
-    build: Callable[[], Sequence[Value | None]]
+    build: Callable[[], Sequence[Value | None] | Value]
     """Gives one value for each result of `replaces`, or None for a result that only those ops use."""
     summary: str = ""
     at: Operation | None = None
@@ -49,6 +50,14 @@ class Refusal(Exception):
         self.code = code
         self.reason = reason
         self.legal = legal
+
+
+class NearMiss(Refusal):
+    """A pattern has matched only in part."""
+
+    def __init__(self, reason: str, matched: int) -> None:
+        super().__init__(NO_MATCH, reason)
+        self.matched = matched
 
 
 def require(condition: object, code: str, reason: str) -> None:
@@ -113,6 +122,11 @@ def rule(name: str, *, on: type[View], stage: Stage = "graph", by_default: bool 
         return function
 
     return register
+
+
+def is_built_in(name: str) -> bool:
+    homes = (pattern.function.__module__ for pattern in rule_named(name).patterns.values())
+    return all(home.startswith("iree_fusion_ext.rules") for home in homes)
 
 
 def rule_named(name: str) -> Rule:

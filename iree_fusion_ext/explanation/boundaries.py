@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from iree_fusion_ext.engine.log import Decision
-from iree_fusion_ext.engine.rule import Gain, rule_named
+from iree_fusion_ext.engine.rule import NO_MATCH, Gain, rule_named
 from iree_fusion_ext.explanation.dataflow import Dataflow, Edge, Node
 from iree_fusion_ext.target.costs import Costs
 
@@ -44,7 +44,7 @@ def reasons_for(flow: Dataflow, decisions: Sequence[Decision], costs: Costs) -> 
     for decision in decisions:
         if (
             decision.outcome in ("illegal", "unprofitable")
-            and decision.code not in _ABOUT_CONSTANTS
+            and decision.code not in (*_ABOUT_CONSTANTS, NO_MATCH)
             and decision.rule != _ABOUT_ONE_OP
         ):
             refusals[decision.location].append(decision)

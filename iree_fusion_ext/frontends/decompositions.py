@@ -108,13 +108,35 @@ def squeeze(x: Tensor, axes: int | Sequence[int]) -> Tensor:
 
 
 @_decomposes(aten.scaled_dot_product_attention.default)
-def attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *given: Any, **named: Any) -> Any:
-    """The exporter only takes four axes."""
-    if query.ndim == key.ndim == value.ndim == 4:
-        return NotImplemented
-    if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
-    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *given, **named)[0]
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """The exporter only takes four axes, and does not give zeros for a row that is masked throughout."""
+    dtype = torch.promote_types(query.dtype, torch.float32)
+    q, k, v = (x.to(dtype) for x in (query, key, value))
+    if enable_gqa:
+        k, v = (
+            x.unsqueeze(-3).expand(*x.shape[:-2], q.shape[-3] // x.shape[-3], -1, -1).flatten(-4, -3) for x in (k, v)
+        )
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.where(torch.arange(q.shape[-2])[:, None] >= torch.arange(k.shape[-2]), -torch.inf)
+    if attn_mask is not None:
+        scores = scores.where(attn_mask, -torch.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
+    weights = scores.softmax(-1)
+    result = (torch.dropout(weights, dropout_p, True) if dropout_p else weights) @ v
+    if attn_mask is not None:
+        is_seen = attn_mask if attn_mask.dtype == torch.bool else attn_mask != -torch.inf
+        result = result.where(is_seen.any(-1, keepdim=True), 0)
+    return result.to(query.dtype)
 
 
 @_decomposes(aten.sort.stable)

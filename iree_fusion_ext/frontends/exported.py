@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind
 from torch.fx.experimental import _config as shape_config
-from torch.onnx._internal.exporter import _decomp
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils import _pytree as pytree
 
@@ -36,15 +36,21 @@ def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
         raise FusionError(f"the program changes '{changed[0]}' in place; have it return the new value instead")
     refuse_mistranslated(program.graph_module)
     with _translating():
-        translated = torch.onnx.export(program, optimize=False, verbose=False)
-        assert translated is not None
-        translated.save(path, external_data=True)
+        # These are the steps of `torch.onnx.export` after its own decomposition, which cannot be run a second time.
+        _fx_passes.insert_type_promotion_nodes(program.graph_module)
+        _fx_passes.remove_assertion_nodes(program.graph_module)
+        _core._exported_program_to_onnx_program(program, registry=_translations()).save(path, external_data=True)
+
+
+@cache
+def _translations() -> ONNXRegistry:
+    return ONNXRegistry.from_torchlib()
 
 
 @cache
 def _decompositions() -> dict[Any, Any]:
     """With the exporter's own, so that ours also see the operators that those bring in."""
-    translated = _decomp.get_onnx_implemented_overloads(ONNXRegistry.from_torchlib())
+    translated = _decomp.get_onnx_implemented_overloads(_translations())
     return _decomp.create_onnx_friendly_decomposition_table(set(translated)) | DECOMPOSITIONS
 
 

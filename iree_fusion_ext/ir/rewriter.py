@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -53,7 +53,7 @@ def discard(scaffold: Operation) -> None:
 def replace(
     rewriter: rewrite.PatternRewriter,
     old: Sequence[Operation],
-    make: Callable[[], Sequence[Value | None]],
+    make: Callable[[], Sequence[Value | None] | Value],
     at: Operation,
 ) -> list[Operation]:
     """Builds ops before `at` and replaces the results of `old`, in order, with the values that `make` returns.
@@ -76,7 +76,7 @@ def replace(
         block = holder.regions[0].blocks.append()
         with mlir.InsertionPoint(block), holder.location:
             with guarded():
-                made = list(make())
+                made = _listed(make())
             values = _matching(old, made)
         built = [op.operation for op in block.operations]
         # First, since the verifier wants what a body captures to be defined before it.
@@ -92,6 +92,13 @@ def replace(
         # A result without a replacement has lost its users by now, so it can stand in for itself.
         rewriter.replace_op(op, [values.get(result, result) for result in op.results])
     return built
+
+
+def _listed(made: object) -> list[Value | None]:
+    """One value, or an op, may stand for the list."""
+    if isinstance(made, mlir.Operation | mlir.OpView):
+        return list(made.results)
+    return list(made) if isinstance(made, Iterable | mlir.OpResultList) else [made]
 
 
 def _matching(old: Sequence[Operation], made: Sequence[Value | None]) -> dict[Value, Value]:

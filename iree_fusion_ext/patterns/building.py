@@ -2,47 +2,35 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
-from iree_fusion_ext.engine.rule import require
 from iree_fusion_ext.ir import build, build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Type, Value
-from iree_fusion_ext.ir.expr import Expr, Loop, estimate, linearize, stride
+from iree_fusion_ext.ir.expr import Expr, Loop
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Read, Scalar, apply
-from iree_fusion_ext.ir.tensors import shape_of
-from iree_fusion_ext.kernel.nodes import Load, loops_behind
+from iree_fusion_ext.kernel.nodes import Load
+from iree_fusion_ext.patterns.axes import in_memory_order
 from iree_fusion_ext.patterns.matching import Match
-from iree_fusion_ext.patterns.terms import Arithmetic, Normalized, Number, Operand, Product, Term
-
-
-def checked_loops(term: Term, match: Match) -> set[Loop]:
-    """The axes of the term's value. Raises Refusal if the operands of this match do not fit it."""
-    match term:
-        case Operand(name):
-            return set(loops_behind([match.operands[name]]))
-        case Arithmetic(_, operands):
-            parts = [checked_loops(operand, match) for operand in operands]
-            whole = set().union(*parts)
-            require(whole in parts, "would-broadcast", "a value would have more axes than any of its operands")
-            return whole
-        case Product(left, right):
-            a, b = checked_loops(left, match), checked_loops(right, match)
-            require(a & b & {*match.summed}, "other-axes", "two factors would have no axis to sum along")
-            return (a | b) - (a & b & {*match.summed})
-        case Normalized(scores):
-            loops = checked_loops(scores, match)
-            require(len(loops & {*match.normalized}) == 1, "other-axes", "a softmax would not have its one axis")
-            return loops
-    return set()
+from iree_fusion_ext.patterns.terms import Arithmetic, Normalized, Number, Operand, Product, Term, Total
 
 
 class Builder:
-    def __init__(self, match: Match, outer: Sequence[Loop], element: Type) -> None:
+    def __init__(self, whole: Term, match: Match, outer: Sequence[Loop], element: Type) -> None:
         """`outer` are the loops of the result, in its order."""
         self.match, self.outer, self.element = match, outer, element
+        self._uses = Counter(part for term in set(whole.walk()) for part in term.parts)
+        self._values: dict[Term, Scalar] = {}
 
     def value(self, term: Term) -> Scalar:
+        """A term that is used twice is computed once."""
+        if term not in self._values:
+            is_shared = bool(term.parts) and self._uses[term] > 1
+            self._values[term] = self._stored(self._value(term)) if is_shared else self._value(term)
+        return self._values[term]
+
+    def _value(self, term: Term) -> Scalar:
         match term:
             case Operand(name):
                 return self.match.operands[name]
@@ -52,14 +40,13 @@ class Builder:
                 return self._product(*(self._stored(self.value(operand)) for operand in (left, right)))
             case Normalized(scores):
                 return self._softmax(self._stored(self.value(scores)))
+            case Total(summand):
+                return self._total(self._stored(self.value(summand)))
         assert isinstance(term, Number)
         return scalars.number(term.value, self.element)
 
     def _stored(self, value: Scalar) -> Load:
-        """In the layout of its largest operand."""
-        largest = max(scalars.find(Load, [value]), key=lambda load: len(load.loops), default=None)
-        address = linearize(largest.index, shape_of(largest.source)) if largest else 0
-        loops = sorted(loops_behind([value]), key=lambda loop: -estimate(stride(address, loop)))
+        loops = in_memory_order(value)
         return Load(tensor_of(value, loops), tuple(loops))
 
     def _product(self, a: Load, b: Load) -> Load:
@@ -76,6 +63,12 @@ class Builder:
         nest = Nest(tuple(own.values()), (Output(step, tuple(own[loop] for loop in kept), zeros),))
         is_matmul = len(summed) == 1 and len(kept) >= 2
         return Load(build_linalg.contraction(nest) if is_matmul else build_linalg.generic(nest)[0], tuple(kept))
+
+    def _total(self, summand: Load) -> Load:
+        own = {loop: Loop(loop.size, loop in self.match.totals) for loop in summand.loops}
+        kept = tuple(loop for loop in summand.loops if loop not in self.match.totals)
+        sums = build_linalg.summed(_as_reads(summand, own), [own[loop] for loop in kept], list(own.values()))
+        return Load(sums.source, kept)
 
     def _softmax(self, scores: Load) -> Load:
         [axis] = [axis for axis, loop in enumerate(scores.loops) if loop in self.match.normalized]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from iree_fusion_ext.ir import constants, scalars
-from iree_fusion_ext.ir.contraction import Contraction
+from iree_fusion_ext.ir.bindings import Operation
+from iree_fusion_ext.ir.contraction import Contraction, Convolution
 from iree_fusion_ext.ir.expr import Loop
 from iree_fusion_ext.ir.scalars import Apply, Scalar, apply
 from iree_fusion_ext.ir.structured import Structured
@@ -31,7 +32,7 @@ class SoftmaxOf:
 class Follower:
     splits: list[access.Split] = field(default_factory=list)
     """Ways to get past the reshapes that stopped it."""
-    products: dict[Reduce, Contraction] = field(default_factory=dict)
+    products: dict[Reduce, Operation] = field(default_factory=dict)
 
     def moved(self, node: Scalar) -> Scalar:
         """The same element, before any reshapes, transposes and broadcasts."""
@@ -59,8 +60,8 @@ class Follower:
         if not isinstance(made, Reduce) or made.combiner != "arith.addf":
             return made
         from_zero = replace(made, inits=(scalars.number(0, made.type),))
-        if Contraction.accepts(view.nest):
-            self.products[from_zero] = Contraction(view.op, view.nest)
+        if Contraction.accepts(view.nest) or _is_pointwise(view):
+            self.products[from_zero] = view.op
         start = made.inits[0]
         return from_zero if scalars.is_zero(self.moved(start)) else apply("arith.addf", from_zero, start)
 
@@ -99,3 +100,9 @@ class Follower:
             case Apply("arith.subf", (scores, shift)) if along not in loops_behind([self.moved(shift)]):
                 return scores
         return exponent
+
+
+def _is_pointwise(view: Structured) -> bool:
+    """A convolution with a window of one pixel multiplies matrices."""
+    conv = Convolution(view.op, view.nest) if Convolution.accepts(view.nest) else None
+    return conv is not None and conv.is_sum_of_products and all(tap.size == 1 for tap in conv.taps)

@@ -8,6 +8,7 @@ from iree_fusion_ext.workarounds import bindings, code_generation, control_flow,
 from iree_fusion_ext.workarounds.commands import record_commands_on_each_call
 from iree_fusion_ext.workarounds.constant_kernels import compute_constants_on_the_device
 from iree_fusion_ext.workarounds.constant_nibbles import widen_constant_nibbles
+from iree_fusion_ext.workarounds.constant_products import hoist_constant_products
 from iree_fusion_ext.workarounds.cropping import crop_before_padding
 from iree_fusion_ext.workarounds.double_functions import expand_functions_of_doubles
 from iree_fusion_ext.workarounds.double_softmax import decompose_softmax_of_doubles
@@ -54,7 +55,7 @@ AFTER_OPT = [
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
 FLAGS = [
     workaround.flag
-    for workaround in (in_place.keep_reads_before_updates, record_commands_on_each_call)
+    for workaround in (in_place.keep_reads_before_updates, record_commands_on_each_call, hoist_constant_products)
     if workaround.flag
 ]
 
@@ -90,6 +91,7 @@ def after_rules(family: str) -> list[Legalization]:
         shared_tensors.compute_updated_tensors_once,
         shared_tensors.keep_shared_tensors_intact,
         *EXPANSIONS,
+        hoist_constant_products,
         crop_before_padding,
         truncate_before_casts,
         code_generation.refine_concats,

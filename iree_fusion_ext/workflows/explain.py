@@ -17,6 +17,7 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.explanation import dataflow
 from iree_fusion_ext.explanation.boundaries import Boundary, grouped, reasons_for
 from iree_fusion_ext.explanation.dataflow import Dataflow, Edge
+from iree_fusion_ext.explanation.plugins import PluginOutcome, of_plugins
 from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.runtime import exports
@@ -51,6 +52,11 @@ class Explanation:
         each_call = {row.kernel: row.milliseconds * 1000 / row.calls for row in profile if row.calls}
         nodes = [replace(node, microseconds=each_call.get(node.kernel, 0)) for node in self.after.nodes]
         return replace(self, after=replace(self.after, nodes=nodes), profile=profile) if profile else self
+
+    @property
+    def plugins(self) -> list[PluginOutcome]:
+        """A compiled module has no record of them."""
+        return of_plugins(self.report.decisions) if self.before.nodes else []
 
     @property
     def counts(self) -> str:

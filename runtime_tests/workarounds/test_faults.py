@@ -31,6 +31,7 @@ ELSEWHERE = {
         "convert_doubles_at_the_boundary",
         "drop_assertions_in_bodies",
         "drop_subgroup_operations",
+        "hoist_constant_products",
         "keep_doubles_on_the_host",
     ],
 }

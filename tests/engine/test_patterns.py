@@ -10,12 +10,16 @@ from iree_fusion_ext.authoring import (
     Read,
     Softmax,
     View,
+    Weights,
     array_of,
     each,
     from_array,
+    matmul,
+    on_tensors,
     pattern,
     rebuilt,
     rule,
+    total,
 )
 from iree_fusion_ext.compiler import plugins
 from iree_fusion_ext.testing import check_rule
@@ -86,7 +90,7 @@ def test_what_differs_from_the_pattern_is_left(scales):
     x = p.input(5, 7)
     products = [p.matmul(x, p.input(7, 9)), p.matmul(x, p.weight(7, 9), init=p.input(5, 9))]
     p.returning(*(p.map("arith.mulf", y, p.weight(9)) for y in products))
-    assert not refusals(p, "fold-scale")
+    assert refusals(p, "fold-scale") == {"no-match"}
 
 
 def test_a_scale_for_each_row_is_refused(scales):
@@ -194,7 +198,11 @@ def test_constants_are_read_and_built_in_an_op_that_keeps_its_name():
         ('rule("a", on=Elementwise, stage="late")(print)', "the stages are"),
         ('pattern("a")(lambda x: x + 1)', "must return two terms"),
         ('pattern("a")(lambda x, y: (x + 1, y))', "all its parameters"),
-        ('pattern("a", by_default=True)(lambda x, y: (x / y, each("math.nonsense", x)))', "rule 'a' failed"),
+        ('pattern("a")(lambda x: (x + 1, x * x.size))', "known only in a match"),
+        (
+            'pattern("a", by_default=True, priced=False)(lambda x, y: (x / y, each("math.nonsense", x)))',
+            "rule 'a' failed",
+        ),
         ('pattern("a", by_default=True)(lambda x, y: (x / y, y / x))', "never converge"),
     ],
 )
@@ -208,3 +216,88 @@ def test_a_mistake_in_a_plugin_is_a_message(mistake, message, tmp_path):
 def test_every_public_name_is_in_the_manual():
     page = (ROOT / "docs" / "writing-a-rule.md").read_text()
     assert [name for name in authoring.__all__ if f"`{name}`" not in page and f"`{name}(" not in page] == []
+
+
+MERGE = ROOT / "examples" / "plugin" / "merge_products.py"
+
+
+def two_products(rows, outer, inner, dynamic=()):
+    p = Program()
+    x = p.input(rows, outer, dynamic=dynamic)
+    return p.returning(p.matmul(p.matmul(x, p.weight(outer, inner)), p.weight(inner, outer + 1)))
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+def test_a_guard_sees_the_sizes(dynamic):
+    check_rule("merge-products", two_products(5, 7, 30, dynamic).text, plugins=[MERGE], count=1)
+    check_rule("merge-products", two_products(5, 30, 2, dynamic).text, plugins=[MERGE], refusal="larger")
+    with pytest.raises(AssertionError, match=r"did not apply\n.*\(30, 2\) and \(2, 31\) would become \(30, 31\)"):
+        check_rule("merge-products", two_products(5, 30, 2, dynamic).text, plugins=[MERGE])
+
+
+@pytest.mark.parametrize("keywords", [{"count": 2}, {"refusal": "larger"}, {"count": 1, "refusal": "larger"}])
+def test_check_rule_fails_on_another_outcome(keywords):
+    with pytest.raises(AssertionError, match="applied 1 time"):
+        check_rule("merge-products", two_products(5, 7, 30).text, plugins=[MERGE], **keywords)
+
+
+def merge(x, a: Weights, b: Weights):
+    return (x @ a) @ b, x @ (a @ b)
+
+
+@pytest.mark.parametrize("priced", [True, False])
+def test_a_pattern_without_a_guard_is_priced(priced):
+    pattern("merge", priced=priced)(merge)
+    low_rank = two_products(64, 300, 2).text
+    check_rule("merge", low_rank, **({"refusal": "more-work"} if priced else {"count": 1}))
+    check_rule("merge", low_rank, forced=True, count=1)
+
+
+@pytest.mark.parametrize("name, stride", [("conv_2d_nchw_fchw", 1), ("conv_2d_nhwc_hwcf", 1), ("conv_2d_nhwc_hwcf", 2)])
+def test_pointwise_convolutions_are_products(name, stride):
+    p, is_last = Program(), "nhwc" in name
+    y = p.input(2, 5, 7, 3) if is_last else p.input(2, 3, 5, 7)
+    for channels, features, step in ((3, 9, stride), (9, 4, 1)):
+        weights = p.weight(1, 1, channels, features) if is_last else p.weight(features, channels, 1, 1)
+        y = p.conv(name, y, weights, strides=[step, step])
+    check_rule("merge-products", p.returning(y).text, plugins=[MERGE], count=1)
+
+
+def test_a_sum_is_a_term():
+    pattern("sum-first")(lambda x, c: (total(x * c), total(x) * c))
+    p = Program()
+    p.returning(p.reduce("arith.addf", p.map("arith.mulf", p.input(5, 7), p.input(5), spec="mn,m->mn"), "ab->a"))
+    rewritten(p, "sum-first")
+    p = Program()
+    p.returning(p.reduce("arith.addf", p.map("arith.mulf", p.input(5, 7), p.input(7)), "ab->a"))
+    assert refusals(p, "sum-first") <= {"would-broadcast", "other-axes", "no-match"}
+
+
+def test_explain_shows_refusals_and_the_nearest_miss(tmp_path):
+    p = Program()
+    low_rank = p.matmul(p.matmul(p.input(5, 30), p.weight(30, 2)), p.weight(2, 31))
+    p.returning(low_rank, p.matmul(p.matmul(p.input(5, 7), p.input(7, 30)), p.weight(30, 8)))
+    shown = cli("explain", "-", f"--plugin={MERGE}", stdin=p.text.encode()).stdout.decode()
+    assert "your rule merge-products:\n  declined [larger] at <stdin>" in shown
+    assert "`(x @ a) @ b` fails at `a`, which here is not made of constants and parameters" in shown
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+def test_a_function_builds_a_contraction_on_tensors(dynamic):
+    @rule("reassociate", on=Contraction)
+    def reassociate(outer):
+        if (inner := Contraction.of(outer.lhs.source)) is None:
+            return None
+        operands = (inner.lhs.source, inner.rhs.source, outer.rhs.source)
+        return Plan([outer.op], on_tensors(lambda x, a, b: matmul(x, matmul(a * 2, b)) / 2, *operands))
+
+    rewritten(two_products(5, 7, 30, dynamic), "reassociate")
+
+
+def test_a_build_may_give_one_value():
+    @rule("to-generic", on=View.named("linalg.matmul"))
+    def to_generic(view):
+        return Plan([view.op], lambda: authoring.generic(Contraction.match(view.op).nest)[0])
+
+    p = Program()
+    assert rewritten(p.returning(p.matmul(p.input(5, 7), p.input(7, 9))), "to-generic").count("linalg.matmul") == 0
