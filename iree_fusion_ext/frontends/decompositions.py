@@ -145,6 +145,13 @@ def stable_sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bo
     return x.topk(x.shape[dim], dim, descending) if x.ndim else (x.clone(), torch.zeros((), dtype=torch.int64))
 
 
+@_decomposes(aten.rsub.Scalar)
+def subtract_from(x: Tensor, number: Any, alpha: Any = 1) -> Tensor:
+    """The exporter fails on a float less integers."""
+    dtype = torch.result_type(x, number)
+    return torch.scalar_tensor(number, dtype=dtype).sub(x.to(dtype), alpha=alpha)
+
+
 @_decomposes(aten.fmax.default)
 def fmax(a: Tensor, b: Tensor) -> Tensor:
     return torch.where((a > b) | (b != b), a, b)
