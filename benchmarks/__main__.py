@@ -14,9 +14,24 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import bfloats, contenders, decoding, deployed, models, peers, published, quantized, suite, table
+from benchmarks import (
+    bfloats,
+    contenders,
+    decoding,
+    deployed,
+    inductor,
+    models,
+    peers,
+    published,
+    quantized,
+    rewrites,
+    small_calls,
+    suite,
+    table,
+    zoo,
+)
 from benchmarks.plot import plot
-from benchmarks.rows import Row, mean_ratio
+from benchmarks.rows import AT_ITS_DEFAULTS, VERDICTS, Row, mean_ratio
 from iree_fusion_ext.ir.bindings import find_tool
 from iree_fusion_ext.runtime import devices
 
@@ -29,7 +44,11 @@ GROUPS: dict[str, Callable[[float], list[Row]]] = {
     "bfloats": partial(peers.measure, bfloats.GROUPS.values()),
     "published": partial(peers.measure, published.GROUPS.values()),
     "decoding": partial(decoding.measure, decoding.FORMATS),
+    "zoo": zoo.measure_one_of_each,
+    "small": small_calls.measure,
+    "inductor": inductor.measure,
 }
+_LISTED_OF_THE_ZOO = 8
 _NO_BFLOATS = "That CPU has no instructions for bf16.\n"
 TITLES = {
     "static": "Static f32 models",
@@ -38,6 +57,9 @@ TITLES = {
     "bfloats": "bf16, beside OpenVINO's default",
     "published": "KV cache, recurrent nets, ONNX formats",
     "decoding": "Decoding, beside llama.cpp too",
+    "zoo": "The zoo, on which nothing was tuned",
+    "small": "Silero VAD and openWakeWord, one thread",
+    "inductor": "`torch.compile`, beside Inductor",
 }
 
 
@@ -55,13 +77,21 @@ def _setting() -> dict[str, str]:
 def _headline(results: Results) -> str:
     def cells(title: str, rows: Sequence[Row]) -> list[str]:
         verdicts, worst = Counter(row.verdict for row in rows), max(rows, key=lambda row: row.ratio)
-        counts = " / ".join(str(verdicts[each]) for each in ("faster", "level", "slower"))
-        return [title, f"{mean_ratio(rows):.2f}", counts, f"{worst.ratio:.2f}, {worst.name}"]
+        counts = " / ".join(str(verdicts[verdict]) for verdict in VERDICTS)
+        has_defaults = any(AT_ITS_DEFAULTS in row.ms for row in rows)
+        at_defaults = f"{geometric_mean(row.ratio_at_defaults for row in rows):.2f}" * has_defaults
+        return [title, f"{mean_ratio(rows):.2f}", at_defaults, counts, f"{worst.ratio:.2f}, {worst.name}"]
 
     lines = [cells(TITLES[name], rows) for name, rows in results.items() if rows]
-    lines.append(cells("All", [row for rows in results.values() for row in rows]))
     return table.table(
-        ["our time over the fastest peer's", "geometric mean", "faster / level / slower", "worst"], lines
+        [
+            "our time over the fastest peer's",
+            "geometric mean",
+            "with peers at their defaults",
+            " / ".join(VERDICTS),
+            "worst",
+        ],
+        lines,
     )
 
 
@@ -74,7 +104,7 @@ def _beside_stock(rows: Sequence[Row]) -> str:
     )
 
 
-def write(setting: Mapping[str, str], results: Results) -> None:
+def write(setting: Mapping[str, str], results: Results, gains: Sequence[Sequence[str]]) -> None:
     where = f"Measured on {setting['machine']}, at commit `{setting['commit']}`"
     blocks = {
         "setting": f"{where}, with {setting['versions']}.\n",
@@ -87,12 +117,16 @@ def write(setting: Mapping[str, str], results: Results) -> None:
         "bfloats": table.of_times(results["bfloats"], bfloats.FORMATS) if results["bfloats"] else _NO_BFLOATS,
         "published": table.of_times(results["published"], published.FORMATS),
         "decoding": table.of_times(results["decoding"]),
+        "zoo": table.of_times(sorted(results["zoo"], key=lambda row: -row.ratio), shown=_LISTED_OF_THE_ZOO),
+        "small": table.of_times(results["small"], small_calls.FORMATS),
+        "inductor": table.of_times(results["inductor"], inductor.FORMATS),
+        "rewrites": table.table(rewrites.HEADER, gains),
     }
     for page in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md"):
         marked = re.compile(r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
         text = marked.sub(lambda found: f"{found[1]}{blocks[found[2]]}{found[3]}", page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
-    plot({TITLES[name]: rows for name, rows in results.items() if rows}, ROOT / "docs" / "speed.png")
+    plot({TITLES[name]: rows for name, rows in results.items() if rows and name != "zoo"}, ROOT / "docs" / "speed.png")
 
 
 def main() -> None:
@@ -112,7 +146,12 @@ def main() -> None:
         if name not in stored["groups"]:
             stored["groups"][name] = list(map(asdict, measure(arguments.seconds)))
             path.write_text(json.dumps(stored, indent=2))
-    write(stored["setting"], {name: [Row(**each) for each in stored["groups"][name]] for name in GROUPS})
+    if "rewrites" not in stored:
+        stored["rewrites"] = rewrites.measure(arguments.seconds / 3)
+        path.write_text(json.dumps(stored, indent=2))
+    write(
+        stored["setting"], {name: [Row(**row) for row in stored["groups"][name]] for name in GROUPS}, stored["rewrites"]
+    )
 
 
 if __name__ == "__main__":

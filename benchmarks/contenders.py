@@ -10,11 +10,13 @@ import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from benchmarks.rows import AT_ITS_DEFAULTS, Call
 from benchmarks.suite import CACHE
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.versions import versions
@@ -24,6 +26,7 @@ from iree_fusion_ext.runtime.program import Program
 
 THREADS = int(os.environ.get("IREE_FUSION_THREADS", 2))
 TOLERANCE = 1e-4
+_ROUGH = 0.25
 
 
 class DoesNotCompile(Exception):
@@ -102,12 +105,11 @@ def _entrant(name: str, case: Case, module: Path, facts: dict) -> Entrant:
     start = time.perf_counter()
     function = Program(module, parameters=case.parameters).function(case.function)
     load_seconds = time.perf_counter() - start
-    bound = function.bind(case.inputs)
     error = case.error_of(name, function(*case.inputs)[0])
     report = module.with_suffix(".report")
     found = json.loads(report.read_text()) if report.exists() else {}
     return Entrant(
-        lambda: function.seconds(bound),
+        timed(partial(function, *case.inputs)),
         error,
         facts["seconds"],
         facts["dispatches"],
@@ -184,6 +186,7 @@ def openvino_request(model: Path, rounding: str | None = None, threads: int = TH
     import openvino
 
     # By default it computes in bf16 where it can, and rounds the data of a product with quantized weights to bytes.
+    # The rounding "bf16" leaves it so.
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     settings |= {} if rounding == "bf16" else {"INFERENCE_PRECISION_HINT": "f32"}
     settings |= {} if rounding else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
@@ -193,3 +196,16 @@ def openvino_request(model: Path, rounding: str | None = None, threads: int = TH
 def openvino(case: Case, model: Path) -> Entrant:
     request = openvino_request(model, case.rounding)
     return _peer("OpenVINO", case, lambda: request.infer(list(case.inputs), share_inputs=True, share_outputs=True)[0])
+
+
+def openvino_at_its_defaults(model: Path, inputs: Sequence[np.ndarray] | dict, expected: np.ndarray) -> dict[str, Call]:
+    """Empty if it fails, or if its first result is further off than bf16 explains."""
+    try:
+        infer = partial(openvino_request(model, "bf16").infer, inputs, share_inputs=True, share_outputs=True)
+        result = np.float64(infer()[0])
+        if result.shape == expected.shape and np.linalg.norm(result - expected) <= _ROUGH * np.linalg.norm(expected):
+            return {AT_ITS_DEFAULTS: timed(infer)}
+    except RuntimeError as error:
+        print(str(error)[:100], file=sys.stderr)
+    print(f"{AT_ITS_DEFAULTS} is left out for {model}, since it fails or is far off", file=sys.stderr)
+    return {}

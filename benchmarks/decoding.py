@@ -9,7 +9,6 @@ import argparse
 import json
 import subprocess
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from iree_fusion_ext.runtime.program import Program
 
 FORMATS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
 LENGTHS, PROMPT = (64, 1024), 512
-_ROUNDS = 3
 
 
 def _write_gguf(path: Path) -> None:
@@ -84,23 +82,18 @@ def _in_place(case: Case, past: int, count: int) -> Callable[[], float]:
 
 
 def _token(precision: str, length: int, seconds: float) -> Row:
-    case, llama = published.after_a_prompt(precision, length), _llama_cpp(precision, p=0, n=2, d=length, r=15)
+    case, llama = published.after_a_prompt(precision, length), _llama_cpp(precision, p=0, n=2, d=length, r=8)
     return _row(f"{precision} after {length}", case, _in_place(case, length, 1), llama, seconds)
 
 
 def _prompt(precision: str, seconds: float) -> Row:
-    case, llama = published.prompt(precision, PROMPT), _llama_cpp(precision, p=PROMPT, n=0, r=2)
+    case, llama = published.prompt(precision, PROMPT), _llama_cpp(precision, p=PROMPT, n=0, r=1)
     return _row(f"{precision}, a prompt of {PROMPT}", case, _in_place(case, 0, PROMPT), llama, seconds)
 
 
 def _row(label: str, case: Case, ours: Callable[[], float], llama: Callable[[], list[float]], seconds: float) -> Row:
     calls = {"ours": ours, "ONNX Runtime": contenders.onnx_runtime(case, case.model).call}
-    samples = defaultdict[str, list[float]](list)
-    for _ in range(_ROUNDS):  # llama.cpp is a process that loads its model each time, so its turns are longer.
-        samples["llama.cpp"] += llama()
-        for name, each in timing.samples(calls, seconds / _ROUNDS, rounds=2, pause=0.1).items():
-            samples[name] += each
-    return Row.of(label, {name: timing.Timing.of(each) for name, each in samples.items()})
+    return Row.of(label, lambda: {"llama.cpp": llama(), **timing.samples(calls, seconds / 6, rounds=1, pause=0.05)})
 
 
 def measure(precisions: Collection[str], seconds: float) -> list[Row]:

@@ -84,6 +84,7 @@ def _row(model: suite.Model, seconds: float) -> Row:
     """The machine's limits take their turns beside the contenders, since a shared machine's vary."""
     found, (multiply, products), (stream, streamed) = entrants(model, False), limits.multiplying(), limits.streaming()
     calls = {name: each.call for name, each in found.items()}
+    calls |= contenders.openvino_at_its_defaults(model.onnx, [model.input], np.load(model.expected))
     row, ours = Row.timed(model.name, calls | {"multiplying": multiply, "streaming": stream}, seconds), found["ours"]
     peak, bandwidth = products / row.ms["multiplying"], streamed / row.ms["streaming"]
     needed, weights = (0, 0) if model.dynamic_axes else limits.needs_of(model.onnx)

@@ -26,6 +26,8 @@ def _row(name: str, case: Case, seconds: float) -> Row:
         calls["OpenVINO"] = contenders.openvino(case, case.model).call
     except RuntimeError as error:
         print(f"OpenVINO cannot run {name}: {error}", file=sys.stderr)
+    if case.rounding != "bf16":
+        calls |= contenders.openvino_at_its_defaults(case.model, list(case.inputs), case.expected)
     row = Row.timed(name, calls, seconds)
     row.facts = {"error": ours.error, "module MB": (ours.module_bytes or 0) / 1e6, "compile s": ours.compile_seconds}
     return row

@@ -8,12 +8,12 @@ from matplotlib.patches import Patch
 
 from benchmarks.rows import Row
 
-COLORS = {"faster": "#1b6ca8", "level": "#9e9e9e", "slower": "#d1662b"}
+COLORS = {"faster": "#1b6ca8", "level": "#9e9e9e", "slower": "#d1662b", "unresolved": "#d9d9d9"}
 
 
 def plot(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
     figure = Figure(figsize=(11, 1 + 0.12 * sum(map(len, groups.values()))), layout="constrained")
-    titles, most = list(groups), max(row.ratio + row.spread for rows in groups.values() for row in rows)
+    titles, most = list(groups), max(row.ratio * (1 + row.uncertainty) for rows in groups.values() for row in rows)
     for column, own in zip(figure.subfigures(1, 2), (titles[::2], titles[1::2]), strict=True):
         panels = column.subplots(
             len(own), sharex=True, height_ratios=[len(groups[each]) for each in own], squeeze=False
@@ -21,8 +21,8 @@ def plot(groups: Mapping[str, Sequence[Row]], path: Path) -> None:
         for [axes], title in zip(panels, own, strict=True):
             rows = groups[title][::-1]
             ratios, colors = [row.ratio for row in rows], [COLORS[row.verdict] for row in rows]
-            spreads = [row.spread for row in rows]
-            axes.barh([row.name for row in rows], ratios, xerr=spreads, color=colors, error_kw={"linewidth": 0.6})
+            reaches = [row.ratio * row.uncertainty for row in rows]
+            axes.barh([row.name for row in rows], ratios, xerr=reaches, color=colors, error_kw={"linewidth": 0.6})
             axes.axvline(1, color="black", linewidth=0.8)
             axes.set_title(title, loc="left", fontsize=10)
             axes.set_xlim(0, most)

@@ -12,7 +12,7 @@ import onnxruntime
 
 from benchmarks import contenders, table
 from benchmarks.rows import Row
-from benchmarks.zoo import checked
+from benchmarks.zoo import checked, openvino_results
 from iree_fusion_ext import onnxruntime as drop_in
 from runtime_tests.zoo import cache
 
@@ -43,7 +43,7 @@ def _row(name: str, seconds: float) -> Row:
     calls = {who: checked(who, partial(session.run, None, feed), expected) for who, session in sessions.items()}
     try:
         request = contenders.openvino_request(model, threads=_THREADS)
-        calls["OpenVINO"] = checked("OpenVINO", lambda: list(request.infer(feed).values()), expected)
+        calls["OpenVINO"] = checked("OpenVINO", partial(openvino_results, request, feed), expected)
     except (RuntimeError, ArithmeticError) as error:
         print(f"OpenVINO is left out for {name}: {str(error)[:100]!r}", file=sys.stderr)
     row = Row.timed(name, calls, seconds / 4)

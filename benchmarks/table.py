@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from benchmarks.rows import PEERS, Row, mean_ratio
+from benchmarks.rows import AT_ITS_DEFAULTS, PEERS, Row, mean_ratio
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -21,14 +21,23 @@ def of_facts(rows: Sequence[Row], formats: Mapping[str, str]) -> str:
     return table(["", *formats], [[row.name, *_facts(row, formats)] for row in rows])
 
 
-def of_times(rows: Sequence[Row], formats: Mapping[str, str] | None = None) -> str:
-    """`formats` names the facts to add."""
+def of_times(rows: Sequence[Row], formats: Mapping[str, str] | None = None, shown: int | None = None) -> str:
+    """`formats` names the facts to add. The mean is of all rows, however many are `shown`."""
     formats = formats or {}
-    names = [each for each in ("ours", "stock", "with flags", *PEERS) if any(each in row.ms for row in rows)]
+    names = [
+        each for each in ("ours", "stock", "with flags", *PEERS, AT_ITS_DEFAULTS) if any(each in row.ms for row in rows)
+    ]
 
     def cells(row: Row) -> list[str]:
-        times = (f"{row.ms[each]:.{2 if row.ms[each] < 10 else 1}f}" if each in row.ms else "fails" for each in names)
-        return [row.name, *times, f"{row.ratio:.2f}", f"{row.spread:.0%}", row.verdict, *_facts(row, formats)]
+        times = (f"{row.ms[who]:.3g}" if who in row.ms else "fails" for who in names)
+        return [row.name, *times, f"{row.ratio:.2f}", f"±{row.uncertainty:.0%}", row.verdict, *_facts(row, formats)]
 
-    mean = ["geometric mean", *[""] * len(names), f"{mean_ratio(rows):.2f}", *[""] * (2 + len(formats))]
-    return table(["ms", *names, "over the fastest peer", "spread", "we are", *formats], [*map(cells, rows), mean])
+    mean = [
+        "geometric mean" + f" of all {len(rows)}" * bool(shown),
+        *[""] * len(names),
+        f"{mean_ratio(rows):.2f}",
+        *[""] * (2 + len(formats)),
+    ]
+    return table(
+        ["ms", *names, "over the fastest peer", "known to", "we are", *formats], [*map(cells, rows[:shown]), mean]
+    )

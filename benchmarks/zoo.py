@@ -34,6 +34,10 @@ def checked(name: str, call: Call, expected: list[np.ndarray]) -> Callable[[], f
     return timed(call)
 
 
+def openvino_results(request, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    return list(request.infer(feed, share_inputs=True, share_outputs=True).values())
+
+
 def _quantized(model: Path, form: str, feed: dict[str, np.ndarray]) -> Path:
     """By ONNX Runtime's own tools."""
     from onnxruntime import quantization
@@ -78,10 +82,17 @@ def measure(name: str, seconds: float, form: str | None = None) -> Row | None:
     calls = {"ours": check(name, lambda: program(feed), expected), "ONNX Runtime": timed(peer)}
     try:
         request = contenders.openvino_request(model, "bytes" if form == "int4" else None)
-        calls["OpenVINO"] = check("OpenVINO", lambda: list(request.infer(feed).values()), expected)
+        calls["OpenVINO"] = check("OpenVINO", partial(openvino_results, request, feed), expected)
     except (RuntimeError, ArithmeticError) as error:
         print(f"OpenVINO is left out for {name}: {str(error)[:100]!r}", file=sys.stderr)
-    return Row.timed(name, calls, seconds, rounds=4)
+    calls |= contenders.openvino_at_its_defaults(model, feed, expected[0])
+    return Row.timed(name, calls, seconds)
+
+
+def measure_one_of_each(seconds: float) -> list[Row]:
+    """Each architecture through one exporter, and RapidOCR's models. `small_calls` has the other trained ones."""
+    names = [name for name in cache.NAMES if name.endswith(".torchscript") or name.startswith("ocr_")]
+    return list(filter(None, (measure(name, seconds / 4) for name in names)))
 
 
 def _line(row: Row) -> str:

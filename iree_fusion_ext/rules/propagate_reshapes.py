@@ -56,6 +56,17 @@ def blocked_expand(op: Structured) -> Reshape | None:
     return None if _stay_together(op.nest, parts) else found[1]
 
 
+def reads_that_block(op: Structured) -> list[Read]:
+    """The broadcast operands that alone keep `blocked_expand` from moving. Empty if anything else does too."""
+    found = _leading_reshape(op)
+    if found is None or (parts := _merged_loops(*found)) is None:
+        return []
+    blocking = [read for read in op.nest.reads if not _stays_together(read.index, parts)]
+    is_plain = all(_stays_together(output.index, parts) for output in op.nest.outputs)
+    are_broadcast = all(op.nest.repeats(read) > 1 and arrange.reads_whole_axes(read) for read in blocking)
+    return blocking if is_plain and are_broadcast else []
+
+
 def _leading_reshape(op: Structured) -> tuple[Read, Reshape] | None:
     nest = op.nest
     if (
@@ -101,11 +112,13 @@ def _merged_index(index: Index, parts: Parts) -> tuple[Loop, ...]:
 
 
 def _stay_together(nest: Nest, parts: Parts) -> bool:
-    return all(
-        [loop for merged in _merged_index(index, parts) for loop in parts[merged]]
-        == [loop for loop in loops_in(*index) if loop.size != 1]
-        for index in (*(read.index for read in nest.reads), *(output.index for output in nest.outputs))
-    )
+    indices = (*(read.index for read in nest.reads), *(output.index for output in nest.outputs))
+    return all(_stays_together(index, parts) for index in indices)
+
+
+def _stays_together(index: Index, parts: Parts) -> bool:
+    merged_again = [loop for merged in _merged_index(index, parts) for loop in parts[merged]]
+    return merged_again == [loop for loop in loops_in(*index) if loop.size != 1]
 
 
 def _on_merged_loops(nest: Nest, leader: Read, reshape: Reshape, parts: Parts) -> list[Value]:

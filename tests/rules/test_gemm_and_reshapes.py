@@ -28,7 +28,7 @@ def test_the_implicit_gemm_stores_no_patches(tmp_path):
         (TRANSFORMS / "conv_as_gemm.mlir").read_text().replace("explicit", "implicit")
     )
     result = optimize(case(name), script=tmp_path / "implicit.mlir")
-    assert result.count("tensor.extract") == 1
+    assert result.count("tensor.extract") == 3  # The image, and the two biases.
     assert "35x45" not in result.text
     Compiled(case(name), script=tmp_path / "implicit.mlir").check(*case_data(name))
 

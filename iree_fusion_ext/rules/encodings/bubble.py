@@ -43,6 +43,7 @@ def bubble_up(op: SetEncoding) -> Plan | None:
         len(nest.outputs) == 1 and graph.users(op.source) == [op.op], "other-users", "the plain result is needed too"
     )
     loops = encoded_ops.require_any_layout(nest)
+    encoded_ops.require_no_broadcast_on_gpus([read for read in nest.reads if read.index], loops)
     summed = [loops[axis] for axis in encoding.summed_axes]
     harmful = [loop for loop in summed if _may_be_padded(loop) and not _is_zero_in_padding(nest, loop)]
 

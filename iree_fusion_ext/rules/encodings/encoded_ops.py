@@ -12,6 +12,7 @@ from iree_fusion_ext.ir.encoding import MatmulEncoding, set_encoding
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Position, Read, Scalar
+from iree_fusion_ext.rules import cost
 
 
 def require_any_layout(nest: Nest) -> tuple[Loop, ...]:
@@ -34,6 +35,14 @@ def require_any_layout(nest: Nest) -> tuple[Loop, ...]:
         "the op would divide an integer by the zeros of the padding",
     )
     return loops
+
+
+def require_no_broadcast_on_gpus(reads: Sequence[Read], loops: Sequence[Loop]) -> None:
+    require(
+        not cost.current().is_gpu or all(set(read.index) == set(loops) for read in reads),
+        "broadcast-on-gpus",
+        "IREE cannot broadcast an operand into the layout of a matrix instruction",
+    )
 
 
 def _divides_by_data(node: Scalar) -> bool:

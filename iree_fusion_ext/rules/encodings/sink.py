@@ -8,7 +8,6 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.encoding import DispatchRegion, MatmulEncoding, UnsetEncoding
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.structured import Elementwise
-from iree_fusion_ext.rules import cost
 from iree_fusion_ext.rules.encodings import encoded_ops
 
 
@@ -37,11 +36,7 @@ def encode_epilogue(epilogue: Elementwise) -> Plan | None:
         "needed-inside",
         "an operand of the epilogue is made in the dispatch, so its encoding could not leave",
     )
-    require(
-        not cost.current().is_gpu or all(set(read.index) == set(loops) for read in nest.reads),
-        "broadcast-on-gpus",
-        "IREE cannot broadcast an operand into the layout of a matrix instruction",
-    )
+    encoded_ops.require_no_broadcast_on_gpus(nest.reads, loops)
 
     def build_both() -> list[Value]:
         in_order = Nest(nest.loops, (Output(nest.values[0], order),))
