@@ -1,7 +1,7 @@
 """What each of the five graph rewrites buys: `python -m benchmarks.rewrites [RULE ...]`.
 
-Each model is compiled with the rule and without. Its dispatches and traffic are counted on the emulated ROCm device, and
-it is timed on the CPU. Every result is checked, on Vulkan too. `--search` finds the zoo's model that gains most.
+Each model is compiled with the rule and without. Its dispatches and traffic are counted on the emulated ROCm device,
+and it is timed on the CPU. Every result is checked, on Vulkan too. `--search` finds the zoo's model that gains most.
 """
 
 from __future__ import annotations
@@ -35,8 +35,12 @@ from tests.samples.rewrites import BLOCKS
 
 ROCM = "rocm:gfx942"
 WAYS: dict[str, Compiler] = {"`opt`": through_opt, "`compile`": fallback.compile_model}
-GAINS_MOST: dict[str, str] = {}
-"""As `--search` finds them."""
+GAINS_MOST = {
+    "rewrite-broadcasts": "unet.torchscript",
+    "fuse-elementwise": "hifigan.torchscript",
+    "fuse-horizontal": "t5.torchscript",
+}
+"""Through `compile`, as `--search` finds them. The other two rules apply to no model of the zoo there."""
 HEADER = ["without → with the rule", "model", "through", "ROCm dispatches", "ROCm MB", "CPU us"]
 
 
@@ -109,9 +113,8 @@ def measure(seconds: float, rules: Sequence[str] = tuple(BLOCKS)) -> list[list[s
         block = BLOCKS[rule]
         subject = Subject(block.name, block.path, block.inputs, block.expected, block.script)
         rows += [_row(rule, subject, way, seconds) for way in WAYS]
-        rows += [
-            _row(rule, Subject.of_the_zoo(name), "`compile`", seconds) for name in GAINS_MOST.get(rule, "").split()
-        ]
+        if rule in GAINS_MOST:
+            rows.append(_row(rule, Subject.of_the_zoo(GAINS_MOST[rule]), "`compile`", seconds))
     return rows
 
 

@@ -29,3 +29,10 @@ def test_a_bias_for_each_image_stays_in_the_dispatch_of_its_gemm():
         for off in ([], ["decompose-broadcasts"])
     )
     assert [Stock(text).report.dispatch_count for text in texts] == [2, 3]
+
+
+def test_a_function_of_a_broadcast_is_computed_once_for_all_rows():
+    block = BLOCKS["rewrite-broadcasts"]
+    for script in (block.script, None):
+        before, _, after = optimize(block.path.read_text(), script=script).text.partition("math.tanh")
+        assert '"reduction"' not in before and '"reduction"' in after

@@ -32,6 +32,11 @@ module attributes {transform.with_named_sequence} {
     } : !transform.any_op
     transform.apply_cse to %model : !transform.any_op
 
+    // Before fusion, which would bury work on a broadcast value in the body of a wider op.
+    transform.apply_patterns to %model {
+      func.call @fusion.rewrite_broadcasts() {onto_operands = false} : () -> ()
+    } : !transform.any_op
+
     transform.apply_patterns to %model {
       func.call @fusion.fuse_elementwise() : () -> ()
     } : !transform.any_op

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from iree_fusion_ext.engine.rule import require
+from iree_fusion_ext.engine.driver import prefer_gain
+from iree_fusion_ext.engine.rule import Gain, require
 from iree_fusion_ext.fusion.partition import Fusion, Producer, partition
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph, rounding
 from iree_fusion_ext.ir.bindings import Operation, Value
@@ -77,6 +78,9 @@ class Rows:
         if (labels := self._labels_for(view)) is None:
             return None
         rows = self.row_loops
+        if view.nest.is_elementwise and rows and rows.isdisjoint(labels.values()):
+            repeated = operation_count(view.nest.values) * view.nest.iterations * (iterations(rows) - 1)
+            prefer_gain(Gain(dispatches=1, operations=-repeated), "recomputed", "every row would compute it again")
         if not view.nest.is_elementwise:
             kept = [loop for loop in view.nest.parallel_loops if loop.size != 1]
             rows = {labels[loop] for loop in kept if loop in labels}

@@ -67,8 +67,8 @@ BLOCKS = {
     "hoist-encodings": Block(
         "quantized_product",
         "encodings",
-        [(16, 512), (512, 512), (512,), (512,)],
-        lambda x, q, zero, scale: [x @ ((q - zero) * scale)],
+        [(128, 512), (512, 512), (512,), (512,)],
+        lambda x, q, zero, scale: [np.maximum(x @ ((q - zero) * scale), 0)],
         bytes_at=1,
     ),
     "fuse-horizontal": Block(

@@ -17,8 +17,10 @@ from iree_fusion_ext.rules import cost
 
 
 @rule("rewrite-broadcasts", on=Elementwise)
-def broadcast_the_operands(broadcast: Elementwise) -> Plan | None:
+def broadcast_the_operands(broadcast: Elementwise, *, onto_operands: bool = True) -> Plan | None:
     """broadcast(f(x, y))  ->  f(broadcast(x), broadcast(y)), when f can then fuse with what follows"""
+    if not onto_operands:
+        return None
     nest, read = broadcast.nest, broadcast.nest.values[0]
     if len(nest.outputs) > 1 or not isinstance(read, Read) or not arrange.reads_whole_axes(read):
         return None
