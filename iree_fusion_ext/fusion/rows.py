@@ -13,9 +13,9 @@ from iree_fusion_ext.fusion.partition import Fusion, Producer, partition
 from iree_fusion_ext.ir import arrange, build, build_flow, build_linalg, constants, graph, rounding
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import is_fusible, split_step
-from iree_fusion_ext.ir.expr import Index, Loop, loops_in
+from iree_fusion_ext.ir.expr import Index, Loop, iterations, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
-from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, find, is_look_up, number, walk
+from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, find, is_look_up, number, operation_count, walk
 from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.target.costs import Costs
