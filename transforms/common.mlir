@@ -1,7 +1,6 @@
 // The graph stage of both default pipelines. The target's costs decide which of its rewrites pay.
 module attributes {transform.with_named_sequence} {
   func.func private @fusion.conv_to_gemm()
-  func.func private @fusion.decompose_broadcasts()
   func.func private @fusion.fuse_elementwise()
   func.func private @fusion.fuse_horizontal()
   func.func private @fusion.fuse_reductions()
@@ -9,10 +8,15 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.hoist_layouts()
   func.func private @fusion.narrow_products()
   func.func private @fusion.propagate_reshapes()
-  func.func private @fusion.rewrite_broadcasts()
   func.func private @plugins.by_default()
 
   transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
+    transform.include @prepare failures(propagate) (%model) : (!transform.any_op) -> ()
+    transform.include @fuse failures(propagate) (%model) : (!transform.any_op) -> ()
+    transform.yield
+  }
+
+  transform.named_sequence @prepare(%model: !transform.any_op {transform.readonly}) {
     // Users' rules come first, and so see the model as it was written.
     transform.apply_patterns to %model {
       func.call @plugins.by_default() : () -> ()
@@ -31,21 +35,17 @@ module attributes {transform.with_named_sequence} {
       func.call @fusion.narrow_products() : () -> ()
     } : !transform.any_op
     transform.apply_cse to %model : !transform.any_op
+    transform.yield
+  }
 
-    // Before fusion, which would bury work on a broadcast value in the body of a wider op.
-    transform.apply_patterns to %model {
-      func.call @fusion.rewrite_broadcasts() {onto_operands = false} : () -> ()
-    } : !transform.any_op
-
+  transform.named_sequence @fuse(%model: !transform.any_op {transform.readonly}) {
     transform.apply_patterns to %model {
       func.call @fusion.fuse_elementwise() : () -> ()
     } : !transform.any_op
 
     transform.apply_patterns to %model {
       func.call @fusion.conv_to_gemm() : () -> ()
-      func.call @fusion.decompose_broadcasts() : () -> ()
       func.call @fusion.propagate_reshapes() : () -> ()
-      func.call @fusion.rewrite_broadcasts() : () -> ()
       transform.apply_patterns.canonicalization
     } : !transform.any_op
     transform.apply_cse to %model : !transform.any_op

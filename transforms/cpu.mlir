@@ -4,15 +4,22 @@ module attributes {transform.with_named_sequence} {
   func.func private @fusion.fuse_extremes()
   func.func private @fusion.fuse_loops()
   func.func private @fusion.hoist_encodings()
+  func.func private @fusion.rewrite_broadcasts()
   func.func private @fusion.round_products()
   func.func private @fusion.widen_halves()
   func.func private @fusion.winograd()
   transform.named_sequence private @regions.form(!transform.any_op {transform.consumed}) -> !transform.any_op
-  transform.named_sequence private @common.graph(!transform.any_op {transform.readonly})
+  transform.named_sequence private @common.prepare(!transform.any_op {transform.readonly})
+  transform.named_sequence private @common.fuse(!transform.any_op {transform.readonly})
 
   // Linalg in, linalg out. This is all that `opt` runs.
   transform.named_sequence @__transform_main(%model: !transform.any_op {transform.readonly}) {
-    transform.include @common.graph failures(propagate) (%model) : (!transform.any_op) -> ()
+    transform.include @common.prepare failures(propagate) (%model) : (!transform.any_op) -> ()
+    // Before fusion, which would bury work on a broadcast value in the body of a wider op.
+    transform.apply_patterns to %model {
+      func.call @fusion.rewrite_broadcasts() {onto_operands = false} : () -> ()
+    } : !transform.any_op
+    transform.include @common.fuse failures(propagate) (%model) : (!transform.any_op) -> ()
     transform.yield
   }
 
