@@ -36,11 +36,10 @@ from tests.samples.rewrites import BLOCKS
 ROCM = "rocm:gfx942"
 WAYS: dict[str, Compiler] = {"`opt`": through_opt, "`compile`": fallback.compile_model}
 GAINS_MOST = {
-    "rewrite-broadcasts": "unet.torchscript",
     "fuse-elementwise": "hifigan.torchscript",
     "fuse-horizontal": "t5.torchscript",
 }
-"""Through `compile`, as `--search` finds them. The other two rules apply to no model of the zoo there."""
+"""Through `compile`, as `--search` finds them. The other rules gain on none of the models that were searched."""
 HEADER = ["without → with the rule", "model", "through", "ROCm dispatches", "ROCm MB", "CPU us"]
 
 

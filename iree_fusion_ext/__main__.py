@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m iree_fusion_ext`."""
+
 import sys
 
 from iree_fusion_ext.cli.main import main

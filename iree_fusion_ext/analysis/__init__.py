@@ -1,1 +1,1 @@
-"""What can be known of a module's run-time sizes and values, and the changes that only make that visible."""
+"""Analyses of a module's run-time sizes and values, and the rewrites that make equal sizes the same SSA value."""

@@ -1,4 +1,4 @@
-"""The tables that an op reads or writes at computed positions."""
+"""Finds an op's gathers and scatters: the tensors that it indexes with computed positions."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What each kind of device takes, and printers from typed loops to MLIR for it."""
+"""For CPUs and for GPUs: which ops a kernel may hold, and how its typed loops are printed as MLIR."""

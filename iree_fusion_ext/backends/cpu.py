@@ -1,4 +1,4 @@
-"""What the partitioner and the rules see of a CPU, and what its kernels cost."""
+"""The CPU back end: which ops may share a kernel there, and how many cycles a kernel is estimated to take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ops that a CPU spells in its own way."""
+"""Prints the statements that a CPU needs in a form of its own, such as AMX's intrinsics and vector reductions."""
 
 from __future__ import annotations
 

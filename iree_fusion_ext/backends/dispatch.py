@@ -1,4 +1,4 @@
-"""Takes a kernel through its steps, and builds the `flow.dispatch` that calls the result."""
+"""Schedules, lowers and prints a kernel, and builds the `flow.dispatch` that calls it."""
 
 from __future__ import annotations
 

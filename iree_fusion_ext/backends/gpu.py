@@ -1,4 +1,4 @@
-"""What the partitioner and the rules see of a GPU, and how its ops are printed."""
+"""The GPU back end: which ops may share a kernel there, and how thread ids, barriers and shuffles are printed."""
 
 from __future__ import annotations
 

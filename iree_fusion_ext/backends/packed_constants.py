@@ -1,4 +1,4 @@
-"""Rearranges a constant as a schedule's packing says."""
+"""Reorders constant weights with NumPy, into the order in which their kernel reads them."""
 
 from __future__ import annotations
 

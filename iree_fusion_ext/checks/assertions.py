@@ -1,4 +1,4 @@
-"""How a check fails the call."""
+"""Builds the `cf.assert` with which a check fails the call."""
 
 from iree_fusion_ext.ir import build
 from iree_fusion_ext.ir.bindings import Value, mlir

@@ -1,4 +1,4 @@
-"""The command line's spellings. Scripts rely on them."""
+"""The command line's commands and options. Users' scripts rely on their spelling."""
 
 from __future__ import annotations
 

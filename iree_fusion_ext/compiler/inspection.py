@@ -1,4 +1,4 @@
-"""What the IR says about the machine it is meant for, and about the flags that suit it."""
+"""Reads the target device from a module's attributes, and decides whether IREE's data tiling suits the module."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is left to do for a rewritten module. It travels in the IR, so that a compilation can stop and be resumed."""
+"""Records in a rewritten module which flags and steps it still needs, so that `--compile-from` can resume it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether a model's f64 is computed in f64, which IREE by default does not do, and whether its products may round."""
+"""Decides whether IREE may demote a model's f64 to f32, and records whether its products may round their operands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the inputs and results that a caller's arrays can be without a copy. Any doubt means a copy."""
+"""Finds the inputs and results that can use the caller's own memory, without a copy. Any doubt means a copy."""
 
 from __future__ import annotations
 

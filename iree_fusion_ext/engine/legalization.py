@@ -1,4 +1,4 @@
-"""Rules that correctness needs. They always run, once, over the whole module, and no script or flag can name them."""
+"""Legalizations: rewrites that correctness needs. Each runs once over the whole module, and cannot be turned off."""
 
 from __future__ import annotations
 

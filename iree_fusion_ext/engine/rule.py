@@ -1,4 +1,4 @@
-"""What a rule is: it states facts and returns a plan. Only the driver changes IR."""
+"""Defines a rule: a function that checks its conditions and returns a plan. Only the driver changes IR."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways in which a kernel starts from an op, and grows by another."""
+"""Makes a kernel from one op, and adds a producer to it: inlined, or as an earlier loop nest."""
 
 from __future__ import annotations
 

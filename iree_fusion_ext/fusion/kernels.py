@@ -1,7 +1,7 @@
-"""A group that becomes a kernel of a back end.
+"""Decides which producers join a kernel.
 
-A producer is inlined where that computes nothing twice. One whose elements are needed several times becomes an
-earlier compute, if the kernel can then work through the data a few rows at a time, in scratch space.
+A producer is inlined where that computes nothing twice. One whose elements are needed several times gets a loop nest
+of its own inside the kernel, if a few rows of its result at a time fit in scratch space.
 """
 
 from __future__ import annotations

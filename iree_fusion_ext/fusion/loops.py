@@ -1,4 +1,4 @@
-"""A group that becomes a kernel with a whole loop in it. What the loop carries stays on the stack."""
+"""Puts a whole `scf.for`, such as a recurrent layer's, into one kernel. The carried tensors stay on the stack."""
 
 from __future__ import annotations
 

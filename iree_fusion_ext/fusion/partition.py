@@ -1,4 +1,4 @@
-"""The one walk that decides which of the ops behind a root are computed with it."""
+"""Walks from an op back through its producers, and asks a group whether to take each. All fusion goes through it."""
 
 from __future__ import annotations
 

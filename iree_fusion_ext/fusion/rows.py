@@ -1,4 +1,4 @@
-"""A group that becomes a region for IREE to schedule: the ops behind a root that work row by row."""
+"""Groups reductions and the elementwise ops over the same rows into a `flow.dispatch.region`, for IREE to schedule."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that only say where elements are. In a kernel they become index arithmetic."""
+"""Folds reshapes, slices, pads and concats into the index arithmetic of a kernel's loads."""
 
 from __future__ import annotations
 

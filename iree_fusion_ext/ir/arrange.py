@@ -1,4 +1,4 @@
-"""Operands brought into another order or shape, named by the loops that index them."""
+"""Builds the transposes, broadcasts and reshapes that give an operand one axis for each of some loops."""
 
 from __future__ import annotations
 

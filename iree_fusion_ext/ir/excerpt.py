@@ -1,4 +1,4 @@
-"""A few ops of a model, as a function of their own."""
+"""Copies a few ops of a model into a function of their own, as a small reproducer."""
 
 from __future__ import annotations
 

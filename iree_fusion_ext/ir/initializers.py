@@ -1,4 +1,4 @@
-"""Work that runs once, when the module is loaded."""
+"""Moves work into a `util.initializer`, which runs once when the module is loaded."""
 
 from __future__ import annotations
 

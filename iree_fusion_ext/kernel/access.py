@@ -1,4 +1,4 @@
-"""What a load really reads: the element of a reshape's, a slice's, a pad's or a structured op's operands."""
+"""Traces a load back through a reshape, a slice, a pad or a linalg op, to the elements that it stands for."""
 
 from __future__ import annotations
 

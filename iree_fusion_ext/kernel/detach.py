@@ -1,4 +1,4 @@
-"""Takes a kernel out of its model. What is left names no value, so the kernels of equal layers are equal."""
+"""Replaces the model's SSA values in a kernel by numbered buffers, so that equal layers have equal kernels."""
 
 from __future__ import annotations
 

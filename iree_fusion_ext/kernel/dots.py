@@ -1,4 +1,8 @@
-"""Products of narrow numbers, a few at a time. Each operand is then loaded in words, as an f32 one is in floats."""
+"""Rewrites a sum of narrow products for a dot-product instruction, such as `vpdpbusd`.
+
+Such an instruction takes four i8 or two bf16 in each 32-bit lane. So each operand is loaded as i32 values, called
+words, and the rest of the scheduler treats a word as it would one f32.
+"""
 
 from __future__ import annotations
 

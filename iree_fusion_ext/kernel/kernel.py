@@ -1,4 +1,4 @@
-"""A kernel as data: a sequence of computes, each a nest of parallel loops around scalar graphs."""
+"""A kernel as data: a sequence of computes. A compute is a nest of parallel loops around graphs of scalar ops."""
 
 from __future__ import annotations
 

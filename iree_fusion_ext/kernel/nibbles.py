@@ -1,4 +1,4 @@
-"""Four-bit integers, two to a byte. In a kernel each sits in the low bits of an i32, with junk above."""
+"""Four-bit integers, stored two to a byte. A kernel holds each in the low bits of an i32, and ignores the rest."""
 
 from __future__ import annotations
 

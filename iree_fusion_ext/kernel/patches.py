@@ -1,4 +1,4 @@
-"""Joins two kernels, so that the first computes only the patch that the second is about to read.
+"""Fuses a producer into a sliding window, so that it computes only the patch of the image that is read next.
 
 Where windows overlap, so do patches, and the pixels that two of them share are computed twice.
 """

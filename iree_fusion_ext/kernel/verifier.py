@@ -1,4 +1,4 @@
-"""Checks that a kernel means something. A mistake here would otherwise show as a wrong number, or not at all."""
+"""Checks that a kernel is well formed. A mistake in one would otherwise show as a wrong number, or not at all."""
 
 from __future__ import annotations
 

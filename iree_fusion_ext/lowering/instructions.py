@@ -1,4 +1,4 @@
-"""Expands a row of the table of instructions."""
+"""Emits the intrinsics that a row of `target/instructions.py` lists for a dot product."""
 
 from __future__ import annotations
 

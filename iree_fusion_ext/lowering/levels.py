@@ -1,4 +1,4 @@
-"""Walks through the levels of a schedule, and keeps track of where in each loop the code then is."""
+"""Walks through a schedule's tree of loop levels, and keeps track of the current index of each loop."""
 
 from __future__ import annotations
 

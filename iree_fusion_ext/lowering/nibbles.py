@@ -1,4 +1,4 @@
-"""Loads of four-bit integers. Each lands in the low bits of an i32, with junk above."""
+"""Loads four-bit integers. Each lands in the low bits of an i32, whose other bits are undefined."""
 
 from __future__ import annotations
 

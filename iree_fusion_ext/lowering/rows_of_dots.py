@@ -1,4 +1,4 @@
-"""A tile's sums as a CPU's matrix instructions hold them. The tile's points are listed row by row."""
+"""Lowers a register tile to a CPU's matrix instructions, AMX or Arm's `mmla`, which sum several rows at once."""
 
 from __future__ import annotations
 

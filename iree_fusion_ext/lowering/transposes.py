@@ -1,4 +1,4 @@
-"""Loads and stores whole columns of a tile, and turns them in registers."""
+"""Loads and stores the columns of a tile as whole vectors, and transposes them with shuffles."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The products that a CPU's dot product of bf16 can take."""
+"""Recognizes the products that a CPU's dot product of bf16 can take: those whose summed axis is stored in pairs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The target that the running rule optimizes for."""
+"""Gives a running rule the costs and the back end of its target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A convolution as a matrix product, once its patches are at hand."""
+"""Builds the matrix product that stands for a convolution, given its matrix of patches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decides whether a window computes its image itself, a patch at a time, as a depthwise convolution may a pointwise."""
+"""Decides whether a convolution or a pooling computes its input itself, a patch at a time, or reads it from memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moving any op out of a dispatch region."""
+"""Moves an op out of a `flow.dispatch.region`, to before it or after it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Numbers as an element type holds them. NumPy's casts wrap and overflow silently."""
+"""Converts numbers to an element type, and refuses those that do not fit. NumPy's casts would wrap silently."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives each compute loops of its own and its scratch space a layout, and merges the loops that walk memory as one."""
+"""Prepares a kernel for scheduling: lays out its scratch space, and merges loops that are contiguous in memory."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """A schedule, for any device: a tree of loop levels, with each compute at the place where it runs.
 
-A level walks in steps through what the level before it on the same loops has left, or else through the whole loops.
+A level tiles some loops by a step. The first level on a loop covers all of it, and each later one covers one step of
+the level before.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""How much the computes of a kernel hand to each other at a time, in scratch space."""
+"""Counts the scratch space in which one compute of a kernel hands its rows to the next."""
 
 from __future__ import annotations
 

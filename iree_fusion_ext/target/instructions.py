@@ -1,4 +1,4 @@
-"""Instructions that LLVM does not find by itself, as rows of a table. A row says all that the other packages need."""
+"""The CPU instructions that LLVM does not select by itself, such as dot products of bytes, as rows of a table."""
 
 from __future__ import annotations
 

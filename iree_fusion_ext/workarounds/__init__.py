@@ -55,7 +55,7 @@ AFTER_OPT = [
 AFTER_DISPATCH_RULES = [code_generation.repack_in_a_dispatch_of_its_own]
 FLAGS = [
     workaround.flag
-    for workaround in (in_place.keep_reads_before_updates, record_commands_on_each_call, hoist_constant_products)
+    for workaround in (in_place.keep_reads_before_updates, record_commands_on_each_call)
     if workaround.flag
 ]
 

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-from iree_fusion_ext.engine.legalization import Changes, needs_flag
+from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.bindings import Module
+from iree_fusion_ext.ir.bindings import Module, mlir
 from iree_fusion_ext.ir.contraction import Contraction
+from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.tensors import byte_count
 
 _IREES_LIMIT = 1 << 20
 
 
-@needs_flag(f"--iree-opt-const-expr-max-size-increase-threshold={1 << 40}")
+@legalization
 def hoist_constant_products(module: Module) -> Changes:
     """A product of two low-rank factors is such a constant, and costs far more to repeat than to read."""
     for op in all_ops(module):
         product = Contraction.match(op) if op.name in Contraction.ROOTS else None
-        if product and byte_count(product.result) > _IREES_LIMIT and constants.is_constant(product.result):
+        if product and _is_left_to_each_call(product):
             yield op, "it is computed ahead of any call, however large"
+            uses = [(use.owner, use.operand_number) for use in product.result.uses]
+            with op.context, op.location, mlir.InsertionPoint.after(op):
+                kept = at_load(product.result, lambda value: value)
+            for user, position in uses:
+                user.operands[position] = kept
+
+
+def _is_left_to_each_call(product: Contraction) -> bool:
+    growth = byte_count(product.result) - sum(byte_count(read.source) for read in product.nest.reads)
+    is_in_a_function = product.op.parent.name == "util.func" and product.result.type.has_static_shape
+    return growth > _IREES_LIMIT and is_in_a_function and constants.is_constant(product.result)

@@ -1,4 +1,4 @@
-"""What IREE 3.14's importers leave in a state that it would get wrong."""
+"""Mends what IREE 3.14's importers leave behind: assertions inside linalg bodies, and f64 at a demoted boundary."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives results memory of their own, wherever IREE would share it wrongly."""
+"""Gives a dispatch's result a buffer of its own, where IREE would reuse one that is still being read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops where they stand, on the host or in a body: their types, and their replacement."""
+"""Helpers for workarounds that replace scalar ops, whether on the host or in the body of a linalg op."""
 
 from __future__ import annotations
 

@@ -64,13 +64,13 @@ def test_iree_reads_the_doubles_of_a_demoted_model_as_floats():
         np.testing.assert_array_equal(fusion.load(module)(x)[0], -x)
 
 
-def test_iree_multiplies_two_constants_on_each_call():
+def test_iree_multiplies_two_constants_on_each_call(backend):
     """For `hoist_constant_products`."""
     p = Program()
     p.returning(p.matmul(p.input(3, 700), p.matmul(p.weight(700, 2), p.weight(2, 600))))
 
     def dispatches():
-        compiled = Compiled(p.text).check(p.inputs, p.expected)
+        compiled = backend.check(p.text, p.inputs, p.expected)
         return compiled.report.dispatch_count
 
     assert dispatches() == 1

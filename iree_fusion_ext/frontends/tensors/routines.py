@@ -1,6 +1,6 @@
-"""Sequential algorithms, such as sorts and scatters, which no nest of loops can say.
+"""Sequential algorithms, such as sorts and scatters, which no linalg op can express.
 
-A routine is one dispatch that every device can run. Its rows are independent, and one thread takes each to its end.
+A routine is one dispatch that every device can run. Its rows are independent, and each is given to one thread.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Broadcasts and transposes leave an op's indexing maps, so that reshapes can move through it."""
+"""`decompose-broadcasts`: takes broadcasts out of an op's indexing maps, so that a reshape can move through the op."""
 
 from __future__ import annotations
 

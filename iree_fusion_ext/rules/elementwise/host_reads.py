@@ -1,4 +1,4 @@
-"""A scalar that the host would read from the device, and hand back, is read where it lies."""
+"""Has an op read a scalar straight from its tensor, where the host would wait for it and pass it back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A producer that others need too joins its consumer, and stays a result of the two."""
+"""Fuses a producer that has other users into its consumer, as a second result."""
 
 from __future__ import annotations
 

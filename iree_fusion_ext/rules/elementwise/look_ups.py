@@ -1,4 +1,4 @@
-"""The op that makes a table runs on the elements that are looked up, and no others."""
+"""Moves an elementwise op below a gather, so that it runs only on the elements that are gathered."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Producers that an op reads through its indexing maps."""
+"""Fuses the producers of an op's operands into its body, and transposes into a contraction's indexing maps."""
 
 from __future__ import annotations
 

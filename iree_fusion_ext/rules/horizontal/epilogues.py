@@ -1,4 +1,4 @@
-"""The same elementwise op on each slice of a fused result."""
+"""Replaces the same elementwise op on each slice of a joined product by one op on the whole."""
 
 from __future__ import annotations
 

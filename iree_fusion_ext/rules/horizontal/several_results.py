@@ -1,4 +1,4 @@
-"""Siblings as one op with several results. Nothing is joined or cut apart, so nothing is copied."""
+"""Joins sibling contractions as one `linalg.generic` with a result for each. No operand or result is copied."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Siblings as one wide product of their joined weights, from which each takes a slice."""
+"""Joins sibling contractions as one product with their weights side by side, of which each takes a slice."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The largest of dequantized bytes is the dequantized largest byte."""
+"""Moves a max pooling above a dequantization with a positive scale, so that it compares bytes."""
 
 from __future__ import annotations
 

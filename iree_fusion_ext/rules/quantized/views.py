@@ -1,4 +1,4 @@
-"""A dequantization moves below the ops that only move its elements, which then move bytes."""
+"""Moves a dequantization below pads, reshapes and slices, so that those move bytes and not floats."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The fusions whose result is still made of linalg ops."""
+"""Fuses reductions with their producers and with each other, where the result is still one linalg op."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the least or the greatest of what a workgroup stores in one vector, so that nothing reads it all again."""
+"""Has a kernel track the minimum and maximum of what it stores, so that no second pass has to read it all."""
 
 from __future__ import annotations
 

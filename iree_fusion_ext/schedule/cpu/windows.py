@@ -1,4 +1,4 @@
-"""What the rows of a tile share when a window slides along them, as in a depthwise convolution or a pooling."""
+"""Finds the loads that the rows of a register tile share under a sliding window, as in a depthwise convolution."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a compute reads, and along which loops that lies together in memory."""
+"""Finds the loop along which each operand of a compute is contiguous, so that threads can coalesce their loads."""
 
 from __future__ import annotations
 
