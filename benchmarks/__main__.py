@@ -57,7 +57,7 @@ TITLES = {
     "bfloats": "bf16, beside OpenVINO's default",
     "published": "KV cache, recurrent nets, ONNX formats",
     "decoding": "Decoding, beside llama.cpp too",
-    "zoo": "The zoo, on which nothing was tuned",
+    "zoo": "The zoo of other architectures",
     "small": "Silero VAD and openWakeWord, one thread",
     "inductor": "`torch.compile`, beside Inductor",
 }

@@ -132,7 +132,10 @@ def ours(case: Case, *options: str) -> Entrant:
 
 
 def stock(case: Case, *flags: str) -> Entrant:
-    module, facts = _compiled(case.model, [find_tool("iree-compile"), *targets.resolve("cpu").flags, *flags], b"")
+    """It is compiled again whenever ours is, so that the two compile times come from one run."""
+    module, facts = _compiled(
+        case.model, [find_tool("iree-compile"), *targets.resolve("cpu").flags, *flags], _our_source()
+    )
     if facts["failure"] is not None:
         raise DoesNotCompile(facts["failure"])
     return _entrant("stock IREE", case, module, facts)

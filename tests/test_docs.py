@@ -42,7 +42,7 @@ def test_the_api_example(folder):
 
 
 def test_the_rule_example(folder):
-    (folder / "plugin.py").write_text(*blocks("python")["writing-a-rule"])
+    (folder / "plugin.py").write_text(blocks("python")["writing-a-rule"][0])
     model = (
         MLP.read_text()
         .replace("arith.divf %value, %eight", "arith.negf %n")
@@ -53,6 +53,26 @@ def test_the_rule_example(folder):
     ).stdout
     assert b"linalg.yield %in :" in rewritten
     assert b"arith.negf" not in rewritten
+
+
+def test_the_guarded_merge_is_the_tested_file():
+    text = (ROOT / "examples" / "plugin" / "merge_products.py").read_text()
+    assert text in blocks("python")["writing-a-rule"] and len(text.splitlines()) <= 8
+
+
+def test_the_pytorch_example(folder):
+    pytest.importorskip("onnxscript", reason="the extra `zoo` is not installed")
+    assert b"[4, 128]" in subprocess.check_output([sys.executable, "-c", *blocks("python")["pytorch"]], cwd=folder)
+
+
+def test_the_table_of_packages_is_complete():
+    listed = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text())
+    assert set(listed) == {path.parent.name for path in (ROOT / "iree_fusion_ext").glob("*/__init__.py")}
+
+
+def test_the_walkthrough_shows_what_is_printed():
+    printed = cli("explain", MLP, "--target=cpu:znver4", "--kernels").stdout.decode()
+    assert [block for block in blocks("text")["walkthrough"] if block not in printed] == []
 
 
 def test_the_script_example(folder):
