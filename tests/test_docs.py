@@ -66,7 +66,7 @@ def test_the_pytorch_example(folder):
 
 
 def test_the_table_of_packages_is_complete():
-    listed = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text())
+    listed = re.findall(r"(?m)^\| `([a-z]+)` \|", (ROOT / "docs" / "architecture.md").read_text())
     assert set(listed) == {path.parent.name for path in (ROOT / "iree_fusion_ext").glob("*/__init__.py")}
 
 

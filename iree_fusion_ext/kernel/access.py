@@ -172,8 +172,8 @@ def part_by_part(concat: Concat, reduction: Reduce, loop: Loop) -> Reduce:
     return last
 
 
-def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scalar:
-    """The element of a structured op's result, as a graph of loads."""
+def computed(nest: Nest, result: Value, index: Index, guard: Guard = (), *, sums_in_f32: bool = True) -> Scalar:
+    """The element of a structured op's result, as a graph of loads. `sums_in_f32` is for sums of halves."""
     number = result_number(result)
     nest = nest.with_outputs([number, *(other for other in nest.outputs_behind([number]) if other != number)])
     # Fresh loops, since one op may be inlined at several places.
@@ -199,7 +199,8 @@ def computed(nest: Nest, result: Value, index: Index, guard: Guard = ()) -> Scal
     if nest.is_elementwise:
         return updates[0] if isinstance(updates[0], Load) else zero_outside(guard, updates[0])
     inits = [Load(output.init, tuple(substitute(expr, values) for expr in output.index)) for output in nest.outputs]
-    return _accumulated_wide(Reduce.carrying(tuple(loops_in(*fresh.values())), tuple(inits), tuple(updates)))
+    reduction = Reduce.carrying(tuple(loops_in(*fresh.values())), tuple(inits), tuple(updates))
+    return _accumulated_wide(reduction) if sums_in_f32 else reduction
 
 
 def _coordinate(position: Scalar) -> Expr:

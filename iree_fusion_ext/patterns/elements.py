@@ -56,7 +56,7 @@ class Follower:
         node = self.moved(node)
         if not isinstance(node, Load) or node.gathered or (view := Structured.of(node.source)) is None:
             return node
-        made = access.computed(view.nest, node.source, node.index)
+        made = access.computed(view.nest, node.source, node.index, sums_in_f32=False)
         if not isinstance(made, Reduce) or made.combiner != "arith.addf":
             return made
         from_zero = replace(made, inits=(scalars.number(0, made.type),))

@@ -263,6 +263,12 @@ def test_pointwise_convolutions_are_products(name, stride):
     check_rule("merge-products", p.returning(y).text, plugins=[MERGE], count=1)
 
 
+def test_a_product_of_halves_matches(scales):
+    p = Program()
+    y = p.matmul(p.input(5, 7, dtype=np.float16), p.weight(7, 9, dtype=np.float16))
+    rewritten(p.returning(p.map("arith.mulf", y, p.weight(9, dtype=np.float16))), "fold-scale")
+
+
 def test_a_sum_is_a_term():
     pattern("sum-first")(lambda x, c: (total(x * c), total(x) * c))
     p = Program()

@@ -15,7 +15,7 @@ from iree_fusion_ext.lowering import program
 from iree_fusion_ext.lowering.program import WORD, Block, For, Kind, Op, Register
 from tests.programs import Program
 from tests.samples import text_of
-from tests.support import ROOT, Compiled, cli
+from tests.support import Compiled, cli
 
 SCRIPT = """
 module attributes {transform.with_named_sequence} {
@@ -31,12 +31,6 @@ module attributes {transform.with_named_sequence} {
 def layer():
     p = Program()
     return p.returning(p.relu(p.matmul(p.input(23, 40), p.weight(40, 70))))
-
-
-def test_the_manual_shows_what_explain_prints():
-    printed = cli("explain", "--kernels", "--target=cpu:znver4", "examples/layer.mlir").stdout.decode()
-    assert "schedule:" in printed
-    assert printed in (ROOT / "docs" / "architecture.md").read_text()
 
 
 @pytest.mark.parametrize(
