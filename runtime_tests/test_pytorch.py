@@ -143,6 +143,11 @@ def test_a_float_that_varies_becomes_an_input(builds):
     assert len(builds) == 2
 
 
+def test_a_float_keeps_the_sign_of_its_zero():
+    compiled = ours(lambda x, scale: (x * scale).reciprocal(), dynamic=True)
+    assert [compiled(torch.ones(3), scale)[0].item() for scale in (0.0, -0.0)] == [np.inf, -np.inf]
+
+
 def test_a_graph_that_differs_from_pytorch_is_not_used(monkeypatch):
     from iree_fusion_ext.frontends import exported
 

@@ -86,13 +86,13 @@ class Build:
         return self.fits(arguments) and [arguments[n].const_data_ptr() for n in self.weights] == self._addresses
 
     def fits(self, arguments: Sequence[Any]) -> bool:
-        return all(_plain(arguments[number]) == value for number, value in self._numbers.items()) and all(
+        return all(_is_same(arguments[number], value) for number, value in self._numbers.items()) and all(
             arguments[number].shape[axis] == size for (number, axis), size in self._pinned.items()
         )
 
     def other_floats(self, arguments: Sequence[Any]) -> list[int]:
         """Those that are compiled in, and now have another value."""
-        return [n for n in self._graph.floats if n in self._numbers and arguments[n].item() != self._numbers[n]]
+        return [n for n in self._graph.floats if n in self._numbers and not _is_same(arguments[n], self._numbers[n])]
 
     def differing(self, arguments: Sequence[Any]) -> list[int]:
         """The weights that now have other contents, or can no longer be watched."""
@@ -127,6 +127,11 @@ class Build:
 
 def _plain(number: Any) -> Any:
     return number.item() if isinstance(number, torch.Tensor) else number
+
+
+def _is_same(number: Any, value: Any) -> bool:
+    """`==` would take -0.0 for 0.0, and no NaN for another."""
+    return repr(_plain(number)) == repr(value)
 
 
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
