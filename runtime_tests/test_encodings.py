@@ -43,3 +43,8 @@ def test_the_encoding_of_a_slice_that_is_not_free_outside_stays(name):
     result = optimize(program.text, "hoist-encodings")
     assert "extract_slice" in result.text.partition("flow.dispatch.region")[2]
     Stock(result.text).check(program.inputs, program.expected)
+
+
+def test_no_encoding_moves_above_a_broadcast_operand_on_a_gpu():
+    result = optimize(encoded_matmul(BUBBLING["per_column"]).text, "hoist-encodings", target="rocm:gfx942")
+    assert "broadcast-on-gpus" in result.refused and "bubble-up" not in result.applied
