@@ -75,12 +75,10 @@ def generate_code(
         if cpu_worker.KEEP_WORKSPACES in steps:
             logged = json.loads(cpu_worker.decisions_of(output).read_text())
             report.decisions = [*report.decisions, *cattrs.structure(logged, list[Decision])]
-    elif pending.COMMAND_STAGE in steps and passes_hal:
-        source = _with_commands_mended(source, output.parent, replace(options, flags=given), report)
-        iree_compile(
-            source, output, [*flags.without(ours, "compile-from"), "--compile-from=hal"], timeout=options.timeout
-        )
     else:
+        if pending.COMMAND_STAGE in steps and passes_hal:
+            source = _with_commands_mended(source, output.parent, replace(options, flags=given), report)
+            given = [*flags.without(ours, "compile-from"), "--compile-from=hal"]
         iree_compile(source, output, given, timeout=options.timeout)
     report.module_bytes = output.stat().st_size if output.is_file() else None
     if statistics.exists():

@@ -24,8 +24,8 @@ _files: dict[str, list[Path]] = {}
 
 def sources() -> list[tuple[str, bytes | None]] | None:
     """What the rules that are not ours are made of. None if one was registered some other way."""
-    homes = {pattern.function.__module__ for rule in REGISTRY.values() for pattern in rule.patterns.values()}
-    foreign = {name for name in homes if not name.startswith("iree_fusion_ext.rules")}
+    patterns = (pattern for rule in REGISTRY.values() for pattern in rule.patterns.values())
+    foreign = {pattern.function.__module__ for pattern in patterns if not pattern.is_built_in}
     if not foreign:
         return []
     return sorted(_loaded.items()) if all(map(_loaded.get, foreign)) else None

@@ -76,6 +76,10 @@ class Pattern:
         return self.function.__name__.replace("_", "-")
 
     @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("iree_fusion_ext.rules")
+
+    @property
     def synopsis(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
@@ -125,8 +129,7 @@ def rule(name: str, *, on: type[View], stage: Stage = "graph", by_default: bool 
 
 
 def is_built_in(name: str) -> bool:
-    homes = (pattern.function.__module__ for pattern in rule_named(name).patterns.values())
-    return all(home.startswith("iree_fusion_ext.rules") for home in homes)
+    return all(pattern.is_built_in for pattern in rule_named(name).patterns.values())
 
 
 def rule_named(name: str) -> Rule:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir import constants
-from iree_fusion_ext.ir.bindings import Module, mlir
+from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.ir.contraction import Contraction
 from iree_fusion_ext.ir.initializers import at_load
 from iree_fusion_ext.ir.module import all_ops
 from iree_fusion_ext.ir.tensors import byte_count
+from iree_fusion_ext.workarounds.replacing import reroute
 
 _IREES_LIMIT = 1 << 20
 
@@ -20,11 +21,7 @@ def hoist_constant_products(module: Module) -> Changes:
         product = Contraction.match(op) if op.name in Contraction.ROOTS else None
         if product and _is_left_to_each_call(product):
             yield op, "it is computed ahead of any call, however large"
-            uses = [(use.owner, use.operand_number) for use in product.result.uses]
-            with op.context, op.location, mlir.InsertionPoint.after(op):
-                kept = at_load(product.result, lambda value: value)
-            for user, position in uses:
-                user.operands[position] = kept
+            reroute(product.result, lambda result: at_load(result, lambda value: value))
 
 
 def _is_left_to_each_call(product: Contraction) -> bool:

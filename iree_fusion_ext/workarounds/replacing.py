@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from iree_fusion_ext.ir import build, build_flow, build_linalg, graph
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
@@ -27,11 +27,16 @@ def dispatch_alone(op: Operation, shaped_like: Sequence[Value] = ()) -> None:
 
 def hide(result: Value) -> None:
     """Its users then read it through a barrier."""
+    reroute(result, build.barrier)
+
+
+def reroute(result: Value, through: Callable[[Value], Value]) -> None:
+    """Its present users get `through(result)` in its place."""
     maker, uses = result.owner.operation, [(use.owner, use.operand_number) for use in result.uses]
     with maker.location, mlir.InsertionPoint.after(maker):
-        hidden = build.barrier(result)
+        stand_in = through(result)
     for user, position in uses:
-        user.operands[position] = hidden
+        user.operands[position] = stand_in
 
 
 def _replace(op: Operation, results: Sequence[Value]) -> None:

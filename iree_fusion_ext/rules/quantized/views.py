@@ -53,11 +53,9 @@ def move_the_bytes(view: _Moving) -> Plan | None:
 def _for_a_product(view: OneSource) -> Dequantized | None:
     if graph.producer(view.source, *Elementwise.ROOTS) is None or not _feeds_a_product(view.result):
         return None
-    return (
-        None
-        if Elementwise.of(view.source) is None or constants.is_constant(view.source)
-        else Dequantized.of(view.source)
-    )
+    if Elementwise.of(view.source) is None or constants.is_constant(view.source):
+        return None
+    return Dequantized.of(view.source)
 
 
 def _feeds_a_product(value: Value) -> bool:
