@@ -162,8 +162,8 @@ class Wrapped(torch.nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, x):
-        return self.function(x)
+    def forward(self, *inputs):
+        return self.function(*inputs)
 
 
 def test_operators_that_the_exporter_gets_wrong_are_decomposed():
@@ -211,3 +211,47 @@ def test_each_function_takes_an_exported_program():
     assert fusion.bench(exported, seconds=0.01).results
     with pytest.raises(fusion.FusionError, match=r"torch\.export\.export"):
         fusion.compile_str(model)
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x, more):
+        if x.shape[0] > 5 and x.shape[1] % 3 == 0 and min(x.shape[0], 20) != more["y"].shape[0]:
+            return x * 2
+        return x + more["y"].sum()
+
+
+def test_a_call_that_tracing_did_not_foresee_fails():
+    auto = torch.export.Dim.AUTO
+    example, shapes = (torch.ones(8, 9), {"y": torch.ones(4)}), ({0: auto, 1: auto}, {"y": {0: auto}})
+    program = fusion.load(fusion.compile_str(torch.export.export(Branching(), example, dynamic_shapes=shapes)))
+    np.testing.assert_array_equal(program(torch.ones(25, 6), torch.ones(25))[0], np.full((25, 6), 2))
+    for rows, columns, length, message in [(5, 6, 4, r"\[0\] >"), (8, 7, 4, "% 3"), (25, 6, 20, "min")]:
+        with pytest.raises(fusion.FusionError, match=f"exported for .*{message}"):
+            program(torch.ones(rows, columns), torch.ones(length))
+
+
+def test_declared_ranges_and_relations_are_checked():
+    class Pair(torch.nn.Module):
+        def forward(self, x, scale, y):
+            return x * scale, y + 1
+
+    rows = torch.export.Dim("rows", max=10)
+    example, shapes = (torch.ones(4), 3, torch.ones(8)), ({0: rows}, None, {0: 2 * rows})
+    program = fusion.load(fusion.compile_str(torch.export.export(Pair(), example, dynamic_shapes=shapes)))
+    assert program(torch.ones(1), torch.ones(2))[0].tolist() == [3]
+    with pytest.raises(fusion.FusionError, match="<= 10"):
+        program(torch.ones(11), torch.ones(22))
+    with pytest.raises(fusion.FusionError, match=r"2 ?\* ?x"):
+        program(torch.ones(3), torch.ones(5))
+
+
+def test_an_assertion_on_the_contents_is_kept():
+    def first(x, count):
+        torch._check((length := count.item()) >= 2)
+        torch._check(length <= 6)
+        return x[:length] * 2
+
+    program = fusion.load(fusion.compile_str(torch.export.export(Wrapped(first), (torch.ones(9), torch.tensor(3)))))
+    assert program(torch.ones(9), torch.tensor(5))[0].tolist() == [2] * 5
+    with pytest.raises(fusion.FusionError, match="<= 6"):
+        program(torch.ones(9), torch.tensor(7))

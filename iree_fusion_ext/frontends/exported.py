@@ -24,6 +24,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils import _pytree as pytree
 
 from iree_fusion_ext.errors import FusionError
+from iree_fusion_ext.frontends import guards
 from iree_fusion_ext.frontends.decompositions import DECOMPOSITIONS, refuse_mistranslated
 
 
@@ -31,6 +32,7 @@ def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
     """The weights go into a file beside it."""
     # As in the exporter, nothing may assume that a dynamic size is not 1.
     with _translating(), shape_config.patch(backed_size_oblivious=True):
+        assumed = guards.guards_of(program)
         program = program.run_decompositions(_decompositions())
     if changed := [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]:
         raise FusionError(f"the program changes '{changed[0]}' in place; have it return the new value instead")
@@ -38,13 +40,16 @@ def write_as_onnx(program: torch.export.ExportedProgram, path: Path) -> None:
     with _translating():
         # These are the steps of `torch.onnx.export` after its own decomposition, which cannot be run a second time.
         _fx_passes.insert_type_promotion_nodes(program.graph_module)
-        _fx_passes.remove_assertion_nodes(program.graph_module)
+        guards.insert_assertions(program, assumed)
         _core._exported_program_to_onnx_program(program, registry=_translations()).save(path, external_data=True)
 
 
 @cache
 def _translations() -> ONNXRegistry:
-    return ONNXRegistry.from_torchlib()
+    registry = ONNXRegistry.from_torchlib()
+    for assertion in guards.ASSERTIONS:
+        registry.register_op(assertion, guards.as_onnx)
+    return registry
 
 
 @cache

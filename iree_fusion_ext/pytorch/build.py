@@ -13,6 +13,7 @@ import torch
 import iree_fusion_ext
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.frontends.exported import as_array, as_tensor
+from iree_fusion_ext.frontends.guards import Guard, guards_of
 from iree_fusion_ext.pytorch.graph import Graph
 from iree_fusion_ext.pytorch.rehearsal import Rehearsal
 from iree_fusion_ext.pytorch.weights import can_be_watched, have_equal_bits, snapshot
@@ -54,6 +55,8 @@ class Build:
         self._passed = [number for number in graph.tensors if number not in self.weights and number not in numbers]
         self._pinned: dict[tuple[int, int], int] = {}
         """Dynamic sizes that PyTorch's exporter has taken for constants."""
+        self._guards: list[Guard] = []
+        """What else it has assumed of them."""
         self._function = self._compiled(arguments, options) if graph.computed or self._changed else None
         rehearsal.check(self._computed(arguments))
 
@@ -71,6 +74,7 @@ class Build:
             exported = torch.export.export(module, examples, dynamic_shapes=(shapes,) if any(axes) else None)
         except Exception as error:  # Its errors have no common class.
             raise FusionError(f"PyTorch cannot export the graph: {str(error).strip()[:400]}") from error
+        self._guards = guards_of(exported)
         compiled = iree_fusion_ext.compile_str(exported, **options)
         assert compiled is not None
         function = iree_fusion_ext.load(compiled, threads=torch.get_num_threads()).function()
@@ -86,8 +90,10 @@ class Build:
         return self.fits(arguments) and [arguments[n].const_data_ptr() for n in self.weights] == self._addresses
 
     def fits(self, arguments: Sequence[Any]) -> bool:
-        return all(_is_same(arguments[number], value) for number, value in self._numbers.items()) and all(
-            arguments[number].shape[axis] == size for (number, axis), size in self._pinned.items()
+        return (
+            all(_is_same(arguments[number], value) for number, value in self._numbers.items())
+            and all(arguments[number].shape[axis] == size for (number, axis), size in self._pinned.items())
+            and all(guard.value([arguments[number] for number in self._passed]) for guard in self._guards)
         )
 
     def other_floats(self, arguments: Sequence[Any]) -> list[int]:

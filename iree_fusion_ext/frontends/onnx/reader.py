@@ -15,7 +15,7 @@ import onnx_ir as ir
 from iree_fusion_ext.frontends.onnx import operators, schemas  # noqa: F401  (importing the operators registers them)
 from iree_fusion_ext.frontends.onnx.operands import NO_STRINGS
 from iree_fusion_ext.frontends.onnx.operators.control import tensors_of
-from iree_fusion_ext.frontends.onnx.registry import OPERATORS, Call, Operand, Results, widened
+from iree_fusion_ext.frontends.onnx.registry import ASSERT, OPERATORS, Call, Operand, Results, widened
 from iree_fusion_ext.frontends.tensors import control, sizes
 from iree_fusion_ext.frontends.tensors.control import RanksDiffer
 from iree_fusion_ext.frontends.tensors.errors import Unsupported, ensure, expect
@@ -180,7 +180,7 @@ def _captured(node: ir.Node) -> list[ir.Value]:
 def _needed(graph: ir.Graph | ir.Function) -> list[ir.Node]:
     live, nodes = set(graph.outputs), []
     for node in reversed(graph):
-        if not live.isdisjoint(node.outputs):
+        if not live.isdisjoint(node.outputs) or (node.domain, node.op_type) == ASSERT:
             nodes.append(node)
             live.update(_captured(node))
     return nodes[::-1]

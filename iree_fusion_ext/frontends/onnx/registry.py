@@ -17,6 +17,8 @@ from iree_fusion_ext.frontends.tensors.errors import Unsupported, expect
 from iree_fusion_ext.frontends.tensors.tensor import Constant, Tensor
 
 MICROSOFT = "com.microsoft"
+ASSERT = "iree_fusion", "Assert"
+"""The domain and the name of our own operator for PyTorch's assertions, which ONNX lacks."""
 
 Operand: TypeAlias = Tensor | list[Tensor] | None
 """A list is one of ONNX's sequences. None is an input that is left out, or an optional that is empty."""

@@ -1,4 +1,4 @@
-"""`If`, `Loop` and `Scan`. A subgraph comes as a function from its inputs to its results."""
+"""`If`, `Loop`, `Scan` and assertions. A subgraph comes as a function from its inputs to its results."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from itertools import zip_longest
 from typing import TypeAlias
 
 from iree_fusion_ext.frontends.onnx.operands import static
-from iree_fusion_ext.frontends.onnx.registry import Operand, Results, keeps_types, this_node
+from iree_fusion_ext.frontends.onnx.registry import ASSERT, Operand, Results, keeps_types, this_node
 from iree_fusion_ext.frontends.tensors import control, sizes, views
 from iree_fusion_ext.frontends.tensors.control import Step
 from iree_fusion_ext.frontends.tensors.dtypes import BOOL
 from iree_fusion_ext.frontends.tensors.elements import Element
-from iree_fusion_ext.frontends.tensors.errors import expect
+from iree_fusion_ext.frontends.tensors.errors import ensure, expect
 from iree_fusion_ext.frontends.tensors.tensor import Tensor, listed
 from iree_fusion_ext.ir.expr import Expr
 from iree_fusion_ext.ir.facts import SIZE
@@ -33,6 +33,14 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
     if holds.constant is not None:
         return then_branch() if holds.constant else else_branch()
     return tuple(control.branch(holds, lambda: tensors_of(then_branch()), lambda: tensors_of(else_branch())))
+
+
+@keeps_types(ASSERT[1], domain=ASSERT[0])
+def check(condition: Tensor, *, message: str) -> None:
+    holds = condition.cast(BOOL).item("condition")
+    ensure(holds.constant is None or bool(holds.constant), message)
+    if holds.constant is None:
+        sizes.require(holds.node, message)
 
 
 @keeps_types("Loop")
