@@ -66,13 +66,29 @@ def test_a_changed_weight_is_never_stale(change):
     assert not torch.equal(before, compiled(x))
 
 
-def test_a_weight_that_numpy_holds_is_read_on_each_call(builds):
+LOANS = {
+    "numpy": lambda model: model[0].weight.detach().numpy(),
+    "dlpack": lambda model: np.from_dlpack(model[0].weight.detach()),
+    "dlpack, a buffer": lambda model: np.from_dlpack(model[1].running_mean),
+}
+
+
+@pytest.mark.parametrize("loan", LOANS)
+def test_a_weight_that_another_library_holds_is_read_on_each_call(builds, loan):
     compiled, x = ours(model := network()), torch.randn(4, 6)
-    array = model[0].weight.detach().numpy()
+    array = LOANS[loan](model)
     for _ in range(2):
         assert_alike(compiled, model, x)
-        array[1, 2] += 3
+        array += 3
     assert len(builds) == 1
+
+
+def test_weights_that_only_pytorch_holds_are_compiled_in(builds):
+    model, x = torch.nn.Linear(6, 9), torch.randn(4, 6)
+    with torch.enable_grad():
+        held = model.state_dict(), model(x.requires_grad_())
+    torch.testing.assert_close(ours(model)(x.detach()), held[1])
+    assert len(builds[0].graph_signature.user_inputs) == 1
 
 
 def test_a_weight_that_keeps_changing_becomes_an_input(builds):

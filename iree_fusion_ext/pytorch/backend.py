@@ -60,10 +60,11 @@ class _Builds:
         given = [arguments[number] for number in self._graph.weights]
         weights.adopt_mapped(given)
         kept = {build: sources for build, sources in self._builds.items() if all(ref() is not None for ref in sources)}
+        lent = {self._graph.weights[position] for position in weights.lent(given)}
         changed: set[int] = set()
         for build, sources in list(kept.items()):
             if all(source() is weight for source, weight in zip(sources, given, strict=True)):
-                if differing := build.differing(arguments):
+                if differing := {*build.differing(arguments), *(lent & build.weights.keys())}:
                     changed.update(differing)
                     del kept[build]
                 elif build.fits(arguments):
@@ -72,7 +73,7 @@ class _Builds:
                 self._varying_floats.update(build.other_floats(arguments))
         self._changes.update(changed)
         steady = (number for number in self._graph.weights if self._changes[number] < _MAX_CHANGES)
-        frozen = [number for number in steady if weights.can_be_watched(arguments[number])]
+        frozen = [number for number in steady if number not in lent and weights.can_be_watched(arguments[number])]
         build = self._new_build(arguments, frozen)
         # A new table, since other threads may be reading the old one.
         self._builds = dict([(build, list(map(weakref.ref, given))), *kept.items()][:_MAX_BUILDS])

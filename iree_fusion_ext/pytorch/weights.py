@@ -6,6 +6,7 @@ moves the weight to new memory before it lets anything write to it.
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,21 @@ def can_be_watched(weight: torch.Tensor) -> bool:
     """Not if NumPy or another process may write to it behind PyTorch's back."""
     storage = weight.untyped_storage()
     return storage.resizable() and not storage.is_shared()
+
+
+def lent(weights: Sequence[torch.Tensor]) -> set[int]:
+    """The positions of those that another library may have taken through DLPack, which leaves no mark on them.
+
+    Such a library holds a tensor of the same memory, from outside Python. So does autograd, but DLPack's protocol
+    refuses a tensor that needs gradients.
+    """
+    storages = [weight.untyped_storage()._cdata for weight in weights]
+    # A storage is used by its weight and by its own Python object.
+    has_aliases = any(torch._C._storage_Use_Count(storage) > 2 for storage in storages)
+    tensors = [x for x in gc.get_objects() if type(x) in (torch.Tensor, torch.nn.Parameter)] if has_aliases else weights
+    held = (x for x in tensors if x._use_count() > 1 and not x.requires_grad and torch._C._has_storage(x))
+    taken = {tensor.untyped_storage()._cdata for tensor in held}
+    return {position for position, storage in enumerate(storages) if storage in taken}
 
 
 def snapshot(weight: torch.Tensor) -> torch.Tensor:
