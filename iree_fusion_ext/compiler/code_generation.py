@@ -26,7 +26,7 @@ from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
 from iree_fusion_ext.workarounds import commands, workspaces
 
 _STATISTICS = "--iree-scheduling-dump-statistics"
-_MANY_DISPATCHES = 24
+_MANY_DISPATCHES, _MANY_KERNELS = 24, 12
 # The last two only change how IR is printed, and `iree.compiler`'s keywords always add them.
 _FOR_THE_WORKER = ("--iree-", "--mlir-print-debuginfo", "--mlir-print-op-on-diagnostic")
 
@@ -51,8 +51,11 @@ def steps_of_the_worker(module: Module, steps: Collection[str], options: Options
         return []
     names = Counter(op.name for op in modules.all_ops(module) if op.name not in ("linalg.fill", "linalg.yield"))
     has_only_our_kernels = not any(name.startswith(("linalg.", "iree_linalg_ext.")) for name in names)
+    steers_linking = any(word in flags.name_of(flag) for flag in options.flags for word in ("link", "library"))
     wanted = {
         cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
+        cpu_worker.LINK_IN_PARTS: len(list(top_level(module, "stream.executable"))) >= _MANY_KERNELS
+        and not steers_linking,
         cpu_worker.VERIFY_ONCE: has_only_our_kernels and names["flow.dispatch"] >= _MANY_DISPATCHES,
     }
     return [step for step, is_wanted in wanted.items() if is_wanted]
@@ -70,7 +73,7 @@ def generate_code(
     counting = [f"{_STATISTICS}-format=json", f"{_STATISTICS}-file={statistics}"]
     given = [*ours, *linking, *([] if flags.has(options.flags, *map(flags.name_of, counting)) else counting)]
     passes_hal = not stretch.starts_after("executable-targets") and not stretch.ends_before("hal")
-    if for_the_worker := [step for step in steps if step in (cpu_worker.KEEP_WORKSPACES, cpu_worker.VERIFY_ONCE)]:
+    if for_the_worker := [step for step in steps if step in cpu_worker.STEPS]:
         run_cpu_worker(source, output, [*for_the_worker, *given], timeout=options.timeout)
         if cpu_worker.KEEP_WORKSPACES in steps:
             logged = json.loads(cpu_worker.decisions_of(output).read_text())

@@ -14,12 +14,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from iree_fusion_ext.compiler import flags
+from iree_fusion_ext.compiler import flags, libraries
 from iree_fusion_ext.ir.bindings import Operation, compiler_api, mlir
 
 KEEP_WORKSPACES = "keep-workspaces"
+LINK_IN_PARTS = "link-in-parts"
 VERIFY_ONCE = "verify-once"
 """Verifying our kernels after each pass takes a third of IREE's time. The module is then only verified at the pause."""
+STEPS = KEEP_WORKSPACES, LINK_IN_PARTS, VERIFY_ONCE
 
 
 def decisions_of(output: Path) -> Path:
@@ -52,10 +54,15 @@ def _compiled(session: Any, module: Operation, first: str, last: str, *, verifie
 def main(source: str, output: str, *arguments: str) -> None:
     [first] = flags.values_of("compile-from", arguments)
     api = compiler_api()
-    api._initializeGlobalCL("iree-compile", *(flag for flag in arguments if flag.startswith("--iree-")))
+    given = [flag for flag in arguments if flag.startswith("--iree-")]
+    api._initializeGlobalCL("iree-compile", *given, *[libraries.WITHOUT_IREES_LINKING] * (LINK_IN_PARTS in arguments))
     session = api.Session()
     module = mlir.Module.parseFile(source, session.context).operation
-    _compiled(session, module, first, "hal", verifies=VERIFY_ONCE not in arguments)
+    verifies = VERIFY_ONCE not in arguments
+    if LINK_IN_PARTS in arguments:
+        _compiled(session, module, first, first := "executable-targets", verifies=verifies)
+        libraries.link(module)
+    _compiled(session, module, first, "hal", verifies=verifies)
     module.verify()
     if KEEP_WORKSPACES in arguments:
         _keep_workspaces(module, Path(output))
