@@ -12,6 +12,7 @@ from iree_fusion_ext.compiler import dumps, fallback, pipeline
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
+from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import bundle, devices, measure
 from iree_fusion_ext.runtime.function import Function
 from iree_fusion_ext.runtime.invocation import Invocation
@@ -70,10 +71,10 @@ def export(
             )
         )
 
-    if devices.devices_of(target.device):
+    try:
         reference: Function = invocation.load(scratch / contenders[1].file)
         reference.declare_like(invocation.load(scratch / contenders[0].file))
-    else:
+    except FusionError:  # The bundle is for a device that is elsewhere. Measuring it here reports why it cannot load.
         reference = stock_function(source, options.on_cpu(), replace(invocation, device=None), scratch)
     inputs = invocation.inputs_for(reference)
     expected = invocation.expected_for(reference) or reference(*inputs)
