@@ -192,11 +192,12 @@ def fold(count: Any, step: Callable[..., Sequence[Element]], *inits: Element) ->
 def iterate(step: Callable[..., Sequence[Element]], *inits: Element) -> list[Element]:
     """Repeats `goes_on, *states = step(*states)`, at least once, and gives the last states."""
     types, dtypes = [type_of(init.dtype) for init in inits], [init.dtype for init in inits]
+    # The step is the loop's body and not its condition, where a nested loop would be serialized as invalid SPIR-V.
     with current().nested(*types).entered() as body:
         following = step(*map(_element, body.block.arguments, dtypes))
-        build.create("scf.condition", [body.scalar(state.node) for state in following], [])
-    op = build.create("scf.while", [current().scalar(init.node) for init in inits], types, 2)
-    body.block.append_to(op.regions[0])
-    with mlir.InsertionPoint(again := op.regions[1].blocks.append(*types)):
-        build.create("scf.yield", list(again.arguments), [])
+        build.create("scf.yield", [body.scalar(state.node) for state in following], [])
+    op = build.create("scf.while", [current().scalar(x.node) for x in (Element.of(True, BOOL), *inits)], types, 2)
+    with mlir.InsertionPoint(test := op.regions[0].blocks.append(type_of(BOOL), *types)):
+        build.create("scf.condition", list(test.arguments), [])
+    body.block.append_to(op.regions[1])
     return list(map(_element, op.results, dtypes))
