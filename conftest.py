@@ -3,12 +3,13 @@ import os
 
 import pytest
 
-from tests import emulator
+from tests import emulator, recording
 
 
 def pytest_configure():
     os.environ["IREE_FUSION_CACHE_MB"] = "0"
     emulator.stand_in()
+    recording.start_if_asked()
 
 
 @pytest.fixture(autouse=True)

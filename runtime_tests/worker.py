@@ -7,6 +7,8 @@ import signal
 
 import iree.runtime
 
+from tests import recording
+
 
 class Crash(Exception):
     pass
@@ -16,12 +18,13 @@ class Hang(Exception):
     pass
 
 
-def _serve(connection):
+def _serve(connection, keeps_vulkan_open):
     # A group of its own, so that stopping it stops `iree-compile` too.
     os.setpgid(0, 0)
     # On lavapipe, two of IREE's threads spin for as long as the device is open.
     cached = iree.runtime.get_device
-    iree.runtime.get_device = lambda name: cached(name, cache=not name.startswith("vulkan"))
+    iree.runtime.get_device = lambda name: cached(name, cache=keeps_vulkan_open or not name.startswith("vulkan"))
+    recording.start_if_asked()
     with contextlib.suppress(EOFError):
         while True:
             function, arguments = connection.recv()
@@ -36,7 +39,8 @@ def _serve(connection):
 class Worker:
     """Starts its process when it needs one."""
 
-    def __init__(self):
+    def __init__(self, keeps_vulkan_open=False):
+        self._keeps_vulkan_open = keeps_vulkan_open
         self._process = None
 
     def call(self, function, *arguments, seconds):
@@ -44,7 +48,7 @@ class Worker:
         if self._process is None:
             context = multiprocessing.get_context("spawn")
             self._connection, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=[theirs], daemon=True)
+            self._process = context.Process(target=_serve, args=[theirs, self._keeps_vulkan_open], daemon=True)
             self._process.start()
             theirs.close()
         try:

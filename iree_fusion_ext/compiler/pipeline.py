@@ -29,13 +29,15 @@ from iree_fusion_ext.explanation import dataflow
 from iree_fusion_ext.explanation.boundaries import reasons_for
 from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
-from iree_fusion_ext.ir.bindings import Module
+from iree_fusion_ext.ir import withheld
+from iree_fusion_ext.ir.bindings import Module, mlir
 from iree_fusion_ext.runtime.exports import EXPLANATION
 from iree_fusion_ext.target.gpu import Gpu
 from iree_fusion_ext.target.machine import Machine
 from iree_fusion_ext.workarounds.matrix_instructions import encoding_only
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
+_MAY_NEED_WEIGHTS = ("iree-input", "iree-preprocessing", "iree-opt", "dump-", "mlir-print-ir")
 _STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
 
 
@@ -63,7 +65,20 @@ def _blaming_the_model(source: Source) -> Iterator[None]:
 
 def import_model(source: Source, options: Options, folder: Path) -> Source:
     options.load_script(modules.new_context(), staged=True)  # A bad script is reported before the long steps.
-    return source if Stretch.of(options).first == HANDOVER else _imported(source, HANDOVER, options, folder)
+    if Stretch.of(options).first == HANDOVER:
+        return source
+    if source.onnx is None or any(flags.name_of(flag).startswith(_MAY_NEED_WEIGHTS) for flag in options.flags):
+        return _imported(source, HANDOVER, options, folder)
+    bare = replace(source, path=folder / "without_weights.mlirbc")
+    bare.path.unlink(missing_ok=True)
+    with withheld.withholding() as arrays:
+        return replace(_imported(bare, HANDOVER, options, folder), withheld=arrays)
+
+
+def parse_imported(imported: Source, context: mlir.Context) -> Module:
+    module = modules.parse_file(imported.path, context)
+    withheld.restore(module, imported.withheld)
+    return module
 
 
 def compile_stock(source: Source, output: Path, options: Options) -> Report:
@@ -137,7 +152,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     """
     context, target = modules.new_context(), options.resolved_target
     script = options.load_script(context, staged=True)
-    module = modules.parse_file(imported.path, context)
+    module = parse_imported(imported, context)
     _declare(module, options, driver)
     machine = inspection.machine_of(module)
     makes_kernels = machine is not None and "form-kernels" not in options.disable

@@ -6,8 +6,9 @@ import codecs
 import importlib
 import mmap
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
@@ -55,6 +56,8 @@ class Source:
     """The ONNX file that it is imported from."""
     cache_in_place: bool | str = False
     """As "f16", caches of f32 are also stored in that."""
+    withheld: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
+    """Weights that the file only names."""
 
     @property
     def name(self) -> str:

@@ -86,7 +86,7 @@ def explain(source: Source, options: Options, scratch: Path) -> Explanation:
 
 def _explain(source: Source, options: Options, scratch: Path) -> Explanation:
     imported = pipeline.import_model(source, options, scratch)
-    before = dataflow.of_ops(modules.parse_file(imported.path, modules.new_context()))
+    before = dataflow.of_ops(pipeline.parse_imported(imported, modules.new_context()))
     report, costs = Report(options.resolved_target.name), options.resolved_target.costs
     until_flow = [*flags.without(options.flags, "compile-to"), "--compile-to=flow", "--emit-mlir-bytecode"]
     pipeline.compile_imported(imported, scratch / "flow.mlirbc", replace(options, flags=until_flow), report)

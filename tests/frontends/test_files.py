@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 import iree_fusion_ext as fusion
 from iree_fusion_ext.frontends.onnx.model import convert
-from tests.onnx_models import normal, parsed
+from tests.onnx_models import compiled, normal, parsed
 from tests.support import assert_results, cli
 
 W = normal(20, 30)
@@ -31,6 +31,15 @@ def test_weights_are_found_through_links(as_a_hub, tmp_path):
     x = normal(3, 20)
     outcome = fusion.verify(link, [x], [x @ W])
     assert (outcome.ok, outcome.notes) == (True, [])
+
+
+@pytest.mark.parametrize("flags, dtype", [([], np.float64), (["--iree-input-demote-f64-to-f32"], np.float32)])
+def test_large_weights_pass_the_import_or_are_demoted_in_it(flags, dtype, tmp_path):
+    model = parsed("(double[200, 100] x) => (double[200, 100] y) { t = Transpose(w) y = Add(x, t) }")
+    weights = np.random.default_rng(0).standard_normal((100, 200))
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    program = fusion.load(compiled(model, tmp_path, extra_args=flags))
+    assert_results(program(np.zeros((200, 100))), [weights.T.astype(dtype)])
 
 
 def test_weights_that_are_missing_short_or_elsewhere_are_named(tmp_path):

@@ -15,7 +15,7 @@ from iree_fusion_ext.frontends.tensors.dtypes import BOOL, FLOAT32, HALVES, INT6
 from iree_fusion_ext.frontends.tensors.elements import Element
 from iree_fusion_ext.frontends.tensors.errors import ensure, expect
 from iree_fusion_ext.frontends.tensors.scope import current
-from iree_fusion_ext.ir import build, build_linalg, scalars
+from iree_fusion_ext.ir import build, build_linalg, scalars, withheld
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, static, terms
 from iree_fusion_ext.ir.facts import SIZE
@@ -205,9 +205,7 @@ class Constant(Listed):
         return Element(self.dtype, np.asarray(self.array[index]))
 
     def _build(self) -> Value:
-        # MLIR keeps a boolean or a four-bit integer in a byte, as NumPy does, so only the width of the buffer matters.
-        contents = np.ascontiguousarray(self.array).view(f"u{self.dtype.itemsize}")
-        return build.constant(mlir.DenseElementsAttr.get(contents, type=type_of(self.dtype), shape=self.array.shape))
+        return withheld.constant(self.array, type_of(self.dtype))
 
 
 class Formula(Tensor):
