@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import isnan, nan
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -25,6 +26,10 @@ from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.program import Program
 
 TOLERANCE = 1e-4
+WITH_NUMPY, ON_THE_DEVICE = "with NumPy arrays", "with tensors on the device"
+EAGER, GRAPH = "PyTorch", "PyTorch, as a CUDA graph"
+Calls = dict[tuple[str, str], Callable[[], float]]
+"""By the way of calling and the contender. Each gives its own time."""
 
 
 def description_of(name: str, folder: Path) -> Path:
@@ -51,39 +56,76 @@ def drawn(recipes: Mapping[str, Mapping[str, Any]], archive: Path) -> dict[str, 
     return arrays
 
 
-def eager(described: Mapping[str, Any], x: np.ndarray) -> Callable[[], float]:
+def _timed(function: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
+        start = time.perf_counter()
+        function()
+        return time.perf_counter() - start
+
+    return seconds
+
+
+def in_pytorch(described: Mapping[str, Any], x: np.ndarray) -> Calls:
     """The same architecture in true f32. Its weights are fresh, which does not change its time."""
     import torch
     import transformers
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    kind, device = getattr(transformers, described["class"]), "cuda" if torch.cuda.is_available() else "cpu"
-    model = kind(kind.config_class.from_dict(described["config"])).to(device, torch.float32).eval()
-    resident = torch.tensor(x, device=device)
+    torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
+    kind = getattr(transformers, described["class"])
+    with torch.device("cuda"):
+        model = kind(kind.config_class.from_dict(described["config"])).float().eval()
+    given, resident, graph = torch.tensor(x), torch.tensor(x, device="cuda"), torch.cuda.CUDAGraph()
+    model(resident)
+    with torch.cuda.graph(graph):
+        result = model(resident)[0]
 
-    def call() -> float:
-        start = time.perf_counter()
-        with torch.inference_mode():
-            model(resident)
-        torch.get_device_module(device).synchronize()
-        return time.perf_counter() - start
+    def replayed() -> np.ndarray:
+        resident.copy_(given)
+        graph.replay()
+        return result.cpu().numpy()
 
-    return call
+    return {
+        (ON_THE_DEVICE, EAGER): _timed(lambda: (model(resident), torch.cuda.synchronize())),
+        (ON_THE_DEVICE, GRAPH): _timed(lambda: (graph.replay(), torch.cuda.synchronize())),
+        (WITH_NUMPY, EAGER): _timed(lambda: model(given.cuda())[0].cpu().numpy()),
+        (WITH_NUMPY, GRAPH): _timed(replayed),
+    }
 
 
-def measure(folder: Path, case: bundle.Case, seconds: float, scratch: Path) -> dict[str, float]:
+def measure(folder: Path, case: bundle.Case, seconds: float, scratch: Path) -> dict[tuple[str, str], float]:
+    """Stock IREE's time is NaN if its result is wrong."""
     inputs, expected = bundle.load_arrays(folder, case.inputs), bundle.load_arrays(folder, case.expected)
-    calls, parameters = {}, []
+    calls: Calls = {}
+    parameters, failed = [], {}
     if (path := description_of(case.name, folder)).exists():
         described = json.loads(path.read_text())
         drawn(described["weights"], scratch / "weights.irpa")
-        calls["PyTorch"], parameters = eager(described, *inputs), [f"model={scratch / 'weights.irpa'}"]
+        calls, parameters = in_pytorch(described, *inputs), [f"model={scratch / 'weights.irpa'}"]
     for each in case.contenders:
         function = Program(folder / each.file, case.device, parameters).function(case.function)
         if wrong := [found for found in differences(function(*inputs), expected, TOLERANCE) if not found.ok]:
-            sys.exit(f"{each.name} is wrong on {case.name}: {wrong[0]}")
-        calls[each.name] = partial(function.seconds, function.bind(inputs))
-    return {name: each.median * 1e3 for name, each in timing.interleaved(calls, seconds).items()}
+            (print if each.name == "stock" else sys.exit)(f"{each.name} is wrong on {case.name}: {wrong[0]}")
+            failed |= {(way, each.name): nan for way in (WITH_NUMPY, ON_THE_DEVICE)}
+            continue
+        calls[ON_THE_DEVICE, each.name] = partial(function.seconds, function.bind(inputs))
+        calls[WITH_NUMPY, each.name] = _timed(partial(function, *inputs))
+    return failed | {key: each.median * 1e3 for key, each in timing.interleaved(calls, seconds).items()}
+
+
+def _show(way: str, times: Mapping[str, Mapping[tuple[str, str], float]]) -> None:
+    names = [name for name in ("ours", "stock", EAGER, GRAPH) if any((way, name) in row for row in times.values())]
+
+    def cell(time: float | None) -> str:
+        return "" if time is None else "wrong" if isnan(time) else f"{time:.2f}"
+
+    def ratio(name: str) -> str:
+        found = [row[way, "ours"] / row[way, name] for row in times.values() if not isnan(row.get((way, name), nan))]
+        return f"{geometric_mean(found):.2f}" if found else ""
+
+    rows = [[model, *(cell(row.get((way, name))) for name in names)] for model, row in times.items()]
+    print_table([f"ms, {way}", *names], [*rows, ["ours over it, geometric mean", *map(ratio, names)]])
 
 
 def main() -> None:
@@ -95,17 +137,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="for each contender on each model")
     arguments = parser.parse_intermixed_args()
     cases = [each for each in bundle.read(arguments.folder) if each.name in (arguments.names or [each.name])]
-    print(f"IREE on {devices.describe(cases[0].device or 'cpu')}")
-    print(f"PyTorch on {torch.cuda.get_device_name() if torch.cuda.is_available() else 'the CPU'}\n")
+    print(f"IREE on {devices.describe(cases[0].device or 'cpu')}, PyTorch on {torch.cuda.get_device_name()}\n")
     times = {}
     for case in cases:
         with tempfile.TemporaryDirectory() as scratch:
             times[case.name] = measure(arguments.folder, case, arguments.seconds, Path(scratch))
-        print(case.name, times[case.name], file=sys.stderr)
-    columns = [name for name in ("ours", "stock", "PyTorch") if any(name in row for row in times.values())]
-    rows = [[model, *(f"{row[name]:.3f}" if name in row else "" for name in columns)] for model, row in times.items()]
-    ratios = [geometric_mean(row[name] / row["ours"] for row in times.values() if name in row) for name in columns]
-    print_table(["ms", *columns], [*rows, ["over ours, geometric mean", *(f"{ratio:.2f}" for ratio in ratios)]])
+        print(case.name, *(f"{time:.2f}" for time in times[case.name].values()), file=sys.stderr)
+    for way in (WITH_NUMPY, ON_THE_DEVICE):
+        _show(way, times)
 
 
 if __name__ == "__main__":

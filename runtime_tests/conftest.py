@@ -1,7 +1,6 @@
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 
 import iree.runtime
 import pytest
@@ -54,7 +53,7 @@ def backend(request, monkeypatch):
         (pytest.fail if request.param in required or drivers[0] in required else pytest.skip)(reason)
     if request.param != "cpu":
         # A fault ends a device for good, and on lavapipe two of IREE's threads spin for as long as it is open.
-        monkeypatch.setattr(iree.runtime, "get_device", partial(iree.runtime.get_device, cache=False))
+        monkeypatch.setattr(devices, "_gpu", devices._gpu.__wrapped__)
     return Backend(request.param, drivers)
 
 

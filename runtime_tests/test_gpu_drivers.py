@@ -42,6 +42,16 @@ def test_any_thread_can_load_call_and_copy(backend):
 
 
 @on_cuda
+def test_a_repeated_call_pins_no_new_memory(backend):
+    p = negation(200, 300)
+    program = Compiled(p.text, target="cuda").load()
+    assert_results(program(*p.inputs), p.expected)
+    before = program.device.allocator.statistics
+    assert_results(program(-p.inputs[0]), p.inputs)
+    assert program.device.allocator.statistics["host_bytes_allocated"] == before["host_bytes_allocated"] > 0
+
+
+@on_cuda
 def test_cuda_refuses_a_thread_without_a_context(backend):
     devices.open_device("cuda")
     allocate = ctypes.CDLL("libcuda.so").cuMemAlloc

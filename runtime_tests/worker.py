@@ -5,8 +5,7 @@ import multiprocessing
 import os
 import signal
 
-import iree.runtime
-
+from iree_fusion_ext.runtime import devices
 from tests import recording
 
 
@@ -22,8 +21,8 @@ def _serve(connection, keeps_vulkan_open):
     # A group of its own, so that stopping it stops `iree-compile` too.
     os.setpgid(0, 0)
     # On lavapipe, two of IREE's threads spin for as long as the device is open.
-    cached = iree.runtime.get_device
-    iree.runtime.get_device = lambda name: cached(name, cache=keeps_vulkan_open or not name.startswith("vulkan"))
+    cached = devices._gpu
+    devices._gpu = lambda name: (cached if keeps_vulkan_open or "vulkan" not in name else cached.__wrapped__)(name)
     recording.start_if_asked()
     with contextlib.suppress(EOFError):
         while True:

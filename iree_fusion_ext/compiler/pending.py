@@ -12,10 +12,11 @@ from iree_fusion_ext.ir.bindings import Module, mlir
 CODE_GENERATION = "code-generation"
 """Every rewritten module has this."""
 DISPATCH_STAGE = "dispatch-stage"
+SHADER_STAGE = "shader-stage"
 COMMAND_STAGE = "command-stage"
 DATA_TILING = "--iree-opt-data-tiling"
 # No other flag is taken from a file, which might otherwise have IREE write anywhere.
-_KNOWN = (CODE_GENERATION, DISPATCH_STAGE, COMMAND_STAGE, DATA_TILING, *workarounds.FLAGS)
+_KNOWN = (CODE_GENERATION, DISPATCH_STAGE, SHADER_STAGE, COMMAND_STAGE, DATA_TILING, *workarounds.FLAGS)
 _ATTRIBUTE = "iree_fusion.pending"
 
 

@@ -29,6 +29,9 @@ class Stretch:
         """A name that is no phase is left for IREE to refuse."""
         return self.first in _PHASES[_PHASES.index(phase) + 1 :]
 
+    def passes(self, phase: str) -> bool:
+        return self.first != phase and not self.starts_after(phase) and not self.ends_before(phase)
+
     def ends_before(self, phase: str) -> bool:
         return self.last in _PHASES[: _PHASES.index(phase)]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import flags, inspection, kernel_files, pending, precision, weights
+from iree_fusion_ext.compiler import flags, inspection, kernel_files, pauses, pending, precision, weights
 from iree_fusion_ext.compiler.cache import cached
-from iree_fusion_ext.compiler.code_generation import generate_code, needs_command_stage, steps_of_the_worker
+from iree_fusion_ext.compiler.code_generation import generate_code, steps_of_the_worker
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.phases import HANDOVER, Stretch, flags_until
@@ -106,7 +106,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS, *workarounds.of_device(target.name)])
     precision.require_support(module)
     declare_requirements(module, target)
-    pending.record(module, [pending.COMMAND_STAGE] * needs_command_stage(module, target))
+    pending.record(module, pauses.needed_by(module, target))
     modules.write(module, output.with_name("declared.mlirbc"), bytecode=True)
     del module
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
@@ -177,7 +177,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     declare_requirements(module, target)
     if Stretch.of(options).last == "end" and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
         _record_explanation(module, options, driver)
-    steps = [pending.CODE_GENERATION, *driver.flags, *[pending.COMMAND_STAGE] * needs_command_stage(module, target)]
+    steps = [pending.CODE_GENERATION, *driver.flags, *pauses.needed_by(module, target)]
     steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
     pending.record(module, steps)
     linking: list[str] = []

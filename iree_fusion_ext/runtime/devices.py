@@ -34,6 +34,9 @@ _ALIASES = {"cpu": "local-task", "rocm": "hip"}
 # How IREE marks a Vulkan device that it lists but will not open.
 _UNUSABLE = "[below baseline]"
 _THREADS_FLAG = "--task_topology_group_count"
+# CUDA takes milliseconds to pin a buffer for a transfer and to free it again, which is longer than most models run.
+# For each heap: the largest buffer that is kept, their total, and their number.
+_ALLOCATORS = {"cuda": ["caching:host_local=256mib;256mib;32,device_local=256mib;256mib;32"]}
 _default_threads: int | None = None
 _making_a_driver = threading.Lock()
 
@@ -130,8 +133,8 @@ def open_device(uri: str, threads: int | None = None) -> rt.HalDevice:
         if driver.startswith("local"):
             return _cpu(canonical(uri), threads or _default_threads, os.getpid()).device
         forks.claim_driver(driver)
-        forks.leave_to_the_parent(rt.system_setup)  # It keeps each device that it has opened.
-        return rt.get_device(canonical(uri))
+        forks.leave_to_the_parent(rt.system_setup)  # It keeps each driver that it has opened.
+        return _gpu(canonical(uri)).device
     except RUNTIME_ERRORS as error:
         raise FusionError(
             f"the device '{uri}' is not available ({DRIVERS.get(driver, 'see its documentation')}): {status_of(error)}"
@@ -139,12 +142,12 @@ def open_device(uri: str, threads: int | None = None) -> rt.HalDevice:
 
 
 @dataclass(frozen=True)
-class _Cpu:
+class _Open:
     device: rt.HalDevice
 
 
 @cache
-def _cpu(uri: str, threads: int | None, process: int) -> _Cpu:
+def _cpu(uri: str, threads: int | None, process: int) -> _Open:
     """A driver has the worker threads, so each process and each count needs its own, not the one that IREE keeps."""
     from iree.runtime._binding import create_hal_driver, parse_flags
 
@@ -154,8 +157,19 @@ def _cpu(uri: str, threads: int | None, process: int) -> _Cpu:
         driver = create_hal_driver(uri)
         if threads is not None:
             parse_flags(f"{_THREADS_FLAG}=0")
-    forks.leave_to_the_parent(cpu := _Cpu(driver.create_device_by_uri(uri)))
+    forks.leave_to_the_parent(cpu := _Open(driver.create_device_by_uri(uri)))
     return cpu
+
+
+@cache
+def _gpu(uri: str) -> _Open:
+    import iree.runtime as rt
+
+    allocators = _ALLOCATORS.get(driver_in(uri))
+    forks.leave_to_the_parent(gpu := _Open(rt.get_driver(uri).create_device_by_uri(uri, allocators)))
+    if allocators:  # A cached buffer does not keep its allocator alive, and would crash if it were freed after that.
+        forks.keep_for_ever(gpu)
+    return gpu
 
 
 def describe(uri: str) -> str:

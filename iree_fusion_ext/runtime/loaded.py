@@ -126,8 +126,8 @@ class Loaded:
         self._device = device
         self._start()
 
-    def to_device(self, array: np.ndarray) -> Resident:
-        return Resident.copied(array, self.device, self.device_name)
+    def to_device(self, array: np.ndarray, *, may_be_lent: bool = False) -> Resident:
+        return Resident.copied(array, self.device, self.device_name, may_be_lent=may_be_lent)
 
     def lend(self, array: np.ndarray, alignment: int = ALIGNMENT) -> Resident:
         """As `to_device`, but without a copy where the device can use the array's memory."""

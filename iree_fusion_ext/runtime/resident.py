@@ -20,6 +20,7 @@ ALIGNMENT = 64
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL)
 _HOST_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _DEVICE_MEMORY, _DEVICE_USAGE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
+_LENT_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.SHARING_EXPORT)
 _DLPACK_CPU = 1
 _DLPACK_GPUS = {"cuda": 2, "hip": 10}
 
@@ -43,11 +44,13 @@ class Resident:
             forks.leave_to_the_parent(self)
 
     @staticmethod
-    def copied(array: np.ndarray, device: rt.HalDevice, device_name: str) -> Resident:
+    def copied(array: np.ndarray, device: rt.HalDevice, device_name: str, *, may_be_lent: bool = False) -> Resident:
+        """Memory that another library may get is kept out of CUDA's cache, which would reuse it without waiting."""
         array, element = np.asarray(array, order="C"), _element_type(array.dtype)
+        usage = _LENT_USAGE if may_be_lent and driver_in(device_name) == "cuda" else _DEVICE_USAGE
         try:
             with gpu_drivers.using(device_name):
-                view = device.allocator.allocate_buffer_copy(_DEVICE_MEMORY, _DEVICE_USAGE, device, array, element)
+                view = device.allocator.allocate_buffer_copy(_DEVICE_MEMORY, usage, device, array, element)
         except RUNTIME_ERRORS as error:
             raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
         return Resident(view, device, device_name)

@@ -33,6 +33,7 @@ ELSEWHERE = {
         "drop_subgroup_operations",
         "hoist_constant_products",
         "keep_doubles_on_the_host",
+        "make_updated_buffers_volatile",
     ],
 }
 

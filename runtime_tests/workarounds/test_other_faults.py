@@ -1,5 +1,6 @@
 """Faults of IREE's that show in what it generates, or on a device that is only pretended."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -44,6 +45,21 @@ def test_iree_shuffles_where_subgroups_have_several_sizes():
     assert b"subgroup_size_choices = [32, 64]" in lowered
     assert b"spirv.GroupNonUniform" in lowered
     assert b'built_in("SubgroupSize")' not in lowered
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+@pytest.mark.parametrize("last", ["executable-targets", "hal"])
+def test_iree_sums_in_a_buffer(dynamic, last):
+    """For `make_updated_buffers_volatile`. Only NVIDIA's driver gets such a shader wrong."""
+    p = Program()
+    p.returning(p.reduce("arith.addf", p.input(7, 3), "ab->b"), p.relu(p.input(5, dynamic=dynamic)))
+    options = {"target": "vulkan:ampere", "flags": [f"--compile-to={last}"]}
+    ours = Compiled(p.text, disable=["form-kernels"], **options)
+    assert "make-updated-buffers-volatile" in ours.refused
+    if last == "executable-targets":
+        assert b"Volatile" not in Stock(p.text, **options).module
+        accesses = re.findall(rb'spirv\.(Load|Store) "StorageBuffer"[^\n]*?(Volatile|\n)', ours.module)
+        assert set(accesses) == {(kind, end) for kind in (b"Load", b"Store") for end in (b"\n", b"Volatile")}
 
 
 def test_iree_strips_assertions_in_bodies():

@@ -1,9 +1,7 @@
 """The emulator of AMD's GPUs runs stock IREE's kernels, and reports what a GPU would get silently wrong."""
 
 import struct
-from functools import partial
 
-import iree.runtime
 import numpy as np
 import pytest
 
@@ -54,7 +52,7 @@ def _emulated(monkeypatch):
     if not any("emulator" in device.name for device in devices.devices_of("hip")):
         pytest.skip("the emulator needs x86-64 Linux, g++ and LLVM 22, and gives way to a real driver")
     # A fault ends a device for good.
-    monkeypatch.setattr(iree.runtime, "get_device", partial(iree.runtime.get_device, cache=False))
+    monkeypatch.setattr(devices, "_gpu", devices._gpu.__wrapped__)
 
 
 def mirror(architecture, stride=1, overread=0, barrier="gpu.barrier"):

@@ -36,7 +36,7 @@ def test_weights_are_found_through_links(as_a_hub, tmp_path):
 @pytest.mark.parametrize("flags, dtype", [([], np.float64), (["--iree-input-demote-f64-to-f32"], np.float32)])
 def test_large_weights_pass_the_import_or_are_demoted_in_it(flags, dtype, tmp_path):
     model = parsed("(double[200, 100] x) => (double[200, 100] y) { t = Transpose(w) y = Add(x, t) }")
-    weights = np.random.default_rng(0).standard_normal((100, 200))
+    weights = normal(100, 200).astype(np.float64) * (1 + 2.0**-40)
     model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
     program = fusion.load(compiled(model, tmp_path, extra_args=flags))
     assert_results(program(np.zeros((200, 100))), [weights.T.astype(dtype)])

@@ -20,8 +20,8 @@ _SMALL_WORK = 100_000
 _MIN_PARALLEL_ROWS = 8
 _STEPS_IN_A_BLOCK = 2048
 _ROWS_ACROSS = 32
-_QUERY_BLOCKS = (32, 16, 8)
-_CHUNKS = (64, 32, 16)
+_QUERY_BLOCKS = (16, 8)
+_CHUNKS = (128, 64, 32, 16)
 
 
 def work_in(compute: Compute) -> int:
@@ -88,12 +88,12 @@ def _for_attention(kernel: Kernel, keys: Loop, room: int, gpu: Gpu, choices: Cho
     row = query_loop(kernel)
     others = iterations(loop for loop in kernel.shared if loop is not row)
     queries = estimate(row.size) if row else 1
-    plenty = [block for block in _QUERY_BLOCKS[:-1] if others * ceil(queries / block) >= gpu.units / 2]
+    plenty = [block for block in _QUERY_BLOCKS[:-1] if others * ceil(queries / block) >= gpu.units]
     blocks = [choices.block] if choices.block else [*plenty, _QUERY_BLOCKS[-1], FEW_ROWS]
 
     def chunks_for(block: int) -> list[int]:
         # Few queries leave threads for more keys.
-        wanted = [choices.chunk] if choices.chunk else [chunk * (1 if block > FEW_ROWS else 4) for chunk in _CHUNKS]
+        wanted = [choices.chunk] if choices.chunk else [chunk * (1 if block > FEW_ROWS else 2) for chunk in _CHUNKS]
         return [min(chunk, power_above(keys.size)) for chunk in wanted] if isinstance(keys.size, int) else wanted
 
     staging = first_that_fits(kernel, row, blocks, chunks_for, lambda size, block: size * block <= room)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product as combinations
 from math import ceil, prod
 
 from iree_fusion_ext.ir.expr import Loop, iterations
@@ -13,29 +12,25 @@ from iree_fusion_ext.kernel.narrow import fits
 from iree_fusion_ext.kernel.nodes import Load
 from iree_fusion_ext.schedule.choices import Choices
 from iree_fusion_ext.schedule.gpu import operands
-from iree_fusion_ext.schedule.gpu.matrix_tiles import matrix_tiles
+from iree_fusion_ext.schedule.gpu.matrix_tiles import MatrixTile, matrix_tiles
 from iree_fusion_ext.schedule.gpu.operands import Roles
+from iree_fusion_ext.schedule.gpu.scalar_tiles import WARP, Extents, ScalarTile, scalar_tiles
 from iree_fusion_ext.schedule.gpu.thread_mapping import Axis, ThreadMapping
 from iree_fusion_ext.target.matrices import Matrix
 
 FEW_ROWS = 4
 """With no more rows than this, a product only streams its other operand, and each thread takes all the rows."""
 SECTOR_BYTES = 32
-_WARP = 32
 # On each multiprocessor, so that some can run while others wait for memory.
 _THREADS_TO_HIDE_WAITS = 1024
 _MIN_STEPS_EACH = 4
 _POINTS_EACH = 4
-_TILE_SIZES = (128, 64, 32, 16, 8)
-_MAX_SUMS_EACH = 32
-_MAX_STAGED_EACH = 16
 _MIN_DEPTH = 8
 _SHARED_CACHE_RATE = 48
 # Of a multiprocessor, and of a workgroup, so that two fit.
 _SHARED_BYTES, _MAX_MATRIX_BYTES = 64 << 10, 32 << 10
-# Estimates for one multiprocessor, in cycles: a warp's multiply-add, its read of four staged values, its staging of
-# one, and a wait for global memory.
-_MULTIPLY, _READ, _STAGE, _WAIT = 0.25, 1.0, 4.0, 500.0
+# The cycles that a round waits for global memory, by estimate.
+_WAIT = 250
 
 
 @dataclass(frozen=True)
@@ -76,10 +71,11 @@ def mapping_of(compute: Compute, room: Room, choices: Choices) -> ThreadMapping:
     if iterations(few) <= FEW_ROWS and all(isinstance(loop.size, int) for loop in few):
         return _by_points(compute, few, room, choices)
     with_matrices = list(_matrix_tiles(compute, roles, room))
-    tiles = [*with_matrices, *(_tiles(roles, room) if choices.tile or choices.team or not with_matrices else ())]
-    tiled = [mapping for mapping in tiles if _is_chosen(mapping, choices)] or tiles
-    tiled = [mapping for mapping in tiled if mapping.matrices] or tiled
-    best = min(tiled, key=lambda mapping: _cycles(mapping, steps_in(compute), room), default=None)
+    chosen = [each for each in with_matrices if each.matrices and is_chosen(each.matrices, choices)]
+    tile = None if chosen else fastest_tile(extents_of(compute, roles), room, choices)
+    if tile and (not with_matrices or is_chosen(tile, choices)):
+        return tile.mapping(roles)
+    best = min(chosen or with_matrices, key=lambda mapping: _cycles(mapping, steps_in(compute), room), default=None)
     return best or _by_points(compute, (), room, choices)
 
 
@@ -113,26 +109,21 @@ def _sharing(
     points, longest = power_above(iterations(loops)), max(iterations(part.loops) for part in compute.reductions)
     sharing = min(power_below(room.wanted_threads / points), power_below(longest / _MIN_STEPS_EACH))
     if streamed and is_along:
-        sharing = max(sharing, min(power_below(longest), _WARP))
+        sharing = max(sharing, min(power_below(longest), WARP))
     elif streamed:
         sharing = min(sharing, room.threads // min(points, int(SECTOR_BYTES / streamed.bytes)))
     return max(1, min(choices.team or sharing, room.threads)), is_along
 
 
-def _tiles(roles: Roles, room: Room) -> list[ThreadMapping]:
-    found = []
-    for height, width, down, across in combinations(_TILE_SIZES, _TILE_SIZES, (1, 2, 4, 8), (1, 2, 4)):
-        rows, columns = Axis(roles.rows, height // down, down), Axis(roles.columns, width // across, across)
-        sharing = room.threads // (rows.threads * columns.threads)
-        # A warp stays within one part of the depth, and stores whole sectors.
-        if not sharing or rows.threads * columns.threads < min(_WARP, room.threads) or columns.threads < 8:
-            continue
-        for depth in sorted({max(8, sharing * steps) for steps in (4, 8, 16)}):
-            mapping = ThreadMapping((Axis(roles.batch), rows, columns), sharing, depth=depth)
-            is_small = 4 * mapping.words <= room.shared_bytes and down * across <= _MAX_SUMS_EACH
-            if is_small and 2 * room.threads <= (height + width) * depth <= _MAX_STAGED_EACH * room.threads:
-                found.append(mapping)
-    return found
+def extents_of(compute: Compute, roles: Roles) -> Extents:
+    batch, rows, columns = map(iterations, (roles.batch, roles.rows, roles.columns))
+    return Extents(batch, rows, columns, steps_in(compute), any(len(part.loops) > 1 for part in compute.reductions))
+
+
+def fastest_tile(product: Extents, room: Room, choices: Choices) -> ScalarTile | None:
+    tiles = scalar_tiles(room.threads, room.shared_bytes)
+    chosen = [tile for tile in tiles if is_chosen(tile, choices)] or tiles
+    return min(chosen, key=lambda tile: tile.cycles(product, room.units), default=None)
 
 
 def _matrix_tiles(compute: Compute, roles: Roles, room: Room) -> Iterator[ThreadMapping]:
@@ -155,31 +146,15 @@ def _matrix_tiles(compute: Compute, roles: Roles, room: Room) -> Iterator[Thread
             yield ThreadMapping(axes, depth=tile.depth, matrices=tile)
 
 
-def _is_chosen(mapping: ThreadMapping, choices: Choices) -> bool:
-    tile = tuple(axis.tile for axis in mapping.axes[-2:])
-    return (choices.tile or tile) == tile and (choices.team or mapping.sharing) == mapping.sharing
+def is_chosen(tile: ScalarTile | MatrixTile, choices: Choices) -> bool:
+    sharing = tile.sharing if isinstance(tile, ScalarTile) else 1
+    return (choices.tile or tile.sizes) == tile.sizes and (choices.team or sharing) == sharing
 
 
 def _cycles(mapping: ThreadMapping, steps: int, room: Room) -> float:
-    in_turn = ceil(mapping.tiles / (room.units or 1))
-    if tile := mapping.matrices:
-        at_once = (
-            1
-            if room.units is None
-            else min(_SHARED_BYTES // sum(tile.bytes), _THREADS_TO_HIDE_WAITS // mapping.threads)
-        )
-        # All multiprocessors also share the way to the cache, so of two tiles that are as fast, the larger wins.
-        traffic = (
-            mapping.tiles / (room.units or 1) * steps * sum(tile.sizes) * tile.instruction.bytes / _SHARED_CACHE_RATE
-        )
-        return traffic + in_turn * tile.cycles(steps) + ceil(in_turn / at_once) * ceil(steps / tile.depth) * _WAIT / 2
-    rows, columns = mapping.axes[-2:]
-    sums, rounds = rows.points * columns.points, ceil(steps / mapping.depth)
-    step = (
-        rows.threads * columns.threads * (sums * _MULTIPLY + (ceil(rows.points / 4) + ceil(columns.points / 4)) * _READ)
-    )
-    step += (rows.tile + columns.tile) * _STAGE
-    combining = mapping.threads * sums * (mapping.sharing + 1) * _READ * (mapping.sharing > 1)
-    busy = (rounds * mapping.depth * step + combining) / _WARP
-    at_once = 1 if room.units is None else _THREADS_TO_HIDE_WAITS // mapping.threads // (1 + (sums > 16))
-    return in_turn * busy + ceil(in_turn / max(1, at_once)) * rounds * _WAIT / 2
+    tile, in_turn = mapping.matrices, ceil(mapping.tiles / (room.units or 1))
+    assert tile is not None
+    at_once = min(_SHARED_BYTES // sum(tile.bytes), _THREADS_TO_HIDE_WAITS // mapping.threads) if room.units else 1
+    # All multiprocessors also share the way to the cache, so of two tiles that are as fast, the larger wins.
+    traffic = mapping.tiles / (room.units or 1) * steps * sum(tile.sizes) * tile.instruction.bytes / _SHARED_CACHE_RATE
+    return traffic + in_turn * tile.cycles(steps) + ceil(in_turn / at_once) * ceil(steps / tile.depth) * _WAIT
