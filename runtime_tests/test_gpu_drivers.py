@@ -4,11 +4,12 @@ import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.runtime import devices, vulkan
+from iree_fusion_ext.runtime import devices, transfers, vulkan
 from iree_fusion_ext.workarounds.commands import BY_ADDRESS
 from tests.programs import Program
 from tests.support import Compiled, assert_results
@@ -41,13 +42,25 @@ def test_any_thread_can_load_call_and_copy(backend):
         assert_results([in_a_new_thread(resident.to_host)], p.inputs)
 
 
+@pytest.mark.parametrize("backend", ["vulkan", "rocm", "cuda"], indirect=True)
+def test_arrays_of_any_size_make_the_round_trip(backend, monkeypatch):
+    monkeypatch.setattr(transfers, "_MAX_BYTES", 1 << 17)
+    program = Compiled(negation(2).text, target=backend.target).load()
+    arrays = [np.random.default_rng(size).integers(-99, 99, size, np.int8) for size in (0, 1, 7, 1 << 17, 300_001, 3)]
+    arrays += [np.array(2.5, np.float32), np.array([True, False, True]), np.ones((3, 5), ml_dtypes.bfloat16).T]
+    with ThreadPoolExecutor(3) as pool:
+        for array, copy in zip(arrays, pool.map(lambda array: program.to_device(array).to_host(), arrays), strict=True):
+            np.testing.assert_array_equal(copy, array, strict=True)
+
+
 @on_cuda
 def test_a_repeated_call_pins_no_new_memory(backend):
-    p = negation(200, 300)
+    p = Program()
+    p.returning(p.rows_of(p.input(200, 300), p.input(array=np.array([7, 199, 0], np.int32))))
     program = Compiled(p.text, target="cuda").load()
     assert_results(program(*p.inputs), p.expected)
     before = program.device.allocator.statistics
-    assert_results(program(-p.inputs[0]), p.inputs)
+    assert_results(program(-p.inputs[0], p.inputs[1]), [-p.expected[0]])
     assert program.device.allocator.statistics["host_bytes_allocated"] == before["host_bytes_allocated"] > 0
 
 

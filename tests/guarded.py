@@ -52,8 +52,8 @@ class _Guarded(Loaded):
     def lend(self, array, alignment=None):
         return self.to_device(array)
 
-    def to_device(self, array, **options):
-        copied = super().to_device(array, **options)
+    def to_device(self, array):
+        copied = super().to_device(array)
         if not self.device_name.startswith("local"):
             return copied
         memory = GuardedBytes(np.asarray(array))

@@ -104,8 +104,9 @@ class Output:
 
     def on_the_device(self, results: rt.VmVariantList, loaded: Loaded) -> Any:
         value = results.get_variant(self.number)
-        is_array = isinstance(value, rt.VmRef)
-        return Resident(value.deref(rt.HalBufferView), loaded.device, loaded.device_name) if is_array else value
+        if not isinstance(value, rt.VmRef):
+            return value
+        return Resident(value.deref(rt.HalBufferView), loaded.device, loaded.device_name, transfers=loaded.transfers)
 
     def on_the_host(self, results: rt.VmVariantList, loaded: Loaded) -> np.ndarray:
         if self._is_a_tensor and loaded.is_host:

@@ -34,9 +34,9 @@ _ALIASES = {"cpu": "local-task", "rocm": "hip"}
 # How IREE marks a Vulkan device that it lists but will not open.
 _UNUSABLE = "[below baseline]"
 _THREADS_FLAG = "--task_topology_group_count"
-# CUDA takes milliseconds to pin a buffer for a transfer and to free it again, which is longer than most models run.
-# For each heap: the largest buffer that is kept, their total, and their number.
-_ALLOCATORS = {"cuda": ["caching:host_local=256mib;256mib;32,device_local=256mib;256mib;32"]}
+# A module pins memory for each number that it reads back, which takes CUDA 2 ms. So buffers of up to 1 KB are kept.
+# The cache has room for all of those, since it crashes when it has to evict one.
+_ALLOCATORS = {"cuda": ["caching:host_local=1kib;*;65536"]}
 _default_threads: int | None = None
 _making_a_driver = threading.Lock()
 

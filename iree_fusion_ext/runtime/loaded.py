@@ -20,6 +20,7 @@ from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, canonical, open_devi
 from iree_fusion_ext.runtime.parameters import providers
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
 from iree_fusion_ext.runtime.resident import ALIGNMENT, Resident, is_host
+from iree_fusion_ext.runtime.transfers import Transfers
 from iree_fusion_ext.runtime.waiting import WithoutPreempting
 
 _MAX_SECONDS_TO_START_TWICE = 0.1
@@ -62,6 +63,7 @@ class Loaded:
         self._is_on_the_callers_thread = (is_open and threads == 1) or self.device_name == "local-sync"
         self._open = partial(open_device, "local-sync" if self._is_on_the_callers_thread else self.device_name, threads)
         self._device = self._open()
+        self.transfers = None if self.is_host else Transfers(self._device)
         if lacking := self._requirements.lacking_on(self.device_name):
             raise FusionError(f"{name} needs {', '.join(lacking)}, which {self.device_name} lacks{self._remedy}")
         self._parameters = providers(parameters)
@@ -126,8 +128,8 @@ class Loaded:
         self._device = device
         self._start()
 
-    def to_device(self, array: np.ndarray, *, may_be_lent: bool = False) -> Resident:
-        return Resident.copied(array, self.device, self.device_name, may_be_lent=may_be_lent)
+    def to_device(self, array: np.ndarray) -> Resident:
+        return Resident.copied(array, self.device, self.device_name, self.transfers)
 
     def lend(self, array: np.ndarray, alignment: int = ALIGNMENT) -> Resident:
         """As `to_device`, but without a copy where the device can use the array's memory."""

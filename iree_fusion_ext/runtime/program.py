@@ -39,7 +39,7 @@ class Program:
         return self._loaded.device
 
     def to_device(self, array: np.ndarray) -> Resident:
-        return self._loaded.to_device(array, may_be_lent=True)
+        return self._loaded.to_device(array)
 
     def lend(self, array: np.ndarray) -> Resident:
         return self._loaded.lend(array)

@@ -14,13 +14,13 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import forks, gpu_drivers
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, driver_in, number_of, status_of
 from iree_fusion_ext.runtime.signature import type_name
+from iree_fusion_ext.runtime.transfers import Transfers
 
 ALIGNMENT = 64
 """IREE's own kernels may load whole vectors from a buffer's start with aligned instructions."""
 _HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_LOCAL)
 _HOST_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _DEVICE_MEMORY, _DEVICE_USAGE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
-_LENT_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.SHARING_EXPORT)
 _DLPACK_CPU = 1
 _DLPACK_GPUS = {"cuda": 2, "hip": 10}
 
@@ -38,22 +38,27 @@ class Resident:
     device_name: str
     owner: object = None
     """Whose memory it is, if not the device's."""
+    transfers: Transfers | None = None
+    """Those of its program, on a GPU."""
 
     def __post_init__(self) -> None:
         if not is_host(self.device_name):
             forks.leave_to_the_parent(self)
 
     @staticmethod
-    def copied(array: np.ndarray, device: rt.HalDevice, device_name: str, *, may_be_lent: bool = False) -> Resident:
-        """Memory that another library may get is kept out of CUDA's cache, which would reuse it without waiting."""
+    def copied(array: np.ndarray, device: rt.HalDevice, device_name: str, transfers: Transfers | None) -> Resident:
         array, element = np.asarray(array, order="C"), _element_type(array.dtype)
-        usage = _LENT_USAGE if may_be_lent and driver_in(device_name) == "cuda" else _DEVICE_USAGE
         try:
             with gpu_drivers.using(device_name):
-                view = device.allocator.allocate_buffer_copy(_DEVICE_MEMORY, usage, device, array, element)
+                if transfers is None or not array.size:
+                    view = device.allocator.allocate_buffer_copy(_DEVICE_MEMORY, _DEVICE_USAGE, device, array, element)
+                else:
+                    buffer = device.allocator.allocate_buffer(_DEVICE_MEMORY, _DEVICE_USAGE, array.nbytes)
+                    transfers.upload(array, buffer)
+                    view = rt.HalBufferView(buffer, array.shape, int(element))
         except RUNTIME_ERRORS as error:
             raise FusionError(f"{type_name(array)} cannot be put on {device_name}: {status_of(error)}") from None
-        return Resident(view, device, device_name)
+        return Resident(view, device, device_name, transfers=transfers)
 
     @staticmethod
     def borrowed(array: np.ndarray, device: rt.HalDevice, device_name: str, alignment: int) -> Resident | None:
@@ -92,20 +97,10 @@ class Resident:
             return np.empty(self.shape, self.dtype)
         if is_host(self.device_name):
             return self.view.map().asarray(self.view.shape, self.dtype).copy()
+        array = np.empty(self.shape, self.dtype)
         with gpu_drivers.using(self.device_name):
-            return self._downloaded()
-
-    def _downloaded(self) -> np.ndarray:
-        source = self.view.get_buffer()
-        staging = self.device.allocator.allocate_buffer(
-            memory_type=rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-            allowed_usage=rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-            allocation_size=source.byte_length(),
-        )
-        done = self.device.create_semaphore(0)
-        self.device.queue_copy(source, staging, wait_semaphores=[], signal_semaphores=[(done, 1)])
-        rt.HalFence.create_at(done, 1).wait()
-        return np.array(staging.map().asarray(self.shape, self.dtype))
+            (self.transfers or Transfers(self.device)).download(self.view.get_buffer(), array)
+        return array
 
     def shared(self) -> np.ndarray:
         """On a CPU an array in the same memory, which it keeps alive. Elsewhere a copy."""
