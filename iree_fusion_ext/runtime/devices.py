@@ -167,8 +167,6 @@ def _gpu(uri: str) -> _Open:
 
     allocators = _ALLOCATORS.get(driver_in(uri))
     forks.leave_to_the_parent(gpu := _Open(rt.get_driver(uri).create_device_by_uri(uri, allocators)))
-    if allocators:  # A cached buffer does not keep its allocator alive, and would crash if it were freed after that.
-        forks.keep_for_ever(gpu)
     return gpu
 
 
