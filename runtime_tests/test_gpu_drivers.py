@@ -12,7 +12,7 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import devices, transfers, vulkan
 from iree_fusion_ext.workarounds.commands import BY_ADDRESS
 from tests.programs import Program
-from tests.support import Compiled, assert_results
+from tests.support import Compiled, assert_results, cli
 
 on_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 on_vulkan = pytest.mark.parametrize("backend", ["vulkan"], indirect=True)
@@ -62,6 +62,15 @@ def test_a_repeated_call_pins_no_new_memory(backend):
     before = program.device.allocator.statistics
     assert_results(program(-p.inputs[0], p.inputs[1]), [-p.expected[0]])
     assert program.device.allocator.statistics["host_bytes_allocated"] == before["host_bytes_allocated"] > 0
+
+
+@on_cuda
+def test_a_process_that_has_read_back_a_number_ends_quietly(backend, tmp_path):
+    p = Program()
+    p.returning(p.rows_of(p.input(5, 3), p.input(array=np.array([4], np.int32))))
+    (module := tmp_path / "model.vmfb").write_bytes(Compiled(p.text, target="cuda").module)
+    done = cli("run", module, "--input=5x3xf32=2", "--input=1xi32=4")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @on_cuda

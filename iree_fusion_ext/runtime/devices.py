@@ -167,6 +167,9 @@ def _gpu(uri: str) -> _Open:
 
     allocators = _ALLOCATORS.get(driver_in(uri))
     forks.leave_to_the_parent(gpu := _Open(rt.get_driver(uri).create_device_by_uri(uri, allocators)))
+    if allocators:  # Freeing the cache would evict its buffers.
+        forks.keep_for_ever(gpu)
+        rt._binding.disable_leak_checker()
     return gpu
 
 

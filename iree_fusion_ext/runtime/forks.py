@@ -26,10 +26,15 @@ def leave_to_the_parent(holder: object) -> None:
     _holders[id(holder)] = holder
 
 
-def _keep_for_ever() -> None:
+def keep_for_ever(holder: object) -> None:
+    """What it holds now is not freed even when Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(vars(holder))))
+
+
+def _keep_what_the_parent_holds() -> None:
     for holder in _holders.values():
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(vars(holder))))
+        keep_for_ever(holder)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keep_for_ever)
+    os.register_at_fork(after_in_child=_keep_what_the_parent_holds)
