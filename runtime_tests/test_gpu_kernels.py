@@ -47,6 +47,16 @@ def test_a_long_product_with_few_results_is_split(backend):
     assert dispatches(backend, p.returning(p.relu(p.matmul(p.input(9, 12_000), p.input(12_000, 10))))) == 2
 
 
+@pytest.mark.parametrize("backend", ["cuda", "vulkan"], indirect=True)
+def test_a_deep_convolution_is_split_and_its_shortcut_is_not(backend):
+    p = Program()
+    deep = p.conv(
+        "conv_2d_nhwc_hwcf", p.pad(p.input(1, 5, 7, 384), [0, 1, 1, 0], [0, 1, 1, 0]), p.weight(3, 3, 384, 40)
+    )
+    shortcut = p.conv("conv_2d_nhwc_hwcf", p.input(1, 9, 13, 24), p.weight(1, 1, 24, 40), strides=[2, 2])
+    assert dispatches(backend, p.returning(p.relu(p.map("arith.addf", deep, shortcut)))) == 2
+
+
 @GPUS
 def test_a_decoding_step_is_one_dispatch(backend):
     p = Program()

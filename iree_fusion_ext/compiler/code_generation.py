@@ -33,6 +33,7 @@ def steps_of_the_worker(module: Module, steps: Collection[str], options: Options
     steers_linking = any(word in flags.name_of(flag) for flag in options.flags for word in ("link", "library"))
     wanted = {
         cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
+        cpu_worker.WIDEN_BRANCHES: pending.BRANCH_STAGE in steps,
         cpu_worker.LINK_IN_PARTS: len(list(top_level(module, "stream.executable"))) >= _MANY_KERNELS
         and not steers_linking,
         cpu_worker.VERIFY_ONCE: len(modules.ops_named(module, "flow.dispatch")) >= _MANY_DISPATCHES
@@ -54,9 +55,8 @@ def generate_code(
     given = [*ours, *linking, *([] if flags.has(options.flags, *map(flags.name_of, counting)) else counting)]
     if for_the_worker := [step for step in steps if step in cpu_worker.STEPS]:
         run_cpu_worker(source, output, [*for_the_worker, *given], timeout=options.timeout)
-        if cpu_worker.KEEP_WORKSPACES in steps:
-            logged = json.loads(cpu_worker.decisions_of(output).read_text())
-            report.decisions = [*report.decisions, *cattrs.structure(logged, list[Decision])]
+        logged = json.loads(cpu_worker.decisions_of(output).read_text())
+        report.decisions = [*report.decisions, *cattrs.structure(logged, list[Decision])]
     elif stages := [stage for stage, phase in pauses.PHASE_OF.items() if stage in steps and stretch.passes(phase)]:
         mended = pauses.Pauses(stages, output.parent, replace(options, flags=given), report).mended(source)
         if stretch.last == pauses.PHASE_OF[stages[-1]]:

@@ -18,24 +18,27 @@ from iree_fusion_ext.compiler import flags, libraries
 from iree_fusion_ext.ir.bindings import Operation, compiler_api, mlir
 
 KEEP_WORKSPACES = "keep-workspaces"
+WIDEN_BRANCHES = "widen-branches"
 LINK_IN_PARTS = "link-in-parts"
 VERIFY_ONCE = "verify-once"
 """Verifying our kernels after each pass takes a third of IREE's time. The module is then only verified at the pause."""
-STEPS = KEEP_WORKSPACES, LINK_IN_PARTS, VERIFY_ONCE
+STEPS = KEEP_WORKSPACES, WIDEN_BRANCHES, LINK_IN_PARTS, VERIFY_ONCE
 
 
 def decisions_of(output: Path) -> Path:
     return output.with_name("decisions.json")
 
 
-def _keep_workspaces(module: Operation, output: Path) -> None:
+def _work_around(step: str, module: Operation) -> list[dict[str, Any]]:
+    """Gives the decisions. Importing all this takes a while, and most modules need none of it."""
     from iree_fusion_ext.engine.driver import Driver
     from iree_fusion_ext.target.costs import CPU
+    from iree_fusion_ext.workarounds.branches import widen_branch_arguments
     from iree_fusion_ext.workarounds.workspaces import keep_workspaces
 
     driver = Driver(CPU)
-    driver.legalize(module.opview, [keep_workspaces])
-    decisions_of(output).write_text(json.dumps(list(map(asdict, driver.log.decisions))))
+    driver.legalize(module.opview, [keep_workspaces if step == KEEP_WORKSPACES else widen_branch_arguments])
+    return list(map(asdict, driver.log.decisions))
 
 
 def _compiled(session: Any, module: Operation, first: str, last: str, *, verifies: bool = True) -> Any:
@@ -64,9 +67,11 @@ def main(source: str, output: str, *arguments: str) -> None:
         libraries.link(module)
     _compiled(session, module, first, "hal", verifies=verifies)
     module.verify()
-    if KEEP_WORKSPACES in arguments:
-        _keep_workspaces(module, Path(output))
-    _compiled(session, module, "hal", "end").output_vm_bytecode(file := api.Output.open_file(output))
+    decisions = _work_around(KEEP_WORKSPACES, module) if KEEP_WORKSPACES in arguments else []
+    finished = _compiled(session, module, "hal", "end")
+    decisions += _work_around(WIDEN_BRANCHES, module) if WIDEN_BRANCHES in arguments else []
+    decisions_of(Path(output)).write_text(json.dumps(decisions))
+    finished.output_vm_bytecode(file := api.Output.open_file(output))
     file.keep().close()
     os._exit(0)  # Freeing the module would only take time.
 

@@ -1,4 +1,4 @@
-"""Stops IREE at the phases where workarounds mend its shaders, commands or allocations."""
+"""Stops IREE at the phases where workarounds mend its shaders, commands, allocations or branches."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.targets import Target
 from iree_fusion_ext.engine.legalization import Legalization
+from iree_fusion_ext.ir import graph, strings
 from iree_fusion_ext.ir import module as modules
-from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.runtime.requirements import REQUIREMENTS, Requirements
-from iree_fusion_ext.workarounds import commands, shaders, workspaces
+from iree_fusion_ext.workarounds import branches, commands, shaders, workspaces
 
-PHASE_OF = {pending.SHADER_STAGE: "executable-targets", pending.COMMAND_STAGE: "hal"}
+PHASE_OF = {pending.SHADER_STAGE: "executable-targets", pending.COMMAND_STAGE: "hal", pending.BRANCH_STAGE: "vm"}
 
 
 def needed_by(module: Module, target: Target) -> list[str]:
@@ -29,8 +29,14 @@ def needed_by(module: Module, target: Target) -> list[str]:
     needs = {
         pending.SHADER_STAGE: target.family == "vulkan" and _may_reload_a_store(module),
         pending.COMMAND_STAGE: _needs_command_stage(module, target),
+        pending.BRANCH_STAGE: _has_branches(module),
     }
     return [stage for stage, is_needed in needs.items() if is_needed]
+
+
+def _has_branches(module: Module) -> bool:
+    on_the_host = (op for op in modules.all_ops(module) if not op.parent.name.startswith("linalg."))
+    return any(op.name in graph.CONTROL_FLOW or len(op.successors) for op in on_the_host)
 
 
 def leaves_ops_to_iree(module: Module) -> bool:
@@ -65,6 +71,13 @@ class Pauses:
 
     def mended(self, source: Source) -> Source:
         """The module at the phase of the last stage."""
+        *earlier, last = self.stages
+        if last == pending.BRANCH_STAGE:
+            options = (
+                replace(self.options, flags=resuming(self.options.flags, earlier[-1])) if earlier else self.options
+            )
+            source = replace(self, stages=earlier).mended(source) if earlier else source
+            return self._changed(self._at("vm", source, options), branches.widen_branch_arguments)
         family = self.options.resolved_target.family
         if pending.COMMAND_STAGE not in self.stages:
             return self._with_shaders(source)

@@ -14,9 +14,10 @@ CODE_GENERATION = "code-generation"
 DISPATCH_STAGE = "dispatch-stage"
 SHADER_STAGE = "shader-stage"
 COMMAND_STAGE = "command-stage"
+BRANCH_STAGE = "branch-stage"
 DATA_TILING = "--iree-opt-data-tiling"
 # No other flag is taken from a file, which might otherwise have IREE write anywhere.
-_KNOWN = (CODE_GENERATION, DISPATCH_STAGE, SHADER_STAGE, COMMAND_STAGE, DATA_TILING, *workarounds.FLAGS)
+_KNOWN = (CODE_GENERATION, DISPATCH_STAGE, SHADER_STAGE, COMMAND_STAGE, BRANCH_STAGE, DATA_TILING, *workarounds.FLAGS)
 _ATTRIBUTE = "iree_fusion.pending"
 
 

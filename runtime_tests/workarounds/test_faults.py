@@ -25,6 +25,7 @@ ELSEWHERE = {
     ],
     "runtime_tests/onnx/test_caches.py": ["update_inputs_where_they_lie"],
     "runtime_tests/test_workspaces.py": ["keep_workspaces"],
+    "runtime_tests/test_branch_arguments.py": ["widen_branch_arguments"],
     "runtime_tests/test_host_integers.py": ["widen_narrow_integers_on_the_host"],
     "runtime_tests/workarounds/test_other_faults.py": [
         "address_buffers",
