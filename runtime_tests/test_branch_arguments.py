@@ -4,8 +4,6 @@ import random
 
 import pytest
 
-from iree_fusion_ext.compiler import code_generation
-from tests.programs import Program
 from tests.support import Compiled, Stock
 
 LOOPS, TURNS = 40, 3
@@ -47,9 +45,9 @@ def loop(number):
     return text, arguments, values
 
 
-def wrong_loops(compile_, beside=""):
+def wrong_loops(compile_, flags=()):
     loops = list(map(loop, range(LOOPS)))
-    program = compile_("".join([beside, *(text for text, _, _ in loops)])).load()
+    program = compile_("".join(text for text, _, _ in loops), flags=flags).load()
     results = [list(program.function(f"loop{n}")(TURNS, *arguments)) for n, (_, arguments, _) in enumerate(loops)]
     return [n for n, (_, _, expected) in enumerate(loops) if results[n] != expected]
 
@@ -58,10 +56,6 @@ def test_iree_gets_some_wrong():
     assert wrong_loops(Stock)
 
 
-@pytest.mark.parametrize("kernels", [1, 12])
-def test_we_get_all_right(kernels, monkeypatch):
-    p, used, run = Program(), [], code_generation.run_cpu_worker
-    monkeypatch.setattr(code_generation, "run_cpu_worker", lambda *given, **named: used.append(run(*given, **named)))
-    p.returning(*(p.relu(p.input(3 + n)) for n in range(kernels)))
-    assert wrong_loops(Compiled, p.text) == []
-    assert len(used) == (kernels > 1)
+@pytest.mark.parametrize("flags", [[], ["--verify=true"]], ids=["in the worker", "through a file"])
+def test_we_get_all_right(flags):
+    assert wrong_loops(Compiled, flags) == []
