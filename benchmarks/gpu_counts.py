@@ -91,7 +91,7 @@ def count(case: Case, compile_: Compiler, target: str) -> Counts:
 def _unless_stock_fails(case: Case, compile_: Compiler, target: str) -> Counts:
     try:
         return count(case, compile_, target)
-    except FusionError as error:
+    except (FusionError, SystemExit) as error:  # The second is for a wrong result.
         if compile_ is not pipeline.compile_stock:
             raise
         print(f"stock IREE fails: {str(error)[:300]}", file=sys.stderr)
