@@ -14,8 +14,9 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 import iree_fusion_ext as fusion
-from benchmarks.contenders import THREADS, TOLERANCE, timed
+from benchmarks.contenders import THREADS, TOLERANCE
 from benchmarks.layers import Chain, drawn
+from benchmarks.rows import timed
 from iree_fusion_ext.runtime.compare import differences
 from iree_fusion_ext.runtime.timing import interleaved
 

@@ -16,7 +16,7 @@ from typing import Literal
 
 import numpy as np
 
-from benchmarks.rows import AT_ITS_DEFAULTS, Call
+from benchmarks.rows import AT_ITS_DEFAULTS, Call, timed
 from benchmarks.suite import CACHE
 from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.versions import versions
@@ -151,15 +151,6 @@ def optimized(case: Case, options: Sequence[str], *flags: str) -> Entrant:
         subprocess.run([*command, case.model, "-o", model], check=True)
     rules = json.loads(report.read_text())["rewrites_by_rule"]
     return replace(stock(replace(case, model=model), *flags), rules=rules)
-
-
-def timed(call: Callable[[], object]) -> Callable[[], float]:
-    def seconds() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return seconds
 
 
 def _peer(name: str, case: Case, infer: Callable[[], np.ndarray]) -> Entrant:

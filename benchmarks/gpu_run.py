@@ -9,8 +9,7 @@ import argparse
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from math import isnan, nan
 from pathlib import Path
@@ -20,6 +19,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
+from benchmarks.rows import Call, timed
 from benchmarks.table import print_table
 from iree_fusion_ext.runtime import bundle, devices, timing
 from iree_fusion_ext.runtime.compare import differences
@@ -28,7 +28,7 @@ from iree_fusion_ext.runtime.program import Program
 TOLERANCE = 1e-4
 WITH_NUMPY, ON_THE_DEVICE = "with NumPy arrays", "with tensors on the device"
 EAGER, GRAPH = "PyTorch", "PyTorch, as a CUDA graph"
-Calls = dict[tuple[str, str], Callable[[], float]]
+Calls = dict[tuple[str, str], Call]
 """By the way of calling and the contender. Each gives its own time."""
 
 
@@ -56,15 +56,6 @@ def drawn(recipes: Mapping[str, Mapping[str, Any]], archive: Path) -> dict[str, 
     return arrays
 
 
-def _timed(function: Callable[[], object]) -> Callable[[], float]:
-    def seconds() -> float:
-        start = time.perf_counter()
-        function()
-        return time.perf_counter() - start
-
-    return seconds
-
-
 def in_pytorch(described: Mapping[str, Any], x: np.ndarray) -> Calls:
     """The same architecture in true f32. Its weights are fresh, which does not change its time."""
     import torch
@@ -87,10 +78,10 @@ def in_pytorch(described: Mapping[str, Any], x: np.ndarray) -> Calls:
         return result.cpu().numpy()
 
     return {
-        (ON_THE_DEVICE, EAGER): _timed(lambda: (model(resident), torch.cuda.synchronize())),
-        (ON_THE_DEVICE, GRAPH): _timed(lambda: (graph.replay(), torch.cuda.synchronize())),
-        (WITH_NUMPY, EAGER): _timed(lambda: model(given.cuda())[0].cpu().numpy()),
-        (WITH_NUMPY, GRAPH): _timed(replayed),
+        (ON_THE_DEVICE, EAGER): timed(lambda: (model(resident), torch.cuda.synchronize())),
+        (ON_THE_DEVICE, GRAPH): timed(lambda: (graph.replay(), torch.cuda.synchronize())),
+        (WITH_NUMPY, EAGER): timed(lambda: model(given.cuda())[0].cpu().numpy()),
+        (WITH_NUMPY, GRAPH): timed(replayed),
     }
 
 
@@ -110,7 +101,7 @@ def measure(folder: Path, case: bundle.Case, seconds: float, scratch: Path) -> d
             failed |= {(way, each.name): nan for way in (WITH_NUMPY, ON_THE_DEVICE)}
             continue
         calls[ON_THE_DEVICE, each.name] = partial(function.seconds, function.bind(inputs))
-        calls[WITH_NUMPY, each.name] = _timed(partial(function, *inputs))
+        calls[WITH_NUMPY, each.name] = timed(partial(function, *inputs))
     return failed | {key: each.median * 1e3 for key, each in timing.interleaved(calls, seconds).items()}
 
 

@@ -20,7 +20,7 @@ import numpy as np
 import iree_fusion_ext as fusion
 from benchmarks import contenders, table
 from benchmarks.gpu_counts import Compiler, through_opt
-from benchmarks.rows import Row
+from benchmarks.rows import Row, timed
 from iree_fusion_ext.compiler import fallback
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source, prepared
@@ -92,7 +92,7 @@ def _row(rule: str, subject: Subject, way: str, seconds: float) -> list[str]:
         worker.call(check_on_vulkan, subject, way, rule, seconds=600)
     on_rocm, on_cpu = ([subject.checked(way, target, disable) for disable in ([rule], [])] for target in (ROCM, "cpu"))
     sides = list(zip(("without", "ours"), on_cpu, strict=True))
-    calls = {side: contenders.timed(partial(built[0], *subject.inputs)) for side, built in sides if built}
+    calls = {side: timed(partial(built[0], *subject.inputs)) for side, built in sides if built}
     times = Row.timed(rule, calls, seconds, rivals=["without"])
     columns = [
         [built and sum(command.kind == "launch" for command in built[1]) for built in on_rocm],

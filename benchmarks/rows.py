@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
@@ -19,6 +20,15 @@ _FIRST_ROUNDS, _MAX_ROUNDS = 6, 30
 _PAUSE_SECONDS = 0.05
 Call = Callable[[], float]
 Turn = Callable[[], dict[str, list[float]]]
+
+
+def timed(call: Callable[[], object]) -> Call:
+    def seconds() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return seconds
 
 
 @dataclass

@@ -15,8 +15,8 @@ import onnxruntime
 
 import iree_fusion_ext as fusion
 from benchmarks import contenders, quantized
-from benchmarks.contenders import THREADS, TOLERANCE, timed
-from benchmarks.rows import Row, mean_ratio
+from benchmarks.contenders import THREADS, TOLERANCE
+from benchmarks.rows import Row, mean_ratio, timed
 from iree_fusion_ext.runtime.compare import differences
 from runtime_tests.zoo import cache
 from runtime_tests.zoo.trial import Reference
