@@ -34,8 +34,7 @@ def steps_of_the_worker(module: Module, steps: Collection[str], options: Options
     wanted = {
         cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
         cpu_worker.WIDEN_BRANCHES: pending.BRANCH_STAGE in steps,
-        cpu_worker.LINK_IN_PARTS: len(list(top_level(module, "stream.executable"))) >= _MANY_KERNELS
-        and not steers_linking,
+        cpu_worker.LINK_IN_PARTS: len(top_level(module, "stream.executable")) >= _MANY_KERNELS and not steers_linking,
         cpu_worker.VERIFY_ONCE: len(modules.ops_named(module, "flow.dispatch")) >= _MANY_DISPATCHES
         and not pauses.leaves_ops_to_iree(module),
     }

@@ -63,8 +63,9 @@ def main(source: str, output: str, *arguments: str) -> None:
     module = mlir.Module.parseFile(source, session.context).operation
     verifies = VERIFY_ONCE not in arguments
     if LINK_IN_PARTS in arguments:
-        _compiled(session, module, first, first := "executable-targets", verifies=verifies)
+        _compiled(session, module, first, "executable-targets", verifies=verifies)
         libraries.link(module)
+        first = "executable-targets"
     _compiled(session, module, first, "hal", verifies=verifies)
     module.verify()
     decisions = _work_around(KEEP_WORKSPACES, module) if KEEP_WORKSPACES in arguments else []

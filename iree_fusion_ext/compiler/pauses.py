@@ -71,40 +71,34 @@ class Pauses:
 
     def mended(self, source: Source) -> Source:
         """The module at the phase of the last stage."""
-        *earlier, last = self.stages
-        if last == pending.BRANCH_STAGE:
-            options = (
-                replace(self.options, flags=resuming(self.options.flags, earlier[-1])) if earlier else self.options
-            )
-            source = replace(self, stages=earlier).mended(source) if earlier else source
-            return self._changed(self._at("vm", source, options), branches.widen_branch_arguments)
-        family = self.options.resolved_target.family
-        if pending.COMMAND_STAGE not in self.stages:
-            return self._with_shaders(source)
-        if family != "vulkan":
-            mend = workspaces.keep_workspaces if family == "cpu" else commands.skip_empty_launches
-            return self._changed(self._in_hal(source), mend)
+        match self.stages[-1], self.options.resolved_target.family:
+            case pending.SHADER_STAGE, _:
+                mend = shaders.make_updated_buffers_volatile
+            case pending.BRANCH_STAGE, _:
+                mend = branches.widen_branch_arguments
+            case _, "vulkan":
+                return self._with_vulkan_commands(source)
+            case _, family:
+                mend = workspaces.keep_workspaces if family == "cpu" else commands.skip_empty_launches
+        return self._changed(self._at_the_last_stage(source), mend)
+
+    def _with_vulkan_commands(self, source: Source) -> Source:
         if commands.BY_ADDRESS not in self.options.flags:
-            limit = _buffer_limit(module := self._in_hal(source))
+            limit = _buffer_limit(module := self._at_the_last_stage(source))
             if commands.fits_descriptors(module, limit):
                 return self._changed(module, commands.check_buffer_ranges(limit), commands.bind_no_empty_buffers)
             del module
         by_address = self._changed(modules.parse_file(source.path, modules.new_context()), commands.address_buffers)
-        return self._changed(self._in_hal(by_address), commands.bind_no_empty_buffers)
+        return self._changed(self._at_the_last_stage(by_address), commands.bind_no_empty_buffers)
 
-    def _with_shaders(self, source: Source) -> Source:
-        module = self._at(PHASE_OF[pending.SHADER_STAGE], source, self.options)
-        return self._changed(module, shaders.make_updated_buffers_volatile)
-
-    def _in_hal(self, source: Source) -> Module:
-        if pending.SHADER_STAGE not in self.stages:
-            return self._at("hal", source, self.options)
-        resumed = replace(self.options, flags=resuming(self.options.flags, pending.SHADER_STAGE))
-        return self._at("hal", self._with_shaders(source), resumed)
-
-    def _at(self, phase: str, source: Source, options: Options) -> Module:
-        path = self.folder / f"{phase}.mlirbc"
-        iree_compile(source, path, phases.flags_until(phase, options), timeout=options.timeout)
+    def _at_the_last_stage(self, source: Source) -> Module:
+        """Mended at each earlier one."""
+        (*earlier, last), options = self.stages, self.options
+        if earlier:
+            source = replace(self, stages=earlier).mended(source)
+            options = replace(options, flags=resuming(options.flags, earlier[-1]))
+        path = self.folder / f"{PHASE_OF[last]}.mlirbc"
+        iree_compile(source, path, phases.flags_until(PHASE_OF[last], options), timeout=options.timeout)
         return modules.parse_file(path, modules.new_context())
 
     def _changed(self, module: Module, *changes: Legalization) -> Source:
