@@ -45,4 +45,4 @@ def reads_of(value: Value) -> Iterator[tuple[Operation, int]]:
 
 def accumulates(op: Operation, operand: int) -> bool:
     is_init = op.name in Structured.ROOTS and operand >= len(op.operands) - len(op.results)
-    return is_init and any(True for _ in op.regions[0].blocks[0].arguments[operand].uses)
+    return is_init and graph.is_used(op.regions[0].blocks[0].arguments[operand])

@@ -5,9 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from iree_fusion_ext.backends.backend import Backend, schedule_of
 from iree_fusion_ext.backends.executable import Executable, executable_of
@@ -16,6 +15,7 @@ from iree_fusion_ext.backends.packed_constants import packed_contents
 from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding, scalars
 from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index, bounds, substitute, variables
+from iree_fusion_ext.ir.stand_ins import Contents
 from iree_fusion_ext.ir.tensors import shape_of
 from iree_fusion_ext.kernel import host_scalars, naming, nibbles, round_trips, verifier
 from iree_fusion_ext.kernel.detach import detached
@@ -101,30 +101,34 @@ class Scheduled:
     def _input(self, buffer: Buffer, schedule: Schedule, root: Operation) -> Value:
         for own in schedule.packings:
             is_static = own.packed.buffer == buffer and bounds(own.original.address)
-            if is_static and (array := self._contents(own.original.buffer)) is not None:
-                return _constant(buffer, packed_contents(own, array))
+            if is_static and (contents := self._contents(own.original.buffer)):
+                return _constant(buffer, constants.mapped(partial(packed_contents, own), contents))
         if buffer not in schedule.earlier:
             # IREE can neither store a constant that ends in half a byte, nor run a kernel on nibbles while it compiles.
-            array = self._contents(buffer) if nibbles.is_nibble(buffer.element) else None
-            return self.operands[buffer.name] if array is None else _constant(buffer, nibbles.packed(array.ravel()))
+            contents = self._contents(buffer) if nibbles.is_nibble(buffer.element) else []
+            return _constant(buffer, _in_bytes(contents)) if contents else self.operands[buffer.name]
         sizes = {size: self.operands[size.name] for size in variables(buffer.size) if isinstance(size, Size)}
         [copy] = self._call(schedule.earlier[buffer], [((substitute(buffer.size, sizes),), buffer.element)], [], root)
         return copy
 
-    def _contents(self, buffer: Buffer) -> np.ndarray | None:
+    def _contents(self, buffer: Buffer) -> Contents:
         tensor = self.operands[buffer.name]
-        array = constants.array_of(tensor, nibbles=True)
+        contents = constants.contents_of(tensor, nibbles=True)
         is_in_words = nibbles.is_nibble(tensor.type.element_type) and not nibbles.is_nibble(buffer.element)
-        return nibbles.packed(array.ravel()) if array is not None and is_in_words else array
+        return _in_bytes(contents) if is_in_words else contents
 
 
 def _type_of(target: Load) -> tuple[Index, Type]:
     return (target.source.size,) if isinstance(target.source, Buffer) else shape_of(target.source), target.element
 
 
-def _constant(buffer: Buffer, array: np.ndarray) -> Value:
+def _in_bytes(contents: Contents) -> Contents:
+    return constants.mapped(lambda array: nibbles.packed(array.ravel()), contents)
+
+
+def _constant(buffer: Buffer, contents: Contents) -> Value:
     is_nibble = nibbles.is_nibble(buffer.element)
-    return build.from_array(array, mlir.IntegerType.get_signless(8) if is_nibble else buffer.element)
+    return build.from_contents(contents, mlir.IntegerType.get_signless(8) if is_nibble else buffer.element)
 
 
 def _declare(name: str, text: str, user: Operation) -> None:

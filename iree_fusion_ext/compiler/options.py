@@ -12,7 +12,7 @@ from iree_fusion_ext.compiler import targets
 from iree_fusion_ext.compiler.source import check_nesting
 from iree_fusion_ext.compiler.versions import TRANSFORMS
 from iree_fusion_ext.engine.driver import Driver
-from iree_fusion_ext.engine.rule import Plan, Rule, Stage, rule_named
+from iree_fusion_ext.engine.rule import REGISTRY, Plan, Rule, Stage, is_built_in, rule_named
 from iree_fusion_ext.engine.script import Script, forcing
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.ir.bindings import mlir
@@ -60,6 +60,12 @@ class Options:
     @cached_property
     def resolved_target(self) -> targets.Target:
         return targets.resolve(self.target, self.flags, self.device)
+
+    @property
+    def has_only_default_rules(self) -> bool:
+        """A user's script or rule sees every layer, as the model has it."""
+        plugins = (name for name, rule in REGISTRY.items() if rule.by_default or not is_built_in(name))
+        return self.script is None and self.rules is None and not any(plugins)
 
     def on_cpu(self) -> Options:
         flags = [flag for flag in self.flags if not targets.is_target_flag(flag)]

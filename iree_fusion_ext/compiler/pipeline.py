@@ -10,7 +10,7 @@ from pathlib import Path
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import flags, inspection, kernel_files, pauses, pending, precision, weights
+from iree_fusion_ext.compiler import flags, inspection, kernel_files, layers, pauses, pending, precision, weights
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.code_generation import generate_code, steps_of_the_worker
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
@@ -167,8 +167,9 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     driver.legalize(module, workarounds.BEFORE_RULES)
     precision.require_support(module)
     file_allows_rounding = precision.allows_rounding(module)
-    script.apply("graph", module, driver)
-    script.apply("schedule", module, driver)
+    with layers.folded(module) if options.has_only_default_rules else nullcontext():
+        script.apply("graph", module, driver)
+        script.apply("schedule", module, driver)
     was_rounded = any(decision.rule == "round-products" and decision.number for decision in driver.log.decisions)
     if file_allows_rounding or (was_rounded and options.precision == "bf16"):
         precision.declare_rounding(module)
@@ -205,7 +206,7 @@ def _data_tiling(module: Module, script: Script, options: Options, driver: Drive
         flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags
     )
     # Encodings that nothing hoists stay in their contraction's dispatch, which IREE may not compile.
-    hoists = "hoist-encodings" not in options.disable and driver.rewrites != options.max_rewrites
+    hoists = "hoist-encodings" not in options.disable and driver.rewrites != driver.max_rewrites
     return [pending.DISPATCH_STAGE if script.has("dispatch") and hoists and not steered else pending.DATA_TILING]
 
 

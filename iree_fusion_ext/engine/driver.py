@@ -14,7 +14,7 @@ from iree_fusion_ext.engine.legalization import Legalization
 from iree_fusion_ext.engine.log import Decision, Log, Outcome
 from iree_fusion_ext.engine.rule import Gain, NearMiss, Pattern, Plan, Refusal, Rule
 from iree_fusion_ext.errors import FusionError, RuleError, UsageError
-from iree_fusion_ext.ir import graph, memo, rewriter
+from iree_fusion_ext.ir import graph, memo, rewriter, stand_ins
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, rewrite
 from iree_fusion_ext.ir.labels import is_copy, label_of, work_of
 from iree_fusion_ext.ir.module import describe
@@ -89,7 +89,9 @@ def considering(op: Operation) -> Iterator[None]:
         decision = Decision(attempt.rule.name, outcome, refusal.code, refusal.reason, describe(op.location), _site(op))
         forcing_site = _site(attempt.op) if refusal.legal and attempt.op is not None else ""
         members = refusal.matched if isinstance(refusal, NearMiss) else 1
-        attempt.driver.log.record(replace(decision, matched_site=forcing_site, members=members))
+        if (decision := replace(decision, matched_site=forcing_site, members=members)) not in attempt.driver.log:
+            for places in stand_ins.places_of(attempt.op or op):
+                attempt.driver.log.record(decision.renamed(places))
 
 
 @dataclass
@@ -176,7 +178,7 @@ class Driver:
         return self.rewrites == before
 
     def _first_plan(self, attempt: _Attempt, op: Operation) -> tuple[Pattern, Plan] | None:
-        if self.skipped and (attempt.rule.name, describe(op.location)) in self.skipped:
+        if self.skipped and any((attempt.rule.name, place) in self.skipped for place in _places(op)):
             return None
         with rewriter.guarded(), memo.of_unchanged_ir.scope(self._visit.facts):
             for pattern in attempt.rule.patterns.values():
@@ -206,23 +208,30 @@ class Driver:
                 f"the rules never converge: '{rule.name}' still applies at "
                 f"{describe(op.location)} after {self.rewrites} rewrites"
             )
-        decision, had_a_copy = _applied(rule, pattern, plan, op, self.rewrites + 1), any(map(is_copy, plan.replaces))
-        self.on_plan(self.rewrites + 1, plan)
+        # In a folded run, a rewrite counts once for each layer.
+        layers = stand_ins.places_of(op)
+        if self.max_rewrites is not None and self.rewrites + len(layers) > self.max_rewrites:
+            self.max_rewrites = self.rewrites
+            return
+        decision, had_a_copy = _applied(rule, pattern, plan, op), any(map(is_copy, plan.replaces))
+        self.on_plan(self.rewrites + len(layers), plan)
         built = rewriter.replace(changes, plan.replaces, plan.build, plan.at or graph.in_order(plan.replaces)[-1])
-        self.rewrites, self._visit = self.rewrites + 1, _Visit()
+        self._visit, self.give_up_after = _Visit(), self.give_up_after + len(layers) - 1
         if not had_a_copy and (copy := next(filter(is_copy, built), None)) is not None:
             decision = replace(decision, copies_at=describe(copy.location))
-        self.log.record(decision)
-        self.on_rewrite(decision)
+        for places in layers:
+            self.rewrites += 1
+            self.log.record(own := replace(decision.renamed(places), number=self.rewrites))
+            self.on_rewrite(own)
 
 
-def _applied(rule: Rule, pattern: Pattern, plan: Plan, op: Operation, number: int) -> Decision:
+def _applied(rule: Rule, pattern: Pattern, plan: Plan, op: Operation) -> Decision:
     message = plan.summary or pattern.synopsis or pattern.code
     with memo.of_unchanged_ir.scope():
         computes, work = tuple(map(label_of, plan.absorbs)), sum(map(work_of, plan.absorbs))
     ops = tuple((absorbed.name, describe(absorbed.location)) for absorbed in plan.absorbs)
     place = describe(op.location), _site(op)
-    return Decision(rule.name, "applied", pattern.code, message, *place, number, plan.members, ops, computes, work)
+    return Decision(rule.name, "applied", pattern.code, message, *place, None, plan.members, ops, computes, work)
 
 
 @contextmanager
@@ -237,6 +246,11 @@ def _blaming(rule: str, location: mlir.Location) -> Iterator[None]:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
         raise RuleError(rule, describe(location), problem) from error
+
+
+def _places(op: Operation) -> list[str]:
+    place = describe(op.location)
+    return [places.get(place, place) for places in stand_ins.places_of(op)]
 
 
 def _site(op: Operation) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 Outcome: TypeAlias = Literal["applied", "illegal", "unprofitable", "required"]
@@ -33,6 +34,12 @@ class Decision:
     copies_at: str = ""
     """For a rewrite that brought in a transpose, a slice or the like, the location of that."""
 
+    def renamed(self, places: Mapping[str, str]) -> Decision:
+        """The same decision in another layer."""
+        location, copies_at = (places.get(place, place) for place in (self.location, self.copies_at))
+        ops = tuple((name, places.get(place, place)) for name, place in self.ops)
+        return replace(self, location=location, copies_at=copies_at, ops=ops)
+
 
 class Log:
     def __init__(self) -> None:
@@ -41,6 +48,9 @@ class Log:
 
     def record(self, decision: Decision) -> None:
         self._decisions[decision] = None
+
+    def __contains__(self, decision: Decision) -> bool:
+        return decision in self._decisions
 
     @property
     def decisions(self) -> list[Decision]:

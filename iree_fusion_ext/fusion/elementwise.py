@@ -147,9 +147,7 @@ def is_epilogue(nest: Nest) -> bool:
 def inline_producers(consumer: Structured, costs: Costs) -> Plan | None:
     group = _OneOp(consumer, costs)
     taken = partition(group, [consumer.op], group.read(consumer.nest.reads))
-    live = consumer.nest.outputs_behind(
-        [n for n, result in enumerate(consumer.op.results) if any(True for _ in result.uses)]
-    )
+    live = consumer.nest.outputs_behind([n for n, result in enumerate(consumer.op.results) if graph.is_used(result)])
     if not live or (not group.definitions and len(live) == len(consumer.op.results)):
         return None
     nest = group.nest().with_outputs(live)

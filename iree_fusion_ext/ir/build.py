@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from iree_fusion_ext.ir import constants
+from iree_fusion_ext.ir import constants, stand_ins
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import USUAL, Dynamic, Expr, Variable, estimate, product, terms, total
 from iree_fusion_ext.ir.scalars import PREDICATES, Constant, Outer, Scalar
+from iree_fusion_ext.ir.stand_ins import Contents
 from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, is_tensor, shape_of
+from iree_fusion_ext.runtime.signature import DTYPES
 
 
 def create(
@@ -50,6 +52,19 @@ def constant(attribute: Attribute) -> Value:
 
 def from_array(array: np.ndarray, element: Type) -> Value:
     return constant(constants.attribute_of(array, element))
+
+
+def from_contents(contents: Contents, element: Type) -> Value:
+    if len(contents) == 1:
+        return from_array(contents[0](), element)
+    typed = constants.mapped(partial(np.asarray, dtype=DTYPES[str(element)]), contents)
+    return stand_ins.folded(typed, mlir.RankedTensorType.get(typed[0]().shape, element))
+
+
+def folded(compute: Callable[..., np.ndarray], element: Type, *values: Value) -> Value | None:
+    """The constant that NumPy computes from the contents of `values`, or None if those are out of reach."""
+    contents = constants.mapped(compute, *map(constants.contents_of, values))
+    return from_contents(contents, element) if contents else None
 
 
 def scalar(node: Scalar) -> Value:
@@ -119,8 +134,12 @@ def barrier(value: Value) -> Value:
 
 def with_shape(value: Value, shape: Sequence[Expr]) -> Value:
     """Tells IREE the run-time sizes of a tensor that it cannot trace them through."""
-    sizes = [index_value(size) for size, known in zip(shape, value.type.shape, strict=True) if known == DYNAMIC]
-    return create("flow.tensor.tie_shape", [value, *sizes], [value.type]).result
+    return create("flow.tensor.tie_shape", [value, *dynamic_sizes(value.type, shape)], [value.type]).result
+
+
+def dynamic_sizes(kind: Type, shape: Sequence[Expr]) -> list[Value]:
+    """Those of `shape` that the type leaves open."""
+    return [index_value(size) for size, known in zip(shape, kind.shape, strict=True) if known == DYNAMIC]
 
 
 def cast(value: Value, to: Type) -> Value:
@@ -255,9 +274,8 @@ def pad(value: Value, low: Sequence[Expr], high: Sequence[Expr], filler: Scalar)
 
 def concat(values: Sequence[Value], axis: int) -> Value:
     element = values[0].type.element_type
-    arrays = [array for array in map(constants.array_of, values) if array is not None]
-    if len(arrays) == len(values):
-        return from_array(np.concatenate(arrays, axis), element)
+    if (joined := folded(lambda *arrays: np.concatenate(arrays, axis), element, *values)) is not None:
+        return joined
     extents = list(zip(*(value.type.shape for value in values), strict=True))
     shape = [max(sizes) for sizes in extents]
     shape[axis] = DYNAMIC if DYNAMIC in extents[axis] else sum(extents[axis])

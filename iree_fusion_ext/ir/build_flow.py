@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from iree_fusion_ext.ir import build, rewriter, strings
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index
-from iree_fusion_ext.ir.tensors import DYNAMIC, is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import is_tensor, shape_of
 
 
 def dispatch_region(
@@ -51,8 +51,7 @@ def dispatch(
     types = [tensor.type for tensor in into] or [build.tensor_type(*result) for result in results]
 
     def sizes(shapes: Iterable[tuple[Index, Type]]) -> list[Value]:
-        pairs = (pair for shape, kind in shapes for pair in zip(shape, kind.shape, strict=True))
-        return [build.index_value(size) for size, known in pairs if known == DYNAMIC]
+        return [size for shape, kind in shapes for size in build.dynamic_sizes(kind, shape)]
 
     tensors = [(shape_of(operand), operand.type) for operand in operands if is_tensor(operand)]
     result_sizes = sizes((shape, kind) for (shape, _), kind in zip(results, types, strict=True))

@@ -160,8 +160,8 @@ def transpose(value: Value, permutation: Sequence[int]) -> Value:
         return build.empty(shape, element)
     if (splat := constants.splat_of(value)) is not None:
         return build.fill(shape, splat)
-    if (array := constants.array_of(value)) is not None:
-        return build.from_array(array.transpose(permutation), element)
+    if (folded := build.folded(lambda array: array.transpose(permutation), element, value)) is not None:
+        return folded
     if (inner := Transpose.of(value)) is not None:
         return transpose(inner.source, permuted(inner.permutation, permutation))
     if (widened := _broadcast_read(value)) is not None:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from functools import cmp_to_key
+from collections.abc import Callable, Hashable, Iterator
+from functools import cmp_to_key, partial
 from typing import Literal
 
 import numpy as np
 
-from iree_fusion_ext.ir import memo, scalars
+from iree_fusion_ext.ir import memo, scalars, stand_ins
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.graph import LOOPS, ancestors, is_pure, needs, producer
 from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
-from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes
+from iree_fusion_ext.ir.stand_ins import Contents
+from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes, is_tensor
 from iree_fusion_ext.runtime.signature import DTYPES
 
 _ELEMENTS = ("bf16", "f16", "f32", "f64", "i8", "i16", "i32", "i64")
@@ -30,7 +31,11 @@ def has_dtype(element: Type) -> bool:
 
 
 def is_literal(value: Value) -> bool:
-    return _dense(behind_reshapes(value)) is not None
+    """Whether the module holds its elements, in each layer that it stands for."""
+    value = behind_reshapes(value)
+    if (op := producer(value, *stand_ins.WEIGHTS)) is not None:
+        return op.name == stand_ins.FOLDED or is_literal(op.operands[0])
+    return _dense(value) is not None
 
 
 def array_of(value: Value, *, nibbles: bool = False) -> np.ndarray | None:
@@ -38,20 +43,48 @@ def array_of(value: Value, *, nibbles: bool = False) -> np.ndarray | None:
 
     With `nibbles`, four-bit integers come as bytes.
     """
-    if (reshape := Reshape.of(value)) is not None and value.type.has_static_shape:
-        source = array_of(reshape.source, nibbles=nibbles)
-        return None if source is None else source.reshape(value.type.shape)
-    attribute = _dense(value)
-    if attribute is not None and nibbles and str(value.type.element_type) == "i4":
+    contents = contents_of(value, nibbles=nibbles)
+    return contents[0]() if len(contents) == 1 else None
+
+
+def contents_of(value: Value, *, nibbles: bool = False) -> Contents:
+    """The same for each layer that the value stands for. It is empty where they are out of reach."""
+    if (op := producer(value)) is None or not is_tensor(value) or not value.type.has_static_shape:
+        return []
+    if op.name in Reshape.ROOTS:
+        shape = value.type.shape
+        return mapped(lambda array: array.reshape(shape), contents_of(op.operands[0], nibbles=nibbles))
+    if op.name == stand_ins.OF_LAYER:
+        return [own for operand in op.operands for own in contents_of(operand, nibbles=nibbles)]
+    if op.name == stand_ins.FOLDED:
+        return stand_ins.contents_of(op)
+    attribute, element = _dense(value), value.type.element_type
+    is_in_reach = attribute is not None and (has_dtype(element) or (nibbles and str(element) == "i4"))
+    return [partial(_array_in, attribute)] if is_in_reach else []
+
+
+def mapped(compute: Callable[..., np.ndarray], *sources: Contents) -> Contents:
+    """Layer by layer. A source with one array gives it to every layer."""
+
+    def in_layer(layer: int) -> np.ndarray:
+        return compute(*(source[layer % len(source)]() for source in sources))
+
+    return [partial(in_layer, layer) for layer in range(max(map(len, sources)))] if all(sources) else []
+
+
+def holds_for(value: Value, test: Callable[[np.ndarray], bool]) -> bool:
+    """Whether the contents are in reach, and pass the test in each layer."""
+    contents = contents_of(value)
+    return bool(contents) and all(test(array()) for array in contents)
+
+
+def _array_in(attribute: Attribute) -> np.ndarray:
+    element = str(attribute.type.element_type)
+    if element == "i4":
         return _cast("arith.extui", attribute, 8)
-    if attribute is None or not has_dtype(value.type.element_type):
-        return None
     if attribute.is_splat:
-        element = np.array(attribute.get_splat_value().value, DTYPES[str(value.type.element_type)])
-        return np.broadcast_to(element, value.type.shape)
-    if str(value.type.element_type) == "bf16":
-        return _cast("arith.bitcast", attribute, 16).view(DTYPES["bf16"])
-    return np.asarray(attribute)
+        return np.broadcast_to(np.array(attribute.get_splat_value().value, DTYPES[element]), attribute.type.shape)
+    return _cast("arith.bitcast", attribute, 16).view(DTYPES["bf16"]) if element == "bf16" else np.asarray(attribute)
 
 
 def _cast(name: str, attribute: Attribute, bits: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from iree_fusion_ext.ir import build, constants, graph
+from iree_fusion_ext.ir import build, constants, graph, stand_ins
 from iree_fusion_ext.ir.bindings import Operation, Value, mlir
 from iree_fusion_ext.ir.tensors import element_count, is_tensor
 
@@ -52,7 +52,7 @@ def excerpt(ops: Sequence[Operation], depth: int) -> str:
 
 def _is_weight(op: Operation) -> bool:
     large = op.name == "arith.constant" and is_tensor(op.result) and element_count(op.result) > _MAX_COPIED_ELEMENTS
-    return op.name == "util.global.load" or (large and constants.splat_of(op.result) is None)
+    return op.name in ("util.global.load", *stand_ins.WEIGHTS) or (large and constants.splat_of(op.result) is None)
 
 
 def _is_trivial(value: Value, op: Operation) -> bool:

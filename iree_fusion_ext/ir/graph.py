@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cmp_to_key
 
-from iree_fusion_ext.ir import strings
+from iree_fusion_ext.ir import stand_ins, strings
 from iree_fusion_ext.ir.bindings import Block, Operation, Value, mlir
 
 # Dialects whose ops, on values, do nothing but compute their results.
@@ -39,6 +39,15 @@ def users(*values: Value) -> list[Operation]:
     """The ops that need the contents of `values`. Asking for a size does not count."""
     owners = (use.owner.operation for value in values for use in value.uses)
     return list(dict.fromkeys(op for op in owners if op.name != "tensor.dim"))
+
+
+def is_used(value: Value) -> bool:
+    return any(True for _ in value.uses)
+
+
+def is_export(op: Operation) -> bool:
+    """Whether the op takes results of the function, each of which needs memory of its own."""
+    return op.name.startswith("hal.") or op.name == stand_ins.OUTPUTS
 
 
 def nested(op: Operation) -> Iterator[Operation]:
@@ -86,6 +95,8 @@ def needs(op: Operation) -> list[Value]:
 
 def is_pure(op: Operation) -> bool:
     """Whether `op` may be moved, repeated or dropped."""
+    if op.name in stand_ins.WEIGHTS:
+        return True
     if op.name == "util.global.load":
         return "is_mutable" not in strings.look_up(module_of(op), op.attributes["global"]).attributes
     return all(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import add, mul, sub
 from typing import ClassVar, Protocol, Self
 
-from iree_fusion_ext.ir import memo, scalars
+from iree_fusion_ext.ir import memo, scalars, stand_ins
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, estimate, loops_in, product, stride, total
 from iree_fusion_ext.ir.graph import defined_inside, producer, result_number
@@ -24,9 +24,17 @@ _FIRST_SIZE_OPERAND = {
     "tensor.splat": 1,
     "hal.tensor.import": 1,
     "flow.tensor.tie_shape": 1,
+    stand_ins.RESULT: 0,
 }
 # Each has the shape of its first operand, as far as its type does not say.
-_SHAPE_PRESERVING = ("iree_encoding.", "iree_tensor_ext.compute_barrier", "tensor.cast", "util.optimization_barrier")
+_SHAPE_PRESERVING = (
+    "iree_encoding.",
+    "iree_tensor_ext.compute_barrier",
+    "tensor.cast",
+    "util.optimization_barrier",
+    stand_ins.CARRIED,
+    stand_ins.OF_LAYER,
+)
 
 
 class Typed(Protocol):

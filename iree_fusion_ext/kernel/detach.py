@@ -112,5 +112,5 @@ class _Copier:
             self._expr(product(shape_of(tensor))),
             is_constant=constants.is_constant(tensor),
             is_literal=constants.is_literal(tensor),
-            has_small_pairs=tensor in self._bytes and dots.has_small_pairs(constants.array_of(tensor)),
+            has_small_pairs=tensor in self._bytes and constants.holds_for(tensor, dots.has_small_pairs),
         )

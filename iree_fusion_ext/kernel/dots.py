@@ -125,12 +125,12 @@ def _is_in_words(load: Load, along: Loop, count: int) -> bool:
 
 def _cannot_saturate(weights: Load) -> bool:
     source = weights.source
-    return source.has_small_pairs if isinstance(source, Buffer) else has_small_pairs(constants.array_of(source))
+    return source.has_small_pairs if isinstance(source, Buffer) else constants.holds_for(source, has_small_pairs)
 
 
-def has_small_pairs(weights: np.ndarray | None) -> bool:
+def has_small_pairs(weights: np.ndarray) -> bool:
     """Whether 255 times each of two neighbours, or one of them, stays within 16 bits."""
-    if weights is None or weights.size % 2:
+    if weights.size % 2:
         return False
     first, second = weights.reshape(-1, 2).T
     return bool(np.abs(np.add(first, second, dtype=np.int16)).max(initial=0) <= _MAX_PAIR)

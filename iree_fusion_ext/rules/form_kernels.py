@@ -123,9 +123,7 @@ def form_slice_kernel(root: Slice) -> Plan | None:
     if backend is None or source is None or backend.obstacle(source.nest):
         return None
     parts = [Slice.match(user) for user in graph.users(root.source)]
-    returned = [
-        part for part in parts if part and all(user.name.startswith("hal.") for user in graph.users(part.result))
-    ]
+    returned = [part for part in parts if part and all(map(graph.is_export, graph.users(part.result)))]
     if len(returned) < len(parts) or sum(element_count(part.result) for part in returned) > element_count(root.source):
         return None
     return kernel_ending_in(root, backend, peers=[part.op for part in returned])
@@ -134,7 +132,7 @@ def form_slice_kernel(root: Slice) -> Plan | None:
 @rule("form-kernels", on=Slice, stage="schedule")
 def form_slice_copy(root: Slice) -> Plan | None:
     """slice(x), which no kernel reads in place  ->  a copy that a GPU can also launch when it is empty"""
-    is_left_over = all(user.name.startswith(("flow.", "hal.")) for user in graph.users(root.result))
+    is_left_over = all(user.name.startswith("flow.") or graph.is_export(user) for user in graph.users(root.result))
     may_be_empty = not root.result.type.has_static_shape and not root.is_plainly_contiguous
     return _copying_kernel(root) if is_left_over and may_be_empty and isinstance(cost.backend(), GpuBackend) else None
 

@@ -154,7 +154,7 @@ def _majority_permutation(values: Sequence[Value]) -> list[int] | None:
     free = [
         graph.producer(value, "tensor.empty") is not None
         or constants.splat_of(value) is not None
-        or constants.array_of(value) is not None
+        or bool(constants.contents_of(value))
         for value in values
     ]
     weighed = [

@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, scalars
+from iree_fusion_ext.ir import arrange, build, build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, permuted, static
 from iree_fusion_ext.ir.nest import Nest
@@ -28,9 +28,7 @@ def _signed(operand: Quantized, is_signed: bool) -> Quantized:
     if operand.is_signed == is_signed:
         return operand
     source = operand.read.source
-    if (array := constants.array_of(source)) is not None:
-        flipped = build.from_array(array ^ np.int8(-128), operand.read.type)
-    else:
+    if (flipped := build.folded(lambda array: array ^ np.int8(-128), operand.read.type, source)) is None:
         flipped = build_linalg.mapped(source, lambda byte: apply("arith.xori", byte, number(-128, byte.type)))
     zero = replace(operand.zero, offset=operand.zero.offset + (-128 if is_signed else 128))
     return replace(operand, read=Read(flipped, operand.read.index), is_signed=is_signed, zero=zero)
@@ -43,11 +41,9 @@ def _in_words(found: QuantizedProduct, along: Loop, dot: Dot) -> QuantizedProduc
 
     def padded(source: Value, index: Sequence[Expr]) -> Read:
         low = [0] * len(index)
-        if extra and (array := constants.array_of(source)) is not None:
-            source = build.from_array(np.pad(array, [*zip(low, [*low[1:], extra], strict=True)]), data.type)
-        else:
-            source = build.pad(source, low, [*low[1:], extra], number(0, data.type))
-        return Read(source, (*index[:-1], longer))
+        high = [*low[1:], extra]
+        folded = extra and build.folded(lambda array: np.pad(array, [*zip(low, high, strict=True)]), data.type, source)
+        return Read(folded or build.pad(source, low, high, number(0, data.type)), (*index[:-1], longer))
 
     data, weights = found.data.read, found.weights.read
     order = sorted(range(len(data.index)), key=lambda axis: data.index[axis] is along)
@@ -77,10 +73,13 @@ def _total(operand: Quantized, nest: Nest) -> Read:
     """The sum of an operand's bytes, for each row or each column of the result."""
     read = operand.read
     kept = tuple(loop for loop in loops_in(*read.index) if not loop.reduction)
-    if (array := constants.array_of(read.source)) is not None and arrange.reads_whole_axes(read):
-        axes = tuple(axis for axis, position in enumerate(read.index) if position not in kept)
-        sums = (array if operand.is_signed else array.view(np.uint8)).sum(axes, dtype=np.int32)
-        return Read(build.from_array(sums, i32()), kept)
+    axes = tuple(axis for axis, position in enumerate(read.index) if position not in kept)
+
+    def sums(array: np.ndarray) -> np.ndarray:
+        return np.asarray((array if operand.is_signed else array.view(np.uint8)).sum(axes, dtype=np.int32))
+
+    if arrange.reads_whole_axes(read) and (folded := build.folded(sums, i32(), read.source)) is not None:
+        return Read(folded, kept)
     return build_linalg.summed(Byte(read, operand.is_signed).widened(), kept, (*kept, *nest.reduction_loops))
 
 

@@ -90,10 +90,11 @@ def _dot_for(found: QuantizedProduct, along: Loop, available: Sequence[Dot]) -> 
 
 
 def _is_small(weights: Quantized, along: Loop) -> bool:
-    if (array := constants.array_of(weights.read.source)) is None:
-        return False
-    rows = np.moveaxis(array if weights.is_signed else array ^ np.int8(-128), weights.read.index.index(along), -1)
-    return dots.has_small_pairs(rows[..., : rows.shape[-1] // 2 * 2]) if rows.shape[-1] > 1 else True
+    def has_small_pairs(array: np.ndarray) -> bool:
+        rows = np.moveaxis(array if weights.is_signed else array ^ np.int8(-128), weights.read.index.index(along), -1)
+        return dots.has_small_pairs(rows[..., : rows.shape[-1] // 2 * 2]) if rows.shape[-1] > 1 else True
+
+    return constants.holds_for(weights.read.source, has_small_pairs)
 
 
 def _is_done(

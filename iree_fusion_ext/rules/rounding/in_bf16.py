@@ -9,7 +9,7 @@ import numpy as np
 
 from iree_fusion_ext.engine.driver import prefer
 from iree_fusion_ext.engine.rule import Gain, Plan, require, rule
-from iree_fusion_ext.ir import arrange, build, build_linalg, constants, graph, scalars
+from iree_fusion_ext.ir import arrange, build, build_linalg, graph, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import Convolution, SumOfProducts
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, permuted, static
@@ -71,9 +71,10 @@ def _in_pairs(product: SumOfProducts, data: Read, weights: Read, along: Loop) ->
 
 
 def _weights_in_bf16(weights: Value, extra: int) -> Value:
-    if (array := constants.array_of(weights)) is None:
-        return _data_in_bf16(weights, extra)
-    return build.from_array(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, extra)]), mlir.BF16Type.get())
+    ends = [(0, 0)] * (weights.type.rank - 1) + [(0, extra)]
+    return build.folded(lambda array: np.pad(array, ends), mlir.BF16Type.get(), weights) or _data_in_bf16(
+        weights, extra
+    )
 
 
 def _data_in_bf16(data: Value, extra: int) -> Value:

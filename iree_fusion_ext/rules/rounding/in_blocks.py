@@ -86,9 +86,9 @@ def _types_for(bits: int, dots: Sequence[Dot]) -> tuple[Narrow, Narrow] | None:
 def _signed(weights: _Weights) -> _Weights:
     """Flipping the top bit of a byte takes 128 from it."""
     integers, zero = weights.integers, weights.zero
-    array = constants.array_of(integers.source)
-    assert array is not None
-    flipped = replace(integers, source=build.from_array(array ^ np.int8(-128), integers.type))
+    flipped = replace(
+        integers, source=build.folded(lambda array: array ^ np.int8(-128), integers.type, integers.source)
+    )
     if isinstance(zero, Constant):
         return replace(weights, integers=flipped, zero=number(zero.attribute.value - 128, zero.type), is_signed=True)
     return replace(weights, integers=flipped, zero=apply("arith.subf", zero, number(128, zero.type)), is_signed=True)

@@ -1,0 +1,193 @@
+"""Finds the layers that a function repeats: runs of the same ops, wired the same way, on other weights."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+
+import numpy as np
+
+from iree_fusion_ext.ir import constants, graph, memo, scalars
+from iree_fusion_ext.ir.bindings import Block, Operation, Value
+from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
+from iree_fusion_ext.ir.expr import Dynamic, variables
+from iree_fusion_ext.ir.structured import Reducing, Structured
+from iree_fusion_ext.ir.tensors import is_plain, is_tensor, shape_of, users_behind_reshapes
+
+_MIN_LAYERS = 3
+_MIN_OPS, _MAX_OPS = 3, 2048
+_MAX_CANDIDATES = 16
+_LEAVES = ("arith.constant", "flow.tensor.constant", "util.global.load")
+
+
+@dataclass(frozen=True)
+class _Step:
+    op: Operation
+    form: int
+    """Ops of equal form compute the same function of what they need."""
+    needs: Sequence[Value]
+    results: Sequence[Value]
+
+
+@dataclass(frozen=True)
+class Layer:
+    start: int
+    steps: Sequence[_Step]
+    inputs: Sequence[Value]
+    """What the ops need from outside, in the order of first use."""
+    carried: dict[int, int]
+    """For each input that the layer before gives, its place in that layer's `results`, counted from the end."""
+    form: Hashable
+
+    @property
+    def ops(self) -> list[Operation]:
+        return [step.op for step in self.steps]
+
+    @cached_property
+    def results(self) -> list[Value]:
+        return [result for step in self.steps for result in step.results]
+
+
+def runs_in(block: Block) -> list[list[Layer]]:
+    """In the block's order. Only those count that can be rewritten apart from their neighbours to the same kernels."""
+    forms: dict[Hashable, int] = {}
+    steps = [_step(op.operation, forms) for op in block.operations if not _is_leaf(op.operation)]
+    runs: dict[range, list[Layer]] = {}
+    for stretch, period in _periodic_stretches(np.array([step.form for step in steps]))[:_MAX_CANDIDATES]:
+        if all(stretch.stop <= taken.start or taken.stop <= stretch.start for taken in runs):
+            runs |= _run_in(steps, stretch, period)
+    return [runs[taken] for taken in sorted(runs, key=min)]
+
+
+def _is_leaf(op: Operation) -> bool:
+    return op.name in _LEAVES and graph.is_pure(op)
+
+
+class _Numbering(dict[Value, int]):
+    """Counts up from 0 for values that are defined, and down from -1 for those that come from outside."""
+
+    def __init__(self) -> None:
+        self.outside: list[Value] = []
+
+    def __missing__(self, value: Value) -> int:
+        self.outside.append(value)
+        return self.setdefault(value, -len(self.outside))
+
+    def define(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self[value] = len(self)
+
+
+def _step(op: Operation, forms: dict[Hashable, int]) -> _Step:
+    numbers = _Numbering()
+
+    def form_of(op: Operation) -> Hashable:
+        operands = tuple([numbers[operand] for operand in op.operands])
+        # This does not follow branches, so an op that has any is like no other.
+        regions = [form_of_block(region.blocks[0]) if len(region.blocks) == 1 else object() for region in op.regions]
+        numbers.define(results := op.results)
+        return op.name, scalars.attributes_of(op), operands, *results.types, *regions
+
+    def form_of_block(block: Block) -> Hashable:
+        numbers.define(block.arguments)
+        return *block.arguments.types, *[form_of(inner.operation) for inner in block.operations]
+
+    form = form_of(op), *map(_number_in, numbers.outside)
+    return _Step(op, forms.setdefault(form, len(forms)), numbers.outside, list(op.results))
+
+
+@memo.of_unchanged_ir
+def _number_in(value: Value) -> Hashable:
+    """Of a scalar constant or a splat, which is compiled into its kernel."""
+    op = graph.producer(value, "arith.constant")
+    return op.attributes["value"] if op and (not is_tensor(value) or constants.splat_of(value)) else None
+
+
+def _periodic_stretches(forms: np.ndarray) -> list[tuple[range, int]]:
+    """With their periods. Those that would save the most come first."""
+    found = []
+    for period in range(_MIN_OPS, min(_MAX_OPS, len(forms) // _MIN_LAYERS) + 1):
+        repeats, least = forms[:-period] == forms[period:], (_MIN_LAYERS - 1) * period
+        if np.count_nonzero(repeats) >= least:
+            ends = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
+            found += [(range(start, stop + period), period) for start, stop in ends[np.diff(ends)[:, 0] >= least]]
+    return sorted(found, key=lambda entry: entry[1] - len(entry[0]))
+
+
+def _run_in(steps: Sequence[_Step], stretch: range, period: int) -> dict[range, list[Layer]]:
+    """The stretch is cut at a residual tensor. Gives at most one run."""
+    views = (Reducing.match(steps[place].op) for place in stretch[:period])
+    # Layouts are chosen for a whole convolutional network, and its kernels reach across residual sums.
+    if any(view and Convolution.accepts(view.nest) for view in views):
+        return {}
+    for first in stretch[:period]:
+        if any(map(_is_residual, steps[first + period - 1].results)):
+            layers = (_layer(steps, start, period) for start in range(first, stretch.stop - period + 1, period))
+            run = max((list(alike) for _, alike in groupby(layers, attrgetter("form"))), key=len)
+            if len(run) >= _MIN_LAYERS and _stands_apart(run):
+                return {range(run[0].start, run[-1].start + period): run}
+    return {}
+
+
+def _is_residual(value: Value) -> bool:
+    """Whether the tensor is stored in any case: it is computed, and is needed both before a product and after it."""
+    users = list(users_behind_reshapes(value))
+    if len(users) < 2 or (view := Structured.of(value)) is None or any(user.block != view.op.block for user in users):
+        return False
+    first, *_, last = graph.in_order(users)
+    between = map(Reducing.match, graph.late_definitions(last.operands, first))
+    is_computed = not view.nest.only_moves_data and not is_dequantization(view.nest)
+    return is_computed and any(product and not is_fusible(product.nest) for product in between)
+
+
+def _layer(all_steps: Sequence[_Step], start: int, period: int) -> Layer:
+    steps, before = all_steps[start : start + period], all_steps[max(0, start - period) : start]
+    numbers, wiring = _Numbering(), []
+    for step in steps:
+        wiring.append((step.form, *[numbers[value] for value in step.needs]))
+        numbers.define(step.results)
+    earlier = [result for step in before for result in step.results]
+    places = {value: place - len(earlier) for place, value in enumerate(earlier)}
+    inputs = numbers.outside
+    carried = {number: places[value] for number, value in enumerate(inputs) if value in places}
+    sources = [(places[value], _shape(value)) if value in places else _source(value) for value in inputs]
+    return Layer(start, steps, inputs, carried, (*wiring, *sources))
+
+
+def _shape(value: Value) -> Hashable:
+    return value.type, is_tensor(value) and shape_of(value)
+
+
+def _source(value: Value) -> Hashable:
+    """Equal for inputs that no rule would tell apart: weights of one shape, or inputs of the function."""
+    if (op := graph.producer(value)) is None or (number := _number_in(value)) is not None:
+        return value if op is None else number
+    is_opaque = is_tensor(value) and is_plain(value) and (_is_leaf(op) or op.name == "hal.tensor.import")
+    return (op.name, constants.is_literal(value), _shape(value)) if is_opaque else (value,)
+
+
+def _stands_apart(run: Sequence[Layer]) -> bool:
+    """Whether only residual tensors and results of the function leave the layers, with sizes that are known outside."""
+    carried, inside = set(run[0].carried.values()), {op for layer in run for op in layer.ops}
+    if not carried or not all(_is_residual(run[0].results[place]) for place in carried):
+        return False
+    for layer in run:
+        for place, users in leaving(layer, inside):
+            sizes = variables(*shape_of(layer.results[place])) if is_tensor(layer.results[place]) else ()
+            if any(isinstance(size, Dynamic) and graph.producer(size.value) in inside for size in sizes):
+                return False
+            if place not in carried and not all(map(graph.is_export, users)):
+                return False
+    return True
+
+
+def leaving(layer: Layer, inside: Collection[Operation]) -> Iterator[tuple[int, list[Operation]]]:
+    """The results that other ops than those `inside` use: their places, counted from the end, and those ops."""
+    block = layer.steps[0].op.block
+    for place, result in enumerate(layer.results, -len(layer.results)):
+        users = (graph.ancestor_in(block, use.owner.operation) or use.owner.operation for use in result.uses)
+        if outside := [user for user in users if user not in inside]:
+            yield place, outside
