@@ -12,14 +12,16 @@ import numpy as np
 
 from iree_fusion_ext.ir import constants, graph, memo, scalars
 from iree_fusion_ext.ir.bindings import Block, Operation, Value
-from iree_fusion_ext.ir.contraction import Convolution, is_dequantization, is_fusible
+from iree_fusion_ext.ir.contraction import Convolution, WholeExtreme, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Dynamic, variables
 from iree_fusion_ext.ir.structured import Reducing, Structured
-from iree_fusion_ext.ir.tensors import is_plain, is_tensor, shape_of, users_behind_reshapes
+from iree_fusion_ext.ir.tensors import behind_reshapes, byte_count, is_plain, is_tensor, shape_of, users_behind_reshapes
 
 _MIN_LAYERS = 3
 _MIN_OPS, _MAX_OPS = 3, 2048
 _MAX_CANDIDATES = 16
+# Products whose weights fit a core's cache may share one kernel with the sums before and after them.
+_MIN_WEIGHT_BYTES = 1 << 20
 _LEAVES = ("arith.constant", "flow.tensor.constant", "util.global.load")
 
 
@@ -133,14 +135,36 @@ def _run_in(steps: Sequence[_Step], stretch: range, period: int) -> dict[range, 
 
 
 def _is_residual(value: Value) -> bool:
-    """Whether the tensor is stored in any case: it is computed, and is needed both before a product and after it."""
+    """Whether a kernel is sure to end there: the tensor ends a product, and is needed across large weights."""
     users = list(users_behind_reshapes(value))
-    if len(users) < 2 or (view := Structured.of(value)) is None or any(user.block != view.op.block for user in users):
+    if len(users) < 2 or any(user.block != graph.defining_block(value) for user in users):
         return False
+    if any(map(WholeExtreme.match, users)):
+        return False  # The kernel that computes a tensor also finds its extremes.
     first, *_, last = graph.in_order(users)
-    between = map(Reducing.match, graph.late_definitions(last.operands, first))
-    is_computed = not view.nest.only_moves_data and not is_dequantization(view.nest)
-    return is_computed and any(product and not is_fusible(product.nest) for product in between)
+    between = graph.late_definitions(last.operands, first)
+    weights = {operand for op in between for operand in op.operands if _is_weight(operand)}
+    return sum(map(byte_count, weights)) >= _MIN_WEIGHT_BYTES and _ends_a_product(value)
+
+
+def _ends_a_product(value: Value) -> bool:
+    """Through sums, activations and norms. A quantized product ends before its result is widened again."""
+    if (view := Structured.of(value)) is None or view.nest.only_moves_data or is_dequantization(view.nest):
+        return False
+    pending, seen = [view], {view.op}
+    for view in pending:
+        if not is_fusible(view.nest):
+            return True
+        for source in (Structured.of(behind_reshapes(read.source)) for read in view.nest.reads):
+            if source and source.op not in seen and set(users_behind_reshapes(source.result)) <= seen:
+                seen.add(source.op)
+                pending.append(source)
+    return False
+
+
+def _is_weight(value: Value) -> bool:
+    op = graph.producer(value)
+    return op is not None and _is_leaf(op) and is_tensor(value) and is_plain(value)
 
 
 def _layer(all_steps: Sequence[_Step], start: int, period: int) -> Layer:
@@ -165,7 +189,7 @@ def _source(value: Value) -> Hashable:
     """Equal for inputs that no rule would tell apart: weights of one shape, or inputs of the function."""
     if (op := graph.producer(value)) is None or (number := _number_in(value)) is not None:
         return value if op is None else number
-    is_opaque = is_tensor(value) and is_plain(value) and (_is_leaf(op) or op.name == "hal.tensor.import")
+    is_opaque = _is_weight(value) or (op.name == "hal.tensor.import" and is_plain(value))
     return (op.name, constants.is_literal(value), _shape(value)) if is_opaque else (value,)
 
 

@@ -42,7 +42,7 @@ class _OneOp:
         if op.name not in Structured.ROOTS:
             return None
         require(
-            not producer.is_outside,
+            not producer.is_outside or producer.is_shared_by_layers,
             "other-block",
             "the consumer is inside control flow that the producer is outside of",
         )

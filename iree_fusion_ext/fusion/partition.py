@@ -9,7 +9,7 @@ from typing import Protocol
 
 from iree_fusion_ext.engine.driver import considering, prefer
 from iree_fusion_ext.engine.rule import require
-from iree_fusion_ext.ir import graph, rounding
+from iree_fusion_ext.ir import graph, rounding, stand_ins
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.nest import Nest
 from iree_fusion_ext.ir.tensors import Reshape
@@ -26,6 +26,8 @@ class Producer:
     other_users: list[Operation]
     is_outside: bool
     """The group is inside control flow that this op is outside of."""
+    is_shared_by_layers: bool
+    """That is only a folded run of layers, each of which reads the result."""
     so_far: Partition
 
     @property
@@ -93,7 +95,8 @@ class _Candidate:
 def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value]) -> Partition:
     """Offers `group`, which holds `members` and reads `inputs`, each producer in turn. Refusals go to the log."""
     result = Partition(dict.fromkeys(members))
-    block = next(iter(result.members)).block
+    root = next(iter(result.members))
+    block = root.block
     queue: list[_Candidate] = []
     waiting_or_refused: set[Operation] = set()
 
@@ -107,7 +110,14 @@ def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value
     while queue:
         op = heapq.heappop(queue).op
         others = [user for user in graph.users(*op.results) if not result.holds(user, group.sees_through_views)]
-        producer = Producer(op, others, op.block != block, result)
+        is_outside = op.block != block
+        if (
+            is_shared_by_layers := is_outside
+            and stand_ins.is_run(block.owner)
+            and block.owner.operation.block == op.block
+        ):
+            others.append(root)
+        producer = Producer(op, others, is_outside, is_shared_by_layers, result)
         with considering(op):
             if (fusion := group.can_fuse(producer)) is not None:
                 _check(group, fusion, producer)

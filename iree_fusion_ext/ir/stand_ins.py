@@ -27,7 +27,7 @@ from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 CARRIED, OF_LAYER, FOLDED = "fusion.carried", "fusion.of_layer", "fusion.folded"
 OUTPUTS, RESULT = "fusion.outputs", "fusion.result"
 WEIGHTS = (OF_LAYER, FOLDED)
-REGION, _RUN, _NUMBER = "scf.execute_region", "fusion.run", "number"
+_REGION, _RUN, _NUMBER = "scf.execute_region", "fusion.run", "number"
 
 Contents: TypeAlias = Sequence[Callable[[], np.ndarray]]
 """Of a constant, in each layer. They are computed when asked for, so that only their last form is kept."""
@@ -57,13 +57,17 @@ def allowed(context: mlir.Context) -> Iterator[None]:
 
 def region(places: Sequence[Places]) -> Operation:
     attributes = {"no_inline": mlir.UnitAttr.get(), _RUN: _entered(places, _tables.get().places)}
-    return mlir.Operation.create(REGION, attributes=attributes, regions=1).operation
+    return mlir.Operation.create(_REGION, attributes=attributes, regions=1).operation
+
+
+def is_run(op: Operation) -> bool:
+    return op.operation.name == _REGION and _RUN in op.attributes
 
 
 def places_of(op: Operation) -> Sequence[Places]:
     """One for each layer that the op stands for. Outside a run, that is only itself."""
     while (op := op.parent) is not None:
-        if op.name == REGION and _RUN in op.attributes:
+        if is_run(op):
             return _tables.get().places[op.attributes[_RUN].value]
     return [{}]
 
