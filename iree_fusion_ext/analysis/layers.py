@@ -22,7 +22,7 @@ _MIN_OPS, _MAX_OPS = 3, 2048
 _MAX_CANDIDATES = 16
 # Products whose weights fit a core's cache may share one kernel with the sums before and after them.
 _MIN_WEIGHT_BYTES = 1 << 20
-_LEAVES = ("arith.constant", "flow.tensor.constant", "util.global.load")
+LEAVES = ("arith.constant", "flow.tensor.constant", "util.global.load")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def runs_in(block: Block) -> list[list[Layer]]:
 
 
 def _is_leaf(op: Operation) -> bool:
-    return op.name in _LEAVES and graph.is_pure(op)
+    return op.name in LEAVES and graph.is_pure(op)
 
 
 class _Numbering(dict[Value, int]):

@@ -15,8 +15,8 @@ from iree_fusion_ext.backends.packed_constants import packed_contents
 from iree_fusion_ext.ir import build, build_flow, constants, graph, memo, rounding, scalars
 from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import Index, bounds, substitute, variables
-from iree_fusion_ext.ir.stand_ins import Contents
 from iree_fusion_ext.ir.tensors import shape_of
+from iree_fusion_ext.ir.withheld import Contents
 from iree_fusion_ext.kernel import host_scalars, naming, nibbles, round_trips, verifier
 from iree_fusion_ext.kernel.detach import detached
 from iree_fusion_ext.kernel.kernel import Kernel

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cattrs
 
-from iree_fusion_ext.compiler import cpu_worker, flags, pauses, pending, phases
+from iree_fusion_ext.compiler import cpu_worker, flags, pauses, pending, phases, weights
 from iree_fusion_ext.compiler.inspection import top_level
 from iree_fusion_ext.compiler.iree import iree_compile, run_cpu_worker
 from iree_fusion_ext.compiler.options import Options
@@ -18,9 +18,10 @@ from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.engine.log import Decision
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Module
+from iree_fusion_ext.ir.tensors import byte_count
 
 _STATISTICS = "--iree-scheduling-dump-statistics"
-_MANY_DISPATCHES, _MANY_KERNELS = 24, 12
+_MANY_DISPATCHES, _MANY_KERNELS, _MANY_BYTES = 24, 12, 1 << 24
 # The last two only change how IR is printed, and `iree.compiler`'s keywords always add them.
 _FOR_THE_WORKER = ("--iree-", "--mlir-print-debuginfo", "--mlir-print-op-on-diagnostic")
 
@@ -35,6 +36,7 @@ def steps_of_the_worker(module: Module, steps: Collection[str], options: Options
         cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
         cpu_worker.WIDEN_BRANCHES: pending.BRANCH_STAGE in steps,
         cpu_worker.LINK_IN_PARTS: len(top_level(module, "stream.executable")) >= _MANY_KERNELS and not steers_linking,
+        cpu_worker.MAP_WEIGHTS: sum(byte_count(op.result) for op in weights.of_kernels(module)) >= _MANY_BYTES,
         cpu_worker.VERIFY_ONCE: len(modules.ops_named(module, "flow.dispatch")) >= _MANY_DISPATCHES
         and not pauses.leaves_ops_to_iree(module),
     }

@@ -7,10 +7,13 @@ It is run as `python -m`, with the module, the output, any of the steps below, a
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import sys
 from ctypes import c_void_p
 from dataclasses import asdict
+from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,43 @@ from iree_fusion_ext.ir.bindings import Operation, compiler_api, mlir
 KEEP_WORKSPACES = "keep-workspaces"
 WIDEN_BRANCHES = "widen-branches"
 LINK_IN_PARTS = "link-in-parts"
+MAP_WEIGHTS = "map-weights"
 VERIFY_ONCE = "verify-once"
 """Verifying our kernels after each pass takes a third of IREE's time. The module is then only verified at the pause."""
-STEPS = KEEP_WORKSPACES, WIDEN_BRANCHES, LINK_IN_PARTS, VERIFY_ONCE
+STEPS = KEEP_WORKSPACES, WIDEN_BRANCHES, LINK_IN_PARTS, MAP_WEIGHTS, VERIFY_ONCE
+OFFSET, ALIGNMENT = "fusion.offset", 64
 
 
 def decisions_of(output: Path) -> Path:
     return output.with_name("decisions.json")
+
+
+def weights_of(source: Path) -> Path:
+    return source.with_name("weights.bin")
+
+
+def _map_weights(module: Operation, path: Path) -> None:
+    """Makes a constant of each stand-in that `weights.move_out` has left."""
+    places = []
+
+    def visit(op: Operation) -> mlir.WalkResult:
+        places.extend([op.operation] * (OFFSET in op.attributes))
+        return mlir.WalkResult.ADVANCE
+
+    module.walk(visit)
+    with path.open("rb") as file:
+        contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @cache
+    def resource(offset: int, kind: mlir.Type) -> mlir.Attribute:
+        part = contents[offset : offset + prod(kind.shape) * kind.element_type.width // 8]
+        return mlir.DenseResourceElementsAttr.get_from_buffer(part, "weights", kind, ALIGNMENT, context=kind.context)
+
+    for op in places:
+        value = {"value": resource(op.attributes[OFFSET].value, op.result.type)}
+        with op.location, mlir.InsertionPoint(op):
+            op.result.replace_all_uses_with(mlir.Operation.create("arith.constant", [op.result.type], [], value).result)
+        op.erase()
 
 
 def _work_around(step: str, module: Operation) -> list[dict[str, Any]]:
@@ -61,6 +94,8 @@ def main(source: str, output: str, *arguments: str) -> None:
     api._initializeGlobalCL("iree-compile", *given, *[libraries.WITHOUT_IREES_LINKING] * (LINK_IN_PARTS in arguments))
     session = api.Session()
     module = mlir.Module.parseFile(source, session.context).operation
+    if MAP_WEIGHTS in arguments:
+        _map_weights(module, weights_of(Path(source)))
     verifies = VERIFY_ONCE not in arguments
     if LINK_IN_PARTS in arguments:
         _compiled(session, module, first, "executable-targets", verifies=verifies)

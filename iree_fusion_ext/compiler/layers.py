@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from iree_fusion_ext.analysis.layers import Layer, leaving, runs_in
-from iree_fusion_ext.ir import build, graph, memo, stand_ins
+from iree_fusion_ext.analysis.layers import LEAVES, Layer, leaving, runs_in
+from iree_fusion_ext.ir import build, graph, memo, stand_ins, withheld
 from iree_fusion_ext.ir.bindings import Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import describe, functions_of
-from iree_fusion_ext.ir.tensors import is_tensor, shape_of
+from iree_fusion_ext.ir.tensors import byte_count, is_tensor, shape_of
 
 
 @dataclass(frozen=True)
@@ -81,29 +81,35 @@ def _stand_in_for_result(original: Value) -> Value:
 
 
 def _unfold(fold: _Fold) -> None:
+    needs = {value: None for op in graph.nested(fold.region) for value in op.operands}
+    derived = [value for value in needs if (op := graph.producer(value)) and len(withheld.contents_of(op)) > 1]
     *body, last, _ = (op.operation for op in fold.region.regions[0].blocks[0].operations)
-    places = [describe(op.location) for op in body]
+    places = [(op, describe(op.location)) for op in body if len(withheld.contents_of(op)) <= 1]
     outputs: list[list[Value]] = []
     for layer, locations in enumerate(fold.locations):
-        copies: dict[Value, Value] = {}
-        for op, place in zip(body, places, strict=True):
-            with mlir.InsertionPoint(fold.region), locations.get(place, op.location) as location:
+        with mlir.InsertionPoint(fold.region), fold.region.location:
+            copies = {value: _in_layer(value, layer) for value in derived}
+            for op, place in places:
                 if op.name == stand_ins.CARRIED:
                     copies[op.result] = outputs[-1][op.attributes["output"].value] if layer else op.operands[0]
                 elif op.name == stand_ins.OF_LAYER:
                     copies[op.result] = op.operands[layer]
-                elif op.name != stand_ins.FOLDED:
-                    graph.clone(op, copies).location = location
-                elif graph.is_used(op.result):
-                    contents = stand_ins.contents_of(op)[layer]()
-                    copies[op.result] = build.from_array(contents, op.result.type.element_type)
+                else:
+                    graph.clone(op, copies).location = locations.get(place, op.location)
         outputs.append([copies.get(value, value) for value in last.operands])
 
-    weights = {value: None for op in body if op.name == stand_ins.OF_LAYER for value in op.operands}
+    weights = [op for value in graph.needs(fold.region) if (op := graph.producer(value, *LEAVES))]
     fold.region.erase()
     for result, layer, output in fold.results:
         result.replace_all_uses_with(outputs[layer][output])
         result.owner.erase()
-    for value in weights:
-        if not graph.is_used(value) and graph.is_pure(op := value.owner.operation):
+    for op in weights:
+        if not graph.is_used(op.result) and graph.is_pure(op):
             op.erase()
+
+
+def _in_layer(derived: Value, layer: int) -> Value:
+    contents = withheld.contents_of(derived.owner.operation)[layer]
+    if byte_count(derived) < withheld.MIN_BYTES:
+        return withheld.constant(contents(), derived.type.element_type)
+    return withheld.stand_in([contents], derived.type)

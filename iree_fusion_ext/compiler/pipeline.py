@@ -10,7 +10,17 @@ from pathlib import Path
 from iree_fusion_ext import checks, workarounds
 from iree_fusion_ext.analysis.hints import apply_hints
 from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
-from iree_fusion_ext.compiler import flags, inspection, kernel_files, layers, pauses, pending, precision, weights
+from iree_fusion_ext.compiler import (
+    cpu_worker,
+    flags,
+    inspection,
+    kernel_files,
+    layers,
+    pauses,
+    pending,
+    precision,
+    weights,
+)
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.code_generation import generate_code, steps_of_the_worker
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
@@ -39,6 +49,8 @@ from iree_fusion_ext.workarounds.matrix_instructions import encoding_only
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _MAY_NEED_WEIGHTS = ("iree-input", "iree-preprocessing", "iree-opt", "dump-", "mlir-print-ir")
 _STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
+# A module can double as a ZIP archive, whose checksums take longer than writing the weights.
+_NO_ZIP = "--iree-vm-emit-polyglot-zip=false"
 
 
 def passes_through_rules(options: Options) -> bool:
@@ -71,13 +83,14 @@ def import_model(source: Source, options: Options, folder: Path) -> Source:
         return _imported(source, HANDOVER, options, folder)
     bare = replace(source, path=folder / "without_weights.mlirbc")
     bare.path.unlink(missing_ok=True)
-    with withheld.withholding() as arrays:
-        return replace(_imported(bare, HANDOVER, options, folder), withheld=arrays)
+    with withheld.withholding() as contents:
+        return replace(_imported(bare, HANDOVER, options, folder), withheld=contents)
 
 
 def parse_imported(imported: Source, context: mlir.Context) -> Module:
     module = modules.parse_file(imported.path, context)
-    withheld.restore(module, imported.withheld)
+    with withheld.withholding(imported.withheld):
+        withheld.restore(modules.ops_named(module, withheld.OP))
     return module
 
 
@@ -129,7 +142,8 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
     try:
         if pending.CODE_GENERATION not in steps:
             source = Source(output.with_name("rewritten.mlirbc"))
-            steps, linking = _rewrite_graph(imported, source.path, options, driver)
+            with withheld.withholding(imported.withheld):
+                steps, linking = _rewrite_graph(imported, source.path, options, driver)
         if stretch.last == HANDOVER:
             module = modules.parse_file(source.path, modules.new_context())
             return modules.write(module, output, bytecode=flags.has(options.flags, "emit-mlir-bytecode"))
@@ -142,7 +156,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             list(options.skipped),
             list(options.disable),
         )
-    generate_code(source, output, options, report, [f"--compile-from={phase}", *steps], linking)
+    generate_code(source, output, options, report, [f"--compile-from={phase}", _NO_ZIP, *steps], linking)
 
 
 def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
@@ -152,7 +166,8 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     """
     context, target = modules.new_context(), options.resolved_target
     script = options.load_script(context, staged=True)
-    module = parse_imported(imported, context)
+    module = modules.parse_file(imported.path, context)
+    weights.restore_those_out_of_reach(module)
     _declare(module, options, driver)
     machine = inspection.machine_of(module)
     makes_kernels = machine is not None and "form-kernels" not in options.disable
@@ -167,9 +182,10 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     driver.legalize(module, workarounds.BEFORE_RULES)
     precision.require_support(module)
     file_allows_rounding = precision.allows_rounding(module)
-    with layers.folded(module) if options.has_only_default_rules else nullcontext():
+    with layers.folded(module) if options.has_only_default_rules else weights.all_in_place(module):
         script.apply("graph", module, driver)
         script.apply("schedule", module, driver)
+    weights.restore_all_but_those_of_kernels(module)
     was_rounded = any(decision.rule == "round-products" and decision.number for decision in driver.log.decisions)
     if file_allows_rounding or (was_rounded and options.precision == "bf16"):
         precision.declare_rounding(module)
@@ -183,10 +199,12 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     pending.record(module, steps)
     linking: list[str] = []
     if isinstance(machine, Machine) and kernel_files.can_move_out(output.parent, options.flags):
-        if pending.DISPATCH_STAGE not in steps and (for_the_worker := steps_of_the_worker(module, steps, options)):
-            steps += for_the_worker
-            weights.store_as_resources(module)
+        if pending.DISPATCH_STAGE not in steps:
+            steps += steps_of_the_worker(module, steps, options)
+        if cpu_worker.MAP_WEIGHTS in steps:
+            weights.move_out(module, cpu_worker.weights_of(output))
         linking = kernel_files.move_out(module, output.with_name("kernels"))
+    withheld.restore(modules.ops_named(module, withheld.OP))
     modules.write(module, output, bytecode=True)
     return steps, linking
 

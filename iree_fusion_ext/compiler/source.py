@@ -16,6 +16,7 @@ import numpy as np
 
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
+from iree_fusion_ext.ir.withheld import Contents
 
 MAX_NESTING = 500
 """MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""
@@ -56,7 +57,7 @@ class Source:
     """The ONNX file that it is imported from."""
     cache_in_place: bool | str = False
     """As "f16", caches of f32 are also stored in that."""
-    withheld: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
+    withheld: Sequence[Contents] = field(default=(), repr=False, compare=False)
     """Weights that the file only names."""
 
     @property

@@ -1,31 +1,91 @@
-"""Hands the weights of our kernels to IREE as resources.
+"""Takes the weights of our kernels past MLIR: they go into a file, which `cpu_worker` maps as resources.
 
-IREE maps a resource from its file and writes it out as it is, where it would copy and hash an ordinary constant.
-Only `cpu_worker` can take them: a module that is written in the HAL dialect loses its resources.
+IREE writes a resource out as it is, where it would copy and hash an ordinary constant.
+Only the worker can take them: a module that is written in the HAL dialect loses its resources.
 """
 
 from __future__ import annotations
 
-from iree_fusion_ext.ir import constants, graph
-from iree_fusion_ext.ir.bindings import Attribute, Module, mlir
-from iree_fusion_ext.ir.module import ops_named
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from iree_fusion_ext.analysis.updates import updated_in_place
+from iree_fusion_ext.compiler.cpu_worker import ALIGNMENT, OFFSET
+from iree_fusion_ext.ir import build, constants, graph, memo, withheld
+from iree_fusion_ext.ir.bindings import Module, Operation, mlir
+from iree_fusion_ext.ir.module import all_ops, ops_named
 from iree_fusion_ext.ir.tensors import byte_count, is_tensor
 
 _MIN_BYTES = 1 << 12
+_SAMPLES = 64
 
 
-def store_as_resources(module: Module) -> None:
-    """A constant that one of IREE's own ops reads stays as it is, since IREE may want to fold it."""
-    resources: dict[Attribute, Attribute] = {}
-    for op in ops_named(module, "arith.constant"):
-        tensor = op.result
-        is_large = is_tensor(tensor) and byte_count(tensor) >= _MIN_BYTES
-        if not is_large or any(user.name != "flow.dispatch" for user in graph.users(tensor)):
-            continue
-        with op.context, op.location:
-            if constants.splat_of(tensor) is not None or (array := constants.array_of(tensor)) is None:
-                continue
-            if (dense := op.attributes["value"]) not in resources:
-                contents = array.view(f"u{array.itemsize}")  # Python's buffers have no format for bf16.
-                resources[dense] = mlir.DenseResourceElementsAttr.get_from_buffer(contents, "weights", tensor.type)
-        op.attributes["value"] = resources[dense]
+def of_kernels(module: Module) -> list[Operation]:
+    """The large constants that only kernels read, on each call. IREE may want to fold any other."""
+
+    def only_reads(user: Operation, op: Operation) -> bool:
+        is_kernel = user.name == "flow.dispatch" and not all(map(constants.is_constant, user.operands))
+        return is_kernel and op.result not in updated_in_place(user)
+
+    with module.context, memo.of_unchanged_ir.scope():
+        ops = (op for op in all_ops(module) if op.name in ("arith.constant", withheld.OP) and is_tensor(op.result))
+        large = (op for op in ops if constants.contents_of(op.result) and byte_count(op.result) >= _MIN_BYTES)
+        varied = (op for op in large if constants.splat_of(op.result) is None and graph.is_used(op.result))
+        return [op for op in varied if all(only_reads(user, op) for user in graph.users(op.result))]
+
+
+def restore_those_out_of_reach(module: Module) -> None:
+    """Rules read booleans and four-bit integers only from MLIR's own constants."""
+    withheld.restore([op for op in ops_named(module, withheld.OP) if not constants.contents_of(op.result)])
+
+
+@contextmanager
+def all_in_place(module: Module) -> Iterator[None]:
+    """For users' scripts and rules, to which a constant is an `arith.constant`."""
+    withheld.restore(ops_named(module, withheld.OP))
+    with withheld.suspended():
+        yield
+
+
+def restore_all_but_those_of_kernels(module: Module) -> None:
+    kept = set(of_kernels(module))
+    withheld.restore([op for op in ops_named(module, withheld.OP) if op not in kept])
+
+
+def move_out(module: Module, path: Path) -> None:
+    """Leaves a stand-in for each, with its offset in the file."""
+    with path.open("w+b") as file:
+        stored = _Store(file)
+        for op in of_kernels(module):
+            with op.context, op.location, mlir.InsertionPoint(op):
+                [array] = constants.contents_of(op.result)
+                offset = build.integer(stored.offset_of(array()))
+                place = build.create("builtin.unrealized_conversion_cast", [], [op.result.type], **{OFFSET: offset})
+            op.result.replace_all_uses_with(place.result)
+            op.erase()
+
+
+class _Store:
+    """Equal weights are stored once, as where layers or functions share them."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offsets: dict[tuple[int, bytes], list[int]] = defaultdict(list)
+
+    def offset_of(self, array: np.ndarray) -> int:
+        contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        alike = self._offsets[contents.size, contents[:: contents.size // _SAMPLES | 1].tobytes()]
+        for offset in alike:
+            self._file.seek(offset)
+            if np.array_equal(np.fromfile(self._file, np.uint8, contents.size), contents):
+                return offset
+        end = self._file.seek(0, os.SEEK_END)
+        alike.append(self._file.seek(end + -end % ALIGNMENT))
+        self._file.write(contents.data)
+        return alike[-1]

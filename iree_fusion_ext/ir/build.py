@@ -7,12 +7,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from iree_fusion_ext.ir import constants, stand_ins
+from iree_fusion_ext.ir import constants, withheld
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.expr import USUAL, Dynamic, Expr, Variable, estimate, product, terms, total
 from iree_fusion_ext.ir.scalars import PREDICATES, Constant, Outer, Scalar
-from iree_fusion_ext.ir.stand_ins import Contents
 from iree_fusion_ext.ir.tensors import DYNAMIC, Reshape, is_tensor, shape_of
+from iree_fusion_ext.ir.withheld import Contents
 from iree_fusion_ext.runtime.signature import DTYPES
 
 
@@ -51,14 +51,14 @@ def constant(attribute: Attribute) -> Value:
 
 
 def from_array(array: np.ndarray, element: Type) -> Value:
-    return constant(constants.attribute_of(array, element))
+    return withheld.constant(np.asarray(array, DTYPES[str(element)]), element)
 
 
 def from_contents(contents: Contents, element: Type) -> Value:
     if len(contents) == 1:
         return from_array(contents[0](), element)
     typed = constants.mapped(partial(np.asarray, dtype=DTYPES[str(element)]), contents)
-    return stand_ins.folded(typed, mlir.RankedTensorType.get(typed[0]().shape, element))
+    return withheld.stand_in(typed, mlir.RankedTensorType.get(typed[0]().shape, element))
 
 
 def folded(compute: Callable[..., np.ndarray], element: Type, *values: Value) -> Value | None:

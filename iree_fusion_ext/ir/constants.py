@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from iree_fusion_ext.ir import memo, scalars, stand_ins
+from iree_fusion_ext.ir import memo, scalars, stand_ins, withheld
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 from iree_fusion_ext.ir.graph import LOOPS, ancestors, is_pure, needs, producer
 from iree_fusion_ext.ir.module import run_passes
 from iree_fusion_ext.ir.scalars import Constant, Scalar
-from iree_fusion_ext.ir.stand_ins import Contents
 from iree_fusion_ext.ir.tensors import Reshape, behind_reshapes, is_tensor
+from iree_fusion_ext.ir.withheld import Contents
 from iree_fusion_ext.runtime.signature import DTYPES
 
 _ELEMENTS = ("bf16", "f16", "f32", "f64", "i8", "i16", "i32", "i64")
@@ -33,8 +33,8 @@ def has_dtype(element: Type) -> bool:
 def is_literal(value: Value) -> bool:
     """Whether the module holds its elements, in each layer that it stands for."""
     value = behind_reshapes(value)
-    if (op := producer(value, *stand_ins.WEIGHTS)) is not None:
-        return op.name == stand_ins.FOLDED or is_literal(op.operands[0])
+    if (op := producer(value, stand_ins.OF_LAYER, withheld.OP)) is not None:
+        return bool(withheld.contents_of(op)) if op.name == withheld.OP else is_literal(op.operands[0])
     return _dense(value) is not None
 
 
@@ -56,9 +56,10 @@ def contents_of(value: Value, *, nibbles: bool = False) -> Contents:
         return mapped(lambda array: array.reshape(shape), contents_of(op.operands[0], nibbles=nibbles))
     if op.name == stand_ins.OF_LAYER:
         return [own for operand in op.operands for own in contents_of(operand, nibbles=nibbles)]
-    if op.name == stand_ins.FOLDED:
-        return stand_ins.contents_of(op)
     attribute, element = _dense(value), value.type.element_type
+    if op.name == withheld.OP and has_dtype(element):
+        dtype = DTYPES[str(element)]  # A front end's integers may have no sign.
+        return mapped(lambda array: array.view(dtype), withheld.contents_of(op))
     is_in_reach = attribute is not None and (has_dtype(element) or (nibbles and str(element) == "i4"))
     return [partial(_array_in, attribute)] if is_in_reach else []
 
@@ -97,12 +98,6 @@ def _cast(name: str, attribute: Attribute, bits: int) -> np.ndarray:
         keeper = mlir.Operation.create("util.optimization_barrier", [wide], [widened.result])
     run_passes(module, "canonicalize")
     return np.asarray(_dense(keeper.operands[0]))
-
-
-def attribute_of(array: np.ndarray, element: Type) -> Attribute:
-    contents = np.ascontiguousarray(array, DTYPES[str(element)])
-    contents = contents.view(np.int16) if str(element) == "bf16" else contents
-    return mlir.DenseElementsAttr.get(contents, type=element, shape=list(array.shape))
 
 
 def splat_of(value: Value) -> Scalar | None:

@@ -52,7 +52,9 @@ def excerpt(ops: Sequence[Operation], depth: int) -> str:
 
 def _is_weight(op: Operation) -> bool:
     large = op.name == "arith.constant" and is_tensor(op.result) and element_count(op.result) > _MAX_COPIED_ELEMENTS
-    return op.name in ("util.global.load", *stand_ins.WEIGHTS) or (large and constants.splat_of(op.result) is None)
+    return op.name in ("util.global.load", "flow.tensor.constant", stand_ins.OF_LAYER) or (
+        large and constants.splat_of(op.result) is None
+    )
 
 
 def _is_trivial(value: Value, op: Operation) -> bool:

@@ -95,7 +95,7 @@ def needs(op: Operation) -> list[Value]:
 
 def is_pure(op: Operation) -> bool:
     """Whether `op` may be moved, repeated or dropped."""
-    if op.name in stand_ins.WEIGHTS:
+    if op.name in ("flow.tensor.constant", stand_ins.OF_LAYER):
         return True
     if op.name == "util.global.load":
         return "is_mutable" not in strings.look_up(module_of(op), op.attributes["global"]).attributes

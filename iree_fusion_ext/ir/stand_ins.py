@@ -3,60 +3,47 @@
     scf.execute_region {fusion.run = 0} {
       %x = "fusion.carried"(%first)            the result of the layer before
       %w = "fusion.of_layer"(%w0, %w1, %w2)    each layer's own weights, or its own input of the function
-      %t = "fusion.folded"() {number = 0}      what a rule has computed from such weights
       ...
       "fusion.outputs"(%y)
     }
     %y2 = "fusion.result"(%size)               an output of one layer, with its dynamic sizes
 
 They belong to no dialect, so MLIR neither moves nor erases them, and no rule looks across the region's edge.
+What a rule computes from a layer's weights is a withheld constant, with contents for each layer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import numpy as np
+from iree_fusion_ext.ir.bindings import Operation, mlir
 
-from iree_fusion_ext.ir.bindings import Operation, Type, Value, mlir
+CARRIED, OF_LAYER, OUTPUTS, RESULT = "fusion.carried", "fusion.of_layer", "fusion.outputs", "fusion.result"
+_REGION, _RUN = "scf.execute_region", "fusion.run"
 
-CARRIED, OF_LAYER, FOLDED = "fusion.carried", "fusion.of_layer", "fusion.folded"
-OUTPUTS, RESULT = "fusion.outputs", "fusion.result"
-WEIGHTS = (OF_LAYER, FOLDED)
-_REGION, _RUN, _NUMBER = "scf.execute_region", "fusion.run", "number"
-
-Contents: TypeAlias = Sequence[Callable[[], np.ndarray]]
-"""Of a constant, in each layer. They are computed when asked for, so that only their last form is kept."""
 Places: TypeAlias = Mapping[str, str]
 """For the place of each op in the copy, that of the same op in one layer."""
 
-
-@dataclass
-class _Tables:
-    contents: list[Contents] = field(default_factory=list)
-    places: list[Sequence[Places]] = field(default_factory=list)
-
-
-_tables: ContextVar[_Tables] = ContextVar("tables")
+_runs: ContextVar[list[Sequence[Places]]] = ContextVar("runs")
 
 
 @contextmanager
 def allowed(context: mlir.Context) -> Iterator[None]:
-    token, before = _tables.set(_Tables()), context.allow_unregistered_dialects
+    token, before = _runs.set([]), context.allow_unregistered_dialects
     context.allow_unregistered_dialects = True
     try:
         yield
     finally:
         context.allow_unregistered_dialects = before
-        _tables.reset(token)
+        _runs.reset(token)
 
 
 def region(places: Sequence[Places]) -> Operation:
-    attributes = {"no_inline": mlir.UnitAttr.get(), _RUN: _entered(places, _tables.get().places)}
+    (runs := _runs.get()).append(places)
+    attributes = {"no_inline": mlir.UnitAttr.get(), _RUN: mlir.IntegerAttr.get(mlir.IndexType.get(), len(runs) - 1)}
     return mlir.Operation.create(_REGION, attributes=attributes, regions=1).operation
 
 
@@ -68,18 +55,5 @@ def places_of(op: Operation) -> Sequence[Places]:
     """One for each layer that the op stands for. Outside a run, that is only itself."""
     while (op := op.parent) is not None:
         if is_run(op):
-            return _tables.get().places[op.attributes[_RUN].value]
+            return _runs.get()[op.attributes[_RUN].value]
     return [{}]
-
-
-def folded(contents: Contents, kind: Type) -> Value:
-    return mlir.Operation.create(FOLDED, [kind], [], {_NUMBER: _entered(contents, _tables.get().contents)}).result
-
-
-def contents_of(folded: Operation) -> Contents:
-    return _tables.get().contents[folded.attributes[_NUMBER].value]
-
-
-def _entered(entry: object, table: list) -> mlir.Attribute:  # type: ignore[type-arg]
-    table.append(entry)
-    return mlir.IntegerAttr.get(mlir.IndexType.get(), len(table) - 1)

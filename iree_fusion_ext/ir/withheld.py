@@ -1,54 +1,92 @@
-"""Keeps large weights out of a module while IREE imports it, since it would only copy them from one file to the next.
+"""Keeps large weights out of a module until they have their last form, since MLIR would copy and keep every form.
 
-A parameter stands in for each, until `restore` makes it a constant.
+A parameter stands in for each, until `restore` makes it a constant. In a folded run it stands for one in each layer.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeAlias
 
 import numpy as np
 
-from iree_fusion_ext.ir import build
-from iree_fusion_ext.ir.bindings import Module, Type, Value, mlir
-from iree_fusion_ext.ir.module import ops_named
+from iree_fusion_ext.ir import memo
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 
-_MIN_BYTES = 1 << 16
+Contents: TypeAlias = Sequence[Callable[[], np.ndarray]]
+"""Of a constant, in each layer. They are computed when they are asked for."""
+
+OP, MIN_BYTES = "flow.tensor.constant", 1 << 16
 _SCOPE = "iree_fusion.withheld"
-_arrays: ContextVar[list[np.ndarray] | None] = ContextVar("arrays", default=None)
+_table: ContextVar[list[Contents] | None] = ContextVar("table", default=None)
 
 
 @contextmanager
-def withholding() -> Iterator[list[np.ndarray]]:
+def withholding(earlier: Iterable[Contents] = ()) -> Iterator[list[Contents]]:
     """The list gets the contents of the large constants that are built meanwhile."""
-    token = _arrays.set(arrays := list[np.ndarray]())
+    token = _table.set(table := list(earlier))
     try:
-        yield arrays
+        yield table
     finally:
-        _arrays.reset(token)
+        _table.reset(token)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    token = _table.set(None)
+    try:
+        yield
+    finally:
+        _table.reset(token)
 
 
 def constant(array: np.ndarray, element: Type) -> Value:
-    if (arrays := _arrays.get()) is None or array.nbytes < _MIN_BYTES or not any(array.strides):
-        return _dense(array, element)
-    arrays.append(array)
     kind = mlir.RankedTensorType.get(array.shape, element)
-    name = mlir.Attribute.parse(f'#flow.parameter.named<"{_SCOPE}"::"{len(arrays) - 1}"> : {kind}')
-    return build.create("flow.tensor.constant", [], [kind], value=name).result
+    if _table.get() is None or array.nbytes < MIN_BYTES or _is_splat(array):
+        return _dense(array, kind)
+    return stand_in([lambda: array], kind)
 
 
-def restore(module: Module, arrays: Sequence[np.ndarray]) -> None:
-    for op in ops_named(module, "flow.tensor.constant") if arrays else ():
-        [number] = re.findall(rf'"{_SCOPE}"::"(\d+)"', str(op.attributes["value"]))
-        with op.location, mlir.InsertionPoint(op):
-            op.result.replace_all_uses_with(_dense(arrays[int(number)], op.result.type.element_type))
-        op.erase()
+def _is_splat(array: np.ndarray) -> bool:
+    bits = array.view(f"u{array.itemsize}").flat
+    return bool((bits[:: array.size // 16] == bits[0]).all() and (bits[:] == bits[0]).all())
 
 
-def _dense(array: np.ndarray, element: Type) -> Value:
+def stand_in(contents: Contents, kind: Type) -> Value:
+    table = _table.get()
+    assert table is not None
+    table.append(contents)
+    name = mlir.Attribute.parse(f'#flow.parameter.named<"{_SCOPE}"::"{len(table) - 1}"> : {kind}')
+    return mlir.Operation.create(OP, [kind], [], {"value": name}).result
+
+
+@memo.of_context
+def _number_in(name: Attribute) -> int | None:
+    found = re.match(rf'#flow.parameter.named<"{_SCOPE}"::"(\d+)">', str(name))
+    return int(found[1]) if found else None
+
+
+def contents_of(op: Operation) -> Contents:
+    """Empty for any other op, and for a parameter of the user's."""
+    table, number = _table.get(), _number_in(op.attributes["value"]) if op.name == OP else None
+    return table[number] if table and number is not None else []
+
+
+def restore(ops: Iterable[Operation]) -> None:
+    """Of those that are stand-ins."""
+    for op in ops:
+        if contents := contents_of(op):
+            [array] = contents
+            with op.location, mlir.InsertionPoint(op):
+                op.result.replace_all_uses_with(_dense(array(), op.result.type))
+            op.erase()
+
+
+def _dense(array: np.ndarray, kind: Type) -> Value:
     # MLIR keeps a boolean or a four-bit integer in a byte, as NumPy does, so only the width of the buffer matters.
     contents = np.ascontiguousarray(array).view(f"u{array.itemsize}")
-    return build.constant(mlir.DenseElementsAttr.get(contents, type=element, shape=array.shape))
+    elements = mlir.DenseElementsAttr.get(contents, type=kind.element_type, shape=kind.shape)
+    return mlir.Operation.create("arith.constant", [kind], [], {"value": elements}).result
