@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from iree_fusion_ext.ir.arrange import behind_views, is_projection, reads_whole_axes
 from iree_fusion_ext.ir.expr import Expr, Loop, loops_in, offset, stride
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Read, Scalar, operation_count, walk
 from iree_fusion_ext.ir.structured import Elementwise, Reducing
@@ -69,11 +68,11 @@ class Contraction(_OneOutput):
         left, right = (set(read.index) for read in factors)
         return left != right and any(loop in left & right for loop in nest.reduction_loops)
 
-    @cached_property
+    @lazy
     def lhs(self) -> Read:
         return self.nest.reads[0]
 
-    @cached_property
+    @lazy
     def rhs(self) -> Read:
         return self.nest.reads[1]
 
@@ -102,16 +101,16 @@ class Convolution(_OneOutput):
         regular = all(isinstance(expr, Loop) or _window_of(expr) for expr in index)
         return regular and len(loops_in(*index)) == sum(len(loops_in(expr)) for expr in index)
 
-    @cached_property
+    @lazy
     def image(self) -> Read:
         return next(read for read in self.nest.reads if not is_projection(read.index))
 
-    @cached_property
+    @lazy
     def filter(self) -> Read | None:
         """None for a pooling."""
         return next((read for read in self.nest.reads if read != self.image), None)
 
-    @cached_property
+    @lazy
     def windows(self) -> dict[int, tuple[Loop, Loop]]:
         """The position and tap loops of each spatial axis of the image."""
         return {axis: pair for axis, expr in enumerate(self.image.index) if (pair := _window_of(expr))}
@@ -132,7 +131,7 @@ class Convolution(_OneOutput):
     def dilations(self) -> list[Expr]:
         return [stride(self.image.index[axis], tap) for axis, (_, tap) in self.windows.items()]
 
-    @cached_property
+    @lazy
     def _carried(self) -> list[Loop]:
         return [expr for expr in self.image.index if isinstance(expr, Loop) and not expr.reduction]
 
@@ -205,7 +204,9 @@ class WholeExtreme(_OneOutput):
 
 def is_fusible(nest: Nest) -> bool:
     """IREE recognizes contractions and convolutions by their bodies, and one with more in it loses its fast code."""
-    return nest.is_elementwise or not (all(map(Contraction.accepts, nest.parts)) or Convolution.accepts(nest))
+    return nest.is_elementwise or not (
+        all(part.passes(Contraction.accepts) for part in nest.parts) or nest.passes(Convolution.accepts)
+    )
 
 
 def is_dequantization(nest: Nest) -> bool:

@@ -6,13 +6,13 @@ An indexing map is a tuple of expressions; composing two maps is `substitute`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import TypeAlias, TypeVar
 
 from iree_fusion_ext.ir.bindings import Value
+from iree_fusion_ext.ir.memo import lazy
 
 TYPICAL_DYNAMIC_SIZE = 64
 USUAL = "fusion.usual"
@@ -21,12 +21,12 @@ USUAL = "fusion.usual"
 
 class _Arithmetic:
     def __add__(self, other: Expr) -> Expr:
-        if not isinstance(other, int | _Arithmetic):
+        if not isinstance(other, _EXPRESSIONS):
             return NotImplemented
         return self if other == 0 else _normalized([*terms(self), *terms(other)])
 
     def __mul__(self, other: Expr) -> Expr:
-        if not isinstance(other, int | _Arithmetic):
+        if not isinstance(other, _EXPRESSIONS):
             return NotImplemented
         if isinstance(other, int) and other == 1:
             return self
@@ -40,6 +40,9 @@ class _Arithmetic:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+_EXPRESSIONS = (int, _Arithmetic)
 
 
 class Variable(_Arithmetic):
@@ -69,7 +72,7 @@ class Dynamic(RunTimeSize):
     value: Value
     axis: int | None = None
 
-    @cached_property
+    @lazy
     def usual(self) -> int:
         attributes = getattr(self.value.owner, "attributes", ()) if self.axis is None else ()
         return attributes[USUAL].value if USUAL in attributes else TYPICAL_DYNAMIC_SIZE  # type: ignore[call-overload]
@@ -81,10 +84,13 @@ Term: TypeAlias = tuple[tuple[Variable, ...], int]
 class Polynomial(_Arithmetic):
     def __init__(self, by_key: dict[tuple[Variable, ...], Term]) -> None:
         # Terms keep the order they were written in, since hash order would make the output differ between runs.
-        self.terms = tuple(by_key.values())
-        self._key = frozenset([(key, coefficient) for key, (_, coefficient) in by_key.items()])
+        self.terms, self._by_key = tuple(by_key.values()), by_key
 
-    @cached_property
+    @lazy
+    def _key(self) -> Hashable:
+        return frozenset([(key, term[1]) for key, term in self._by_key.items()])
+
+    @lazy
     def variables(self) -> dict[Variable, None]:
         return {variable: None for factors, _ in self.terms for variable in factors}
 
@@ -111,10 +117,14 @@ def terms(expr: Expr) -> Sequence[Term]:
 
 def _normalized(summands: Iterable[Term]) -> Expr:
     merged: dict[tuple[Variable, ...], Term] = {}
-    for factors, coefficient in summands:
+    has_zeros = False
+    for term in summands:
+        factors = term[0]
         key = factors if len(factors) < 2 else tuple(sorted(factors, key=hash))
-        merged[key] = (factors, coefficient + merged[key][1]) if key in merged else (factors, coefficient)
-    merged = {key: term for key, term in merged.items() if term[1]}
+        merged[key] = term = (factors, term[1] + merged[key][1]) if key in merged else term
+        has_zeros = has_zeros or not term[1]
+    if has_zeros:
+        merged = {key: term for key, term in merged.items() if term[1]}
     if not merged:
         return 0
     if len(merged) == 1:
@@ -147,10 +157,11 @@ def substitute(expr: Expr, values: Mapping[V, Expr]) -> Expr:
         return expr
     summands: list[Term] = []
     for factors, coefficient in terms(expr):
-        if len(factors) == 1:
-            summands += [(unknowns, coefficient * c) for unknowns, c in terms(lookup.get(factors[0], factors[0]))]
-        else:
-            summands += terms(product([coefficient, *(lookup.get(factor, factor) for factor in factors)]))
+        expanded: list[Term] = [((), coefficient)]
+        for factor in factors:
+            parts = terms(lookup[factor]) if factor in lookup else (((factor,), 1),)
+            expanded = [(a + b, x * y) for a, x in expanded for b, y in parts]
+        summands += expanded
     return _normalized(summands)
 
 
@@ -170,9 +181,8 @@ def loops_in(*exprs: Expr) -> list[Loop]:
 
 def stride(expr: Expr, variable: Variable) -> Expr:
     """How far `expr` moves when `variable` grows by one."""
-    return _normalized(
-        (tuple(v for v in factors if v != variable), c) for factors, c in terms(expr) if variable in factors
-    )
+    found = [(tuple([v for v in factors if v != variable]), c) for factors, c in terms(expr) if variable in factors]
+    return _normalized(found) if found else 0
 
 
 def divided(dividend: Expr, divisor: Expr) -> Expr | None:

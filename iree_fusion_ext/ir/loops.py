@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 from iree_fusion_ext.ir import graph
 from iree_fusion_ext.ir.bindings import Block, Operation, Type, Value
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.tensors import Insert, View, is_tensor, shape_of, size_from
 
 TIE = "flow.tensor.tie_shape"
@@ -75,7 +75,7 @@ class CountedLoop(View):
     def count(self) -> Expr:
         return size_from(self.op.operands[1])
 
-    @cached_property
+    @lazy
     def carried(self) -> list[Carried]:
         found = []
         for number, result in enumerate(self.op.results):

@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from iree_fusion_ext.ir.bindings import Attribute, Type
 
 Table = dict[Hashable, Any]
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -40,6 +41,17 @@ class Memo:
             return result
 
         return cast(F, remembering)
+
+
+class lazy(Generic[T]):
+    """`functools.cached_property` without its lock, which takes longer than most of our properties."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type) -> T:
+        value = instance.__dict__[self._function.__name__] = self._function(instance)
+        return value
 
 
 of_context = Memo()

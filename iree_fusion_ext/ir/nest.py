@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, iterations, loops_in, substitute, variables
 from iree_fusion_ext.ir.graph import producer
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Outer, Position, Read, Scalar
 
 
@@ -49,18 +49,28 @@ class Nest:
             outputs += nest.rewritten(renumber).outputs
         return Nest(nests[0].loops, tuple(outputs))
 
-    @cached_property
+    @lazy
     def parts(self) -> list[Nest]:
         """A nest for each output, or the whole if they depend on each other."""
         numbers = range(len(self.outputs))
         is_whole = len(numbers) == 1 or any(self.outputs_behind([n]) != [n] for n in numbers)
         return [self] if is_whole else [self.with_outputs([n]) for n in numbers]
 
+    def passes(self, test: Callable[[Nest], bool]) -> bool:
+        """For a test that looks at nothing but the nest. Its answer is kept."""
+        if test not in self._answers:
+            self._answers[test] = test(self)
+        return self._answers[test]
+
+    @lazy
+    def _answers(self) -> dict[Callable[[Nest], bool], bool]:
+        return {}
+
     @property
     def values(self) -> list[Scalar]:
         return [output.value for output in self.outputs]
 
-    @cached_property
+    @lazy
     def reads(self) -> list[Read]:
         return scalars.find(Read, self.values)
 
@@ -84,11 +94,11 @@ class Nest:
     def reduction_loops(self) -> list[Loop]:
         return [loop for loop in self.loops if loop.reduction]
 
-    @property
+    @lazy
     def is_elementwise(self) -> bool:
         return not self.reduction_loops
 
-    @property
+    @lazy
     def only_moves_data(self) -> bool:
         """A copy, transpose, broadcast or fill."""
         return self.is_elementwise and not any(value.operands for value in self.values)
@@ -101,7 +111,7 @@ class Nest:
                 return otherwise
         return None
 
-    @property
+    @lazy
     def iterations(self) -> int:
         return iterations(self.loops)
 

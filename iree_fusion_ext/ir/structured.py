@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from iree_fusion_ext.ir import memo, scalars
-from iree_fusion_ext.ir.bindings import Attribute, Operation, Value, linalg
-from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, substitute
+from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, linalg
+from iree_fusion_ext.ir.expr import Dynamic, Expr, Index, Loop, loops_in, substitute, variables
 from iree_fusion_ext.ir.graph import PURE_DIALECTS
 from iree_fusion_ext.ir.maps import NotLinearError, read_map
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Accumulator, Apply, Constant, Position, Read, Scalar
-from iree_fusion_ext.ir.tensors import DYNAMIC, View, is_plain, is_tensor, size_of
+from iree_fusion_ext.ir.tensors import DYNAMIC, View, are_plain, is_tensor, size_of
 
 _UNSTRUCTURED = ("yield", "index", "pack", "unpack", "softmax", "winograd")
 _LINALG_OPS = sorted(
@@ -46,7 +47,7 @@ class Structured(View):
             nest = read_nest(op)
         except OpaqueError:
             return None
-        return cls(op, nest) if cls.accepts(nest) else None
+        return cls(op, nest) if nest.passes(cls.accepts) else None
 
     @classmethod
     def accepts(cls, nest: Nest) -> bool:
@@ -120,8 +121,40 @@ class Transpose(Structured):
 def read_nest(op: Operation) -> Nest:
     """Raises OpaqueError, with the reason as a sentence, for an op that no rule may look into."""
     operands = list(op.operands)
-    if not op.results or not all(map(is_plain, operands)):
+    types = tuple([operand.type for operand in operands])
+    if not op.results or not are_plain(types):
         raise OpaqueError("it works on buffers, encoded tensors or tensors without elements")
+    nests, key = _nests(), _fingerprint(op, operands, types)
+    if (nest := nests.get(key)) is None:
+        nest = nests[key] = _read_nest(op, operands)
+    return nest
+
+
+@memo.of_context
+def _nests() -> dict[Hashable, Nest]:
+    """They outlast rewrites, and with them all that has been found out about them."""
+    return {}
+
+
+def _fingerprint(op: Operation, operands: list[Value], types: tuple[Type, ...]) -> Hashable:
+    """All that a nest is made of. MLIR does not tell us what it changes, and a new op may take an old one's address.
+
+    An op's hash covers its attributes, the types of its results and the addresses of its operands.
+    """
+    block = op.regions[0].blocks[0]
+    body = [inner.operation for inner in block.operations]
+    local = {*block.arguments, *[result for inner in body for result in inner.results]}
+    outer = [value for inner in body for value in inner.operands if value not in local]
+    indexing = _indexing(_maps_of(op), types)
+    sizes = [size_of(operands[number], axis) for number, axis in indexing.dynamic.values()]
+    held = [op.results[0], *operands, *outer, *[size.value for size in variables(*sizes) if isinstance(size, Dynamic)]]
+    numbers = map(scalars.from_outside, [*outer, *[operands[number] for number in indexing.unindexed]])
+    # With its number, a result's address tells that of its op.
+    places = [getattr(value, "result_number", None) for value in held]
+    return hash(op), *map(hash, body), id(indexing), *sizes, *held, *numbers, *places
+
+
+def _read_nest(op: Operation, operands: list[Value]) -> Nest:
     if any(name in op.attributes for name in _TUNING_ATTRIBUTES):
         raise OpaqueError("it carries the user's own tuning")
     input_count = len(operands) - len(op.results)
@@ -148,16 +181,10 @@ def read_nest(op: Operation) -> Nest:
 def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
     """The loops, and the index of each operand. It also takes the ops of other dialects that have indexing maps."""
     operands = list(op.operands)
-    maps = op.attributes["indexing_maps"] if op.name == "linalg.generic" else linalg.get_indexing_maps(op)
-    unsized, indices = _read_maps(maps or op.attributes["indexing_maps"])
-    if len(indices) != len(operands) or not op.results:
-        raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
-
-    sizes: dict[Loop, Expr] = {}
-    for operand, index in zip(operands, indices, strict=True):
-        for axis, (loop, size) in enumerate(zip(index, operand.type.shape if index else (), strict=True)):
-            if isinstance(loop, Loop) and (size != DYNAMIC or loop not in sizes):
-                sizes[loop] = size_of(operand, axis) if size == DYNAMIC else size
+    if not op.results:
+        raise OpaqueError("it works on buffers")
+    unsized, indices, static, dynamic, _ = _indexing(_maps_of(op), tuple([operand.type for operand in operands]))
+    sizes = static | {loop: size_of(operands[number], axis) for loop, (number, axis) in dynamic.items()}
     if op.name == "linalg.generic":
         reduces = _reducing(op.attributes["iterator_types"])
     else:
@@ -167,16 +194,39 @@ def read_indexing(op: Operation) -> tuple[tuple[Loop, ...], list[Index]]:
     return tuple(sized.values()), [tuple([substitute(expr, sized) for expr in index]) for index in indices]
 
 
+def _maps_of(op: Operation) -> Attribute:
+    return (op.name != "linalg.generic" and linalg.get_indexing_maps(op)) or op.attributes["indexing_maps"]
+
+
+class _Indexing(NamedTuple):
+    loops: list[Loop]
+    indices: list[Index]
+    static: dict[Loop, Expr]
+    dynamic: dict[Loop, tuple[int, int]]
+    """For each loop whose size no type tells, the first operand and axis that have it."""
+    unindexed: list[int]
+    """The operands that may be scalars."""
+
+
 @memo.of_context
-def _read_maps(attribute: Attribute) -> tuple[list[Loop], list[Index]]:
+def _indexing(attribute: Attribute, types: tuple[Type, ...]) -> _Indexing:
     maps = [item.value for item in attribute]
-    if any(indexing.n_symbols for indexing in maps):
+    if len(maps) != len(types) or any(indexing.n_symbols for indexing in maps):
         raise OpaqueError("it works on buffers, or its indexing maps do not describe its operands")
-    unsized = [Loop(0) for _ in range(maps[0].n_dims)]
+    loops = [Loop(0) for _ in range(maps[0].n_dims)]
     try:
-        return unsized, [read_map(indexing, unsized) for indexing in maps]
+        indices = [read_map(indexing, loops) for indexing in maps]
     except NotLinearError:
         raise OpaqueError("an indexing map is not linear") from None
+    axes = [
+        (loop, size, (number, axis))
+        for number, (kind, index) in enumerate(zip(types, indices, strict=True))
+        for axis, (loop, size) in enumerate(zip(index, kind.shape if index else (), strict=True))
+        if isinstance(loop, Loop)
+    ]
+    static = {loop: size for loop, size, _ in axes if size != DYNAMIC}
+    dynamic = {loop: at for loop, _, at in reversed(axes) if loop not in static}
+    return _Indexing(loops, indices, static, dynamic, [number for number, index in enumerate(indices) if not index])
 
 
 @memo.of_context

@@ -57,6 +57,11 @@ def is_plain(value: Value) -> bool:
 
 
 @memo.of_context
+def are_plain(types: tuple[Type, ...]) -> bool:
+    return all(map(_is_plain_type, types))
+
+
+@memo.of_context
 def _is_plain_type(kind: Type) -> bool:
     if isinstance(kind, mlir.RankedTensorType):
         return kind.encoding is None and 0 not in kind.shape

@@ -30,7 +30,7 @@ def detached(kernel: Kernel) -> tuple[Kernel, dict[str, Any]]:
 
 @memo.of_context
 def _interned(make: Callable[..., T], number: int, *fields: Hashable) -> T:
-    """Loops and inner nodes compare by identity, so equal kernels must share them."""
+    """Loops, sizes and inner nodes compare by identity, so equal kernels must share them."""
     return make(*fields)
 
 
@@ -67,7 +67,7 @@ class _Copier:
     def _expr(self, expr: Expr) -> Expr:
         for variable in variables(expr):
             if isinstance(variable, Dynamic) and variable not in self._variables:
-                self._variables[variable] = Size(self._name(variable, "n"), variable.usual)
+                self._variables[variable] = _interned(Size, 0, self._name(variable, "n"), variable.usual)
             elif isinstance(variable, Loop) and variable not in self._variables:
                 size = self._expr(variable.size)
                 self._variables[variable] = _interned(Loop, len(self._variables), size, variable.reduction)

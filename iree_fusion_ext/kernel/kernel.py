@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from iree_fusion_ext.ir import scalars
 from iree_fusion_ext.ir.bindings import Value
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, linearize, loops_in
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.scalars import Scalar
 from iree_fusion_ext.ir.tensors import behind_reshapes, shape_of
 from iree_fusion_ext.kernel.nodes import Buffer, Guard, InBounds, Load, Reduce, Temporary, loops_at, positions_in
@@ -42,15 +42,15 @@ class Compute:
         test = self.stores[0].value.operands[0] if self.is_conditional else None
         return None if test is None or scalars.find(Reduce, [test]) else test
 
-    @cached_property
+    @lazy
     def nodes(self) -> list[Scalar]:
         return scalars.walk(store.value for store in self.stores)
 
-    @cached_property
+    @lazy
     def reductions(self) -> list[Reduce]:
         return [node for node in self.nodes if isinstance(node, Reduce)]
 
-    @cached_property
+    @lazy
     def loads(self) -> list[Load]:
         return [node for node in self.nodes if isinstance(node, Load)]
 
@@ -63,7 +63,7 @@ class Compute:
         guarded = (node for node in (*self.nodes, *self.targets) if isinstance(node, Load | InBounds))
         return tuple(dict.fromkeys(bound for node in guarded for bound in node.guard))
 
-    @cached_property
+    @lazy
     def factors(self) -> list[Load]:
         return [load for reduction in self.reductions for load in reduction.factors]
 
@@ -71,7 +71,7 @@ class Compute:
     def is_product(self) -> bool:
         return bool(self.factors)
 
-    @cached_property
+    @lazy
     def block_constants(self) -> list[Load]:
         """What a product's innermost loop keeps in registers, such as the scales of a block of weights."""
         products = (reduction for reduction in self.reductions if reduction.factors)
@@ -83,7 +83,7 @@ class Compute:
         stored = {target.source for target in self.targets}
         return any(load.source in stored for load in self.loads)
 
-    @cached_property
+    @lazy
     def choosing_loops(self) -> list[Loop]:
         """Short loops that choose between formulas, as in a tile transform. Unrolled, they choose while compiling."""
         choices = (choice[0] for choice in map(scalars.choice_in, self.nodes) if choice is not None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import inf, nan
 from typing import TypeAlias
 
@@ -23,6 +22,7 @@ from iree_fusion_ext.ir.expr import (
     substitute,
     variables,
 )
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.scalars import Apply, Constant, Position, Scalar
 from iree_fusion_ext.ir.tensors import bit_width
 from iree_fusion_ext.kernel import nibbles
@@ -68,7 +68,7 @@ class Buffer:
         return hash(self.name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Size(RunTimeSize):
     """A size that the kernel is called with."""
 
@@ -130,15 +130,15 @@ class Load(Scalar):
         [address] = self.index
         return address
 
-    @cached_property
+    @lazy
     def gathered(self) -> list[Gathered]:
         return [variable for variable in variables(*self.index) if isinstance(variable, Gathered)]
 
-    @cached_property
+    @lazy
     def operands(self) -> tuple[Scalar, ...]:
         return tuple(coordinate.position for coordinate in self.gathered)
 
-    @cached_property
+    @lazy
     def loops(self) -> list[Loop]:
         own = loops_in(*self.index, *(position for position, _ in self.guard))
         return list(dict.fromkeys([*own, *loops_behind(self.operands)])) if self.operands else own
@@ -203,7 +203,7 @@ class Reduce(Scalar):
     def at(self, values: Mapping[Loop, Expr]) -> Reduce:
         return replace(self, loops=loops_at(self.loops, values))
 
-    @cached_property
+    @lazy
     def _parts(self) -> tuple[str, Scalar] | None:
         return split_step(self.updates[0], opaque=Reduce) if len(self.updates) == 1 else None
 
@@ -222,11 +222,11 @@ class Reduce(Scalar):
         assert self.combiner is not None
         return identity_of(self.combiner, self.type)
 
-    @cached_property
+    @lazy
     def loads(self) -> list[Load]:
         return scalars.find(Load, self.updates)
 
-    @cached_property
+    @lazy
     def slides(self) -> bool:
         """As a convolution or a pooling does."""
         return any(load.slides for load in self.loads)
@@ -251,7 +251,7 @@ class SumOfProducts(Reduce):
         assert self.term is not None
         return self.term.operands
 
-    @cached_property
+    @lazy
     def factors(self) -> list[Load]:
         streams = [load for load in self.loads if set(load.loops) & set(self.loops)]
         return streams if len({frozenset(load.loops) for load in streams}) > 1 else []

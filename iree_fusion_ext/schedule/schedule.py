@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import ceil, prod
 from typing import Literal, TypeAlias
 
 from iree_fusion_ext.ir.expr import Expr, Loop, Variable, estimate, product
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.kernel.kernel import Compute, Kernel
 from iree_fusion_ext.kernel.nodes import Buffer, Load, Reduce
 from iree_fusion_ext.schedule.gpu.matrix_tiles import MatrixTile
@@ -125,17 +125,17 @@ class Stage:
     filling: Stage | None = None
     """It stores the part of an operand that a pass reads, before the rows of each panel."""
 
-    @cached_property
+    @lazy
     def outer(self) -> list[Level]:
         """The loops around the tiles."""
         own = [*self._over(self.compute.loops), self.passes]
         return [level for level in self.levels if level in own and level.binding in LOOPING]
 
-    @cached_property
+    @lazy
     def passes(self) -> Level | None:
         return next((level for level in self.levels if level.binding == "passes"), None)
 
-    @cached_property
+    @lazy
     def tile(self) -> list[Level]:
         """The points that are computed together."""
         return [level for level in self._over(self.compute.loops) if level.binding not in (*LOOPING, "helped")]
@@ -146,23 +146,23 @@ class Stage:
     def _over(self, loops: Sequence[Loop]) -> list[Level]:
         return [level for level in self.levels if all(loop in loops for loop in level.loops)]
 
-    @cached_property
+    @lazy
     def vector(self) -> Level | None:
         """The level of the tile whose steps are vectors."""
         return self.tile[-2] if self.tile and self.tile[-1].binding == "lanes" else None
 
-    @cached_property
+    @lazy
     def columns(self) -> Level | None:
         """The outer level whose steps are the width of a tile of vectors."""
         return next((level for level in reversed(self.outer) if self.vector and level.loops == self.vector.loops), None)
 
-    @cached_property
+    @lazy
     def rows(self) -> Level | None:
         """The outer level whose steps are the rows of a tile of vectors."""
         inside = self.tile[-3].loops if self.vector and len(self.tile) > 2 else None
         return next((level for level in reversed(self.outer) if level.loops == inside), None)
 
-    @cached_property
+    @lazy
     def sharing(self) -> Level | None:
         """The threads that have the same points, and each take a part of their reductions."""
         reducing = (level for reduction in self.compute.reductions for level in self.levels_of(reduction))

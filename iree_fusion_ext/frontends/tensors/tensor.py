@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias
 
@@ -19,6 +18,7 @@ from iree_fusion_ext.ir import build, build_linalg, scalars, withheld
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, static, terms
 from iree_fusion_ext.ir.facts import SIZE
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Outer, Read
 
@@ -50,7 +50,7 @@ class Tensor(Arithmetic):
         """The tensor in the IR. It is built when first needed, in the block where the tensor was defined."""
         return build.cast(self._built, build.tensor_type(self.shape, type_of(self.dtype)))
 
-    @cached_property
+    @lazy
     def _built(self) -> Value:
         with self._scope.entered(), self._location:
             return build.empty(self.shape, type_of(self.dtype)) if 0 in self.shape else self._build()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from iree_fusion_ext.ir import arrange
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.expr import Expr, Loop, iterations, loops_in, product
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Read
 
@@ -23,11 +23,11 @@ class Member:
     nest: Nest
     """In the loops of the group's first member, but for its own width."""
 
-    @cached_property
+    @lazy
     def given(self) -> Read:
         return next(read for read in self.nest.reads if read != self.shared)
 
-    @cached_property
+    @lazy
     def weights(self) -> Read:
         return arrange.behind_views(self.given)
 
@@ -35,7 +35,7 @@ class Member:
     def output(self) -> Output:
         return self.nest.outputs[0]
 
-    @cached_property
+    @lazy
     def width(self) -> list[Loop]:
         seen = loops_in(*self.shared.index)
         return [loop for loop in loops_in(*self.output.index) if loop not in seen]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 
 from iree_fusion_ext.engine.rule import Plan, rule
 from iree_fusion_ext.ir import build, build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import SumOfProducts
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.nest import Nest, Output
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, number
 from iree_fusion_ext.ir.structured import Structured, read_indexing
@@ -20,7 +20,7 @@ _MAX_DISTANCE = 6
 
 
 class _Affine(View):
-    @cached_property
+    @lazy
     def _indexing(self) -> tuple[Nest, list[Scalar]]:
         loops, indices = read_indexing(self.op)
         *inputs, result = (

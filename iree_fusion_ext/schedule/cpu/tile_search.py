@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
 from iree_fusion_ext.ir.expr import Loop, estimate, is_open, iterations, stride
+from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.scalars import Apply
 from iree_fusion_ext.kernel import nibbles
 from iree_fusion_ext.kernel.dots import summed_in_blocks
@@ -174,7 +174,7 @@ class _Search:
         """With sixteen registers, LLVM sums into that of a broadcast which is used once, and then spills sums."""
         return self.machine.registers <= 16 and self._widens_weights(vector)
 
-    @cached_property
+    @lazy
     def _spare(self) -> int:
         """The registers that are needed beside the sums and a row of weights."""
         names = {node.name for node in self.compute.nodes if isinstance(node, Apply)}
