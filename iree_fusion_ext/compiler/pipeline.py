@@ -16,11 +16,13 @@ from iree_fusion_ext.compiler import (
     inspection,
     kernel_files,
     layers,
+    literals,
     pauses,
     pending,
     precision,
     weights,
 )
+from iree_fusion_ext.compiler.bare import without_weights
 from iree_fusion_ext.compiler.cache import cached
 from iree_fusion_ext.compiler.code_generation import generate_code, steps_of_the_worker
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
@@ -79,11 +81,10 @@ def import_model(source: Source, options: Options, folder: Path) -> Source:
     options.load_script(modules.new_context(), staged=True)  # A bad script is reported before the long steps.
     if Stretch.of(options).first == HANDOVER:
         return source
-    if source.onnx is None or any(flags.name_of(flag).startswith(_MAY_NEED_WEIGHTS) for flag in options.flags):
+    if any(flags.name_of(flag).startswith(_MAY_NEED_WEIGHTS) for flag in options.flags):
         return _imported(source, HANDOVER, options, folder)
-    bare = replace(source, path=folder / "without_weights.mlirbc")
-    bare.path.unlink(missing_ok=True)
     with withheld.withholding() as contents:
+        bare = without_weights(source, folder / "without_weights.mlirbc")
         return replace(_imported(bare, HANDOVER, options, folder), withheld=contents)
 
 
@@ -157,6 +158,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
             list(options.disable),
         )
     generate_code(source, output, options, report, [f"--compile-from={phase}", _NO_ZIP, *steps], linking)
+    cpu_worker.weights_of(output).unlink(missing_ok=True)  # The module is about to be copied, and may be as large.
 
 
 def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
@@ -167,7 +169,10 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     context, target = modules.new_context(), options.resolved_target
     script = options.load_script(context, staged=True)
     module = modules.parse_file(imported.path, context)
-    weights.restore_those_out_of_reach(module)
+    # An archive that IREE writes names each weight after its global.
+    if not any("parameter" in flags.name_of(flag) for flag in options.flags):
+        literals.inline_globals(module)
+    literals.make_readable(module)
     _declare(module, options, driver)
     machine = inspection.machine_of(module)
     makes_kernels = machine is not None and "form-kernels" not in options.disable
@@ -182,7 +187,7 @@ def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Dri
     driver.legalize(module, workarounds.BEFORE_RULES)
     precision.require_support(module)
     file_allows_rounding = precision.allows_rounding(module)
-    with layers.folded(module) if options.has_only_default_rules else weights.all_in_place(module):
+    with layers.folded(module) if options.has_only_default_rules else literals.all_in_place(module):
         script.apply("graph", module, driver)
         script.apply("schedule", module, driver)
     weights.restore_all_but_those_of_kernels(module)

@@ -11,12 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from iree_fusion_ext.errors import FusionError, UsageError
 from iree_fusion_ext.filenames import readable
-from iree_fusion_ext.ir.withheld import Contents
+
+if TYPE_CHECKING:  # The commands that only run modules work without the compiler.
+    from iree_fusion_ext.ir.withheld import Contents
 
 MAX_NESTING = 500
 """MLIR's parser recurses on brackets, and crashes at a few thousand. Real models stay under twenty."""

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,19 +36,6 @@ def of_kernels(module: Module) -> list[Operation]:
         large = (op for op in ops if constants.contents_of(op.result) and byte_count(op.result) >= _MIN_BYTES)
         varied = (op for op in large if constants.splat_of(op.result) is None and graph.is_used(op.result))
         return [op for op in varied if all(only_reads(user, op) for user in graph.users(op.result))]
-
-
-def restore_those_out_of_reach(module: Module) -> None:
-    """Rules read booleans and four-bit integers only from MLIR's own constants."""
-    withheld.restore([op for op in ops_named(module, withheld.OP) if not constants.contents_of(op.result)])
-
-
-@contextmanager
-def all_in_place(module: Module) -> Iterator[None]:
-    """For users' scripts and rules, to which a constant is an `arith.constant`."""
-    withheld.restore(ops_named(module, withheld.OP))
-    with withheld.suspended():
-        yield
 
 
 def restore_all_but_those_of_kernels(module: Module) -> None:

@@ -45,12 +45,12 @@ def suspended() -> Iterator[None]:
 
 def constant(array: np.ndarray, element: Type) -> Value:
     kind = mlir.RankedTensorType.get(array.shape, element)
-    if _table.get() is None or array.nbytes < MIN_BYTES or _is_splat(array):
+    if _table.get() is None or array.nbytes < MIN_BYTES or is_splat(array):
         return _dense(array, kind)
     return stand_in([lambda: array], kind)
 
 
-def _is_splat(array: np.ndarray) -> bool:
+def is_splat(array: np.ndarray) -> bool:
     bits = array.view(f"u{array.itemsize}").flat
     return bool((bits[:: array.size // 16] == bits[0]).all() and (bits[:] == bits[0]).all())
 
