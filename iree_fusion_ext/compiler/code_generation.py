@@ -32,14 +32,16 @@ def steps_of_the_worker(module: Module, steps: Collection[str], options: Options
     if not all(flag.startswith(_FOR_THE_WORKER) for flag in options.flags):
         return []
     steers_linking = any(word in flags.name_of(flag) for flag in options.flags for word in ("link", "library"))
+    kernels = len(top_level(module, "stream.executable"))
     wanted = {
         cpu_worker.KEEP_WORKSPACES: pending.COMMAND_STAGE in steps,
         cpu_worker.WIDEN_BRANCHES: pending.BRANCH_STAGE in steps,
-        cpu_worker.LINK_IN_PARTS: len(top_level(module, "stream.executable")) >= _MANY_KERNELS and not steers_linking,
         cpu_worker.MAP_WEIGHTS: sum(byte_count(op.result) for op in weights.of_kernels(module)) >= _MANY_BYTES,
         cpu_worker.VERIFY_ONCE: len(modules.ops_named(module, "flow.dispatch")) >= _MANY_DISPATCHES
         and not pauses.leaves_ops_to_iree(module),
     }
+    # With a few kernels it pays too, but not for starting the worker.
+    wanted[cpu_worker.LINK_IN_PARTS] = kernels >= (2 if any(wanted.values()) else _MANY_KERNELS) and not steers_linking
     return [step for step, is_wanted in wanted.items() if is_wanted]
 
 

@@ -6,6 +6,7 @@ Where windows overlap, so do patches, and the pixels that two of them share are 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -41,11 +42,8 @@ def joined(producer: Compute, consumer: Compute, steps: Mapping[Loop, int]) -> K
     """`steps` cut the consumer's loops into patches, outermost first. None if a patch has no fixed size."""
     producer = _with_lines(producer, consumer)
     [store] = producer.stores
-    shared: list[Loop] = []
-    for loop, step in steps.items():
-        consumer, outer = _cut(consumer, loop, step)
-        shared += outer
-    places = {load: _iteration_of(store.target, load) for load in consumer.loads if load.source == store.target.source}
+    consumer, shared = _cut(consumer, steps)
+    places = _iterations_of(store.target, [load for load in consumer.loads if load.source == store.target.source])
     if not all(places.values()):
         return None
     found = {loop: _range(loop, places, shared) for loop in _axes(store.target)}
@@ -74,14 +72,14 @@ def _with_lines(producer: Compute, consumer: Compute) -> Compute:
     return producer
 
 
-def _cut(compute: Compute, loop: Loop, step: int) -> tuple[Compute, list[Loop]]:
-    """With the loop that counts the patches, if there are several."""
-    if step in (1, loop.size):
-        return compute, [loop] * (step == 1)
-    outer = Loop(ceil(static(loop.size) / step))
-    if outer.size * step != loop.size:
-        compute = compute.guarded(((loop, loop.size),))
-    return compute.at({loop: outer * step + Loop(step)}), [outer]
+def _cut(compute: Compute, steps: Mapping[Loop, int]) -> tuple[Compute, list[Loop]]:
+    """With the loops that count the patches, where there are several."""
+    split = {loop: step for loop, step in steps.items() if step not in (1, loop.size)}
+    outer = {loop: Loop(ceil(static(loop.size) / step)) for loop, step in split.items()}
+    if uneven := tuple((loop, loop.size) for loop, step in split.items() if outer[loop].size * step != loop.size):
+        compute = compute.guarded(uneven)
+    counters = [outer.get(loop, loop) for loop, step in steps.items() if step == 1 or loop in outer]
+    return compute.at({loop: outer[loop] * step + Loop(step) for loop, step in split.items()}), counters
 
 
 def _axes(target: Load) -> list[Loop]:
@@ -92,17 +90,27 @@ def _in_memory_order(position: Expr) -> list[Loop]:
     return sorted(loops_in(position), key=lambda loop: -estimate(stride(position, loop)))
 
 
-def _iteration_of(target: Load, read: Load) -> dict[Loop, Expr]:
-    """That of the producer which stores what is read. It is empty unless it is linear in the reader's loops."""
-    found: dict[Loop, Expr] = {}
-    for stored, position in zip(target.index, read.index, strict=True):
-        loops, (inside, back) = _in_memory_order(stored), _within(position, read.guard)
+def _iterations_of(target: Load, reads: Sequence[Load]) -> dict[Load, dict[Loop, Expr]]:
+    """That of the producer which stores what each reads. It is empty unless it is linear in the reader's loops."""
+
+    @cache  # The reads of a tile share each of their coordinates with several others.
+    def along(stored: Expr, position: Expr) -> dict[Loop, Expr] | None:
+        loops = _in_memory_order(stored)
         sizes = [loop.size for loop in loops]
-        coordinates = delinearize(inside, sizes)
-        if target.guard or stored != linearize(loops, sizes) or not isinstance(coordinates, tuple):
-            return {}
-        found |= {loop: substitute(at, back) for loop, at in zip(loops, coordinates, strict=True)}
-    return found
+        coordinates = delinearize(position, sizes)
+        is_linear = not target.guard and stored == linearize(loops, sizes)
+        return dict(zip(loops, coordinates, strict=True)) if is_linear and isinstance(coordinates, tuple) else None
+
+    def iteration_of(read: Load) -> dict[Loop, Expr]:
+        found: dict[Loop, Expr] = {}
+        for stored, position in zip(target.index, read.index, strict=True):
+            inside, back = _within(position, read.guard)
+            if (coordinates := along(stored, inside)) is None:
+                return {}
+            found |= {loop: substitute(at, back) for loop, at in coordinates.items()}
+        return found
+
+    return {read: iteration_of(read) for read in reads}
 
 
 def _within(position: Expr, guard: Guard) -> tuple[Expr, dict[Loop, Expr]]:
@@ -119,9 +127,10 @@ def _within(position: Expr, guard: Guard) -> tuple[Expr, dict[Loop, Expr]]:
 def _range(loop: Loop, places: Mapping[Load, Mapping[Loop, Expr]], shared: Sequence[Loop]) -> _Range | None:
     bases: set[Expr] = set()
     ends: list[int] = []
-    for load, at in places.items():
-        fixed = tuple(bound for bound in load.guard if not set(loops_in(bound[0])) & set(shared))
-        inside, _ = _within(at[loop], fixed)
+    fixed = {
+        load: tuple(bound for bound in load.guard if set(shared).isdisjoint(loops_in(bound[0]))) for load in places
+    }
+    for inside in {_within(at[loop], fixed[load])[0]: None for load, at in places.items()}:
         bases.add(inside - (rest := substitute(inside, dict.fromkeys(shared, 0))))
         if (reach := bounds(rest)) is None or len(bases) > 1:
             return None
