@@ -14,7 +14,7 @@ from iree_fusion_ext.ir import constants, graph, memo, scalars
 from iree_fusion_ext.ir.bindings import Block, Operation, Value
 from iree_fusion_ext.ir.contraction import Convolution, WholeExtreme, is_dequantization, is_fusible
 from iree_fusion_ext.ir.expr import Dynamic, variables
-from iree_fusion_ext.ir.structured import Reducing, Structured
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import behind_reshapes, byte_count, is_plain, is_tensor, shape_of, users_behind_reshapes
 
 _MIN_LAYERS = 3
@@ -41,7 +41,7 @@ class Layer:
     inputs: Sequence[Value]
     """What the ops need from outside, in the order of first use."""
     carried: dict[int, int]
-    """For each input that the layer before gives, its place in that layer's `results`, counted from the end."""
+    """For each residual tensor from the layer before, its place in that one's `results`, counted from the end."""
     form: Hashable
 
     @property
@@ -121,9 +121,9 @@ def _periodic_stretches(forms: np.ndarray) -> list[tuple[range, int]]:
 
 def _run_in(steps: Sequence[_Step], stretch: range, period: int) -> dict[range, list[Layer]]:
     """The stretch is cut at a residual tensor. Gives at most one run."""
-    views = (Reducing.match(steps[place].op) for place in stretch[:period])
+    ops = (op for place in stretch[:period] for op in (steps[place].op, *graph.nested(steps[place].op)))
     # Layouts are chosen for a whole convolutional network, and its kernels reach across residual sums.
-    if any(view and Convolution.accepts(view.nest) for view in views):
+    if any(map(Convolution.match, ops)):
         return {}
     for first in stretch[:period]:
         if any(map(_is_residual, steps[first + period - 1].results)):
@@ -174,8 +174,10 @@ def _layer(all_steps: Sequence[_Step], start: int, period: int) -> Layer:
         wiring.append((step.form, *[numbers[value] for value in step.needs]))
         numbers.define(step.results)
     earlier = [result for step in before for result in step.results]
-    places = {value: place - len(earlier) for place, value in enumerate(earlier)}
     inputs = numbers.outside
+    places = {
+        value: place for place, value in enumerate(earlier, -len(earlier)) if value in numbers and _is_residual(value)
+    }
     carried = {number: places[value] for number, value in enumerate(inputs) if value in places}
     sources = [(places[value], _shape(value)) if value in places else _source(value) for value in inputs]
     return Layer(start, steps, inputs, carried, (*wiring, *sources))
@@ -196,7 +198,7 @@ def _source(value: Value) -> Hashable:
 def _stands_apart(run: Sequence[Layer]) -> bool:
     """Whether only residual tensors and results of the function leave the layers, with sizes that are known outside."""
     carried, inside = set(run[0].carried.values()), {op for layer in run for op in layer.ops}
-    if not carried or not all(_is_residual(run[0].results[place]) for place in carried):
+    if not carried:
         return False
     for layer in run:
         for place, users in leaving(layer, inside):

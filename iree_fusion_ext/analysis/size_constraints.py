@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from iree_fusion_ext.analysis import look_ups
 from iree_fusion_ext.ir.bindings import Operation
 from iree_fusion_ext.ir.expr import Expr, Index, Loop, loops_in, product, stride, substitute
-from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_indexing
+from iree_fusion_ext.ir.nest_reader import OpaqueError, read_indexing
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, Insert, Pad, Reshape, Slice, is_tensor, shape_of, size_from
 
 

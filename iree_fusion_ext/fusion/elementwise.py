@@ -9,8 +9,9 @@ from iree_fusion_ext.ir import build_linalg, constants, graph, scalars
 from iree_fusion_ext.ir.bindings import Operation, Value
 from iree_fusion_ext.ir.contraction import WholeExtreme, is_fusible
 from iree_fusion_ext.ir.nest import Nest
+from iree_fusion_ext.ir.nest_reader import OpaqueError, read_nest
 from iree_fusion_ext.ir.scalars import Read, Scalar
-from iree_fusion_ext.ir.structured import OpaqueError, Structured, may_reduce, read_nest
+from iree_fusion_ext.ir.structured import Structured, may_reduce
 from iree_fusion_ext.ir.tensors import byte_count
 from iree_fusion_ext.target.costs import Costs
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from iree_fusion_ext.engine.legalization import Changes, legalization
 from iree_fusion_ext.ir.bindings import Module
 from iree_fusion_ext.ir.module import all_ops
-from iree_fusion_ext.ir.structured import OpaqueError, Structured, read_indexing
+from iree_fusion_ext.ir.nest_reader import OpaqueError, read_indexing
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import is_tensor
 
 

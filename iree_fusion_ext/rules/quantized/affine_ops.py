@@ -10,8 +10,9 @@ from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.contraction import SumOfProducts
 from iree_fusion_ext.ir.memo import lazy
 from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.nest_reader import read_indexing
 from iree_fusion_ext.ir.scalars import Apply, Constant, Read, Scalar, apply, number
-from iree_fusion_ext.ir.structured import Structured, read_indexing
+from iree_fusion_ext.ir.structured import Structured
 from iree_fusion_ext.ir.tensors import Concat, View, behind_reshapes, is_tensor
 from iree_fusion_ext.rules.quantized.operands import SCALES
 

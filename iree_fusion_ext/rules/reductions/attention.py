@@ -9,8 +9,8 @@ from iree_fusion_ext.ir import build_linalg, scalars
 from iree_fusion_ext.ir.bindings import Value, mlir
 from iree_fusion_ext.ir.expr import Loop, loops_in
 from iree_fusion_ext.ir.nest import Nest, Output
+from iree_fusion_ext.ir.nest_reader import read_indexing
 from iree_fusion_ext.ir.scalars import Apply, Read, Scalar, apply, number, widened
-from iree_fusion_ext.ir.structured import read_indexing
 from iree_fusion_ext.ir.tensors import HALVES, View
 from iree_fusion_ext.rules import cost
 
