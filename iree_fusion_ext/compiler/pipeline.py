@@ -7,50 +7,36 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from iree_fusion_ext import checks, workarounds
-from iree_fusion_ext.analysis.hints import apply_hints
-from iree_fusion_ext.analysis.host_elements import compute_sizes_on_the_host
+from iree_fusion_ext import workarounds
 from iree_fusion_ext.compiler import (
     cpu_worker,
     flags,
     inspection,
-    kernel_files,
-    layers,
-    literals,
     pauses,
     pending,
     precision,
-    weights,
+    rewriting,
 )
 from iree_fusion_ext.compiler.bare import without_weights
 from iree_fusion_ext.compiler.cache import cached
-from iree_fusion_ext.compiler.code_generation import generate_code, steps_of_the_worker
+from iree_fusion_ext.compiler.code_generation import generate_code
 from iree_fusion_ext.compiler.iree import IreeError, iree_compile
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.phases import HANDOVER, Stretch, flags_until
 from iree_fusion_ext.compiler.report import Report
 from iree_fusion_ext.compiler.requirements import declare_requirements
-from iree_fusion_ext.compiler.sharing import declare_sharing
-from iree_fusion_ext.compiler.signatures import declare, declare_signatures
 from iree_fusion_ext.compiler.source import Source, blamed
 from iree_fusion_ext.engine.driver import Driver
-from iree_fusion_ext.engine.script import Script
 from iree_fusion_ext.engine.steps import Step
 from iree_fusion_ext.errors import FusionError, UsageError
-from iree_fusion_ext.explanation import dataflow
-from iree_fusion_ext.explanation.boundaries import reasons_for
-from iree_fusion_ext.explanation.stored import Stored
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir import withheld
 from iree_fusion_ext.ir.bindings import Module, mlir
-from iree_fusion_ext.runtime.exports import EXPLANATION
 from iree_fusion_ext.target.gpu import Gpu
-from iree_fusion_ext.target.machine import Machine
 from iree_fusion_ext.workarounds.matrix_instructions import encoding_only
 
 _FRONT_END_DIALECTS = ("torch.", "torch_c.", "tm_tensor.", "stablehlo.", "chlo.", "vhlo.", "tosa.")
 _MAY_NEED_WEIGHTS = ("iree-input", "iree-preprocessing", "iree-opt", "dump-", "mlir-print-ir")
-_STRIP_SOURCE_MAP = "iree-vm-bytecode-module-strip-source-map"
 # A module can double as a ZIP archive, whose checksums take longer than writing the weights.
 _NO_ZIP = "--iree-vm-emit-polyglot-zip=false"
 
@@ -116,7 +102,7 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
     target = options.resolved_target
     driver = options.driver(target.costs)
-    _declare(module, options, driver)
+    rewriting.declare_inputs(module, options, driver)
     driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS, *workarounds.of_device(target.name)])
     precision.require_support(module)
     declare_requirements(module, target)
@@ -126,11 +112,6 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     given = [*flags.without(options.flags, "compile-from"), f"--compile-from={HANDOVER}"]
     declared = Source(output.with_name("declared.mlirbc"), label=source.name)
     return _compile_stock(declared, output, replace(options, flags=given))
-
-
-def _declare(module: Module, options: Options, driver: Driver) -> None:
-    driver.legalize(module, [*workarounds.BEFORE_DECLARING, apply_hints(options.sizes)])
-    declare_signatures(module)
 
 
 def compile_imported(imported: Source, output: Path, options: Options, report: Report) -> None:
@@ -143,8 +124,7 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
     try:
         if pending.CODE_GENERATION not in steps:
             source = Source(output.with_name("rewritten.mlirbc"))
-            with withheld.withholding(imported.withheld):
-                steps, linking = _rewrite_graph(imported, source.path, options, driver)
+            steps, linking = rewriting.rewrite(imported, source.path, options, driver)
         if stretch.last == HANDOVER:
             module = modules.parse_file(source.path, modules.new_context())
             return modules.write(module, output, bytecode=flags.has(options.flags, "emit-mlir-bytecode"))
@@ -159,88 +139,6 @@ def compile_imported(imported: Source, output: Path, options: Options, report: R
         )
     generate_code(source, output, options, report, [f"--compile-from={phase}", _NO_ZIP, *steps], linking)
     cpu_worker.weights_of(output).unlink(missing_ok=True)  # The module is about to be copied, and may be as large.
-
-
-def _rewrite_graph(imported: Source, output: Path, options: Options, driver: Driver) -> tuple[list[str], list[str]]:
-    """Returns what is pending for the output, and the flags that bring back the kernels from their own files.
-
-    The module is freed on return, before IREE needs the memory.
-    """
-    context, target = modules.new_context(), options.resolved_target
-    script = options.load_script(context, staged=True)
-    module = modules.parse_file(imported.path, context)
-    # An archive that IREE writes names each weight after its global.
-    if not any("parameter" in flags.name_of(flag) for flag in options.flags):
-        literals.inline_globals(module)
-    literals.make_readable(module)
-    _declare(module, options, driver)
-    machine = inspection.machine_of(module)
-    makes_kernels = machine is not None and "form-kernels" not in options.disable
-    driver.pricing = replace(
-        target.costs.on(machine if makes_kernels else None),
-        has_kernels=makes_kernels and script.calls("form-kernels"),
-        has_winograd="winograd" not in options.disable and script.calls("winograd") and not options.prefer_size,
-        prefers_size=options.prefer_size,
-        may_round_to_bf16=options.precision == "bf16",
-    )
-    driver.legalize(module, [*workarounds.BEFORE_CHECKS, compute_sizes_on_the_host, *checks.ALL])
-    driver.legalize(module, workarounds.BEFORE_RULES)
-    precision.require_support(module)
-    file_allows_rounding = precision.allows_rounding(module)
-    with layers.folded(module) if options.has_only_default_rules else literals.all_in_place(module):
-        script.apply("graph", module, driver)
-        script.apply("schedule", module, driver)
-    weights.restore_all_but_those_of_kernels(module)
-    was_rounded = any(decision.rule == "round-products" and decision.number for decision in driver.log.decisions)
-    if file_allows_rounding or (was_rounded and options.precision == "bf16"):
-        precision.declare_rounding(module)
-    driver.legalize(module, [*workarounds.after_rules(target.family), *workarounds.of_device(target.name)])
-    declare_sharing(module)
-    declare_requirements(module, target)
-    if Stretch.of(options).last == "end" and not flags.is_on(options.flags, _STRIP_SOURCE_MAP):
-        _record_explanation(module, options, driver)
-    steps = [pending.CODE_GENERATION, *driver.flags, *pauses.needed_by(module, target)]
-    steps += _data_tiling(module, script, options, driver, on_cpu=isinstance(machine, Machine))
-    pending.record(module, steps)
-    linking: list[str] = []
-    if isinstance(machine, Machine) and kernel_files.can_move_out(output.parent, options.flags):
-        if pending.DISPATCH_STAGE not in steps:
-            steps += steps_of_the_worker(module, steps, options)
-        if cpu_worker.MAP_WEIGHTS in steps:
-            weights.move_out(module, cpu_worker.weights_of(output))
-        linking = kernel_files.move_out(module, output.with_name("kernels"))
-    withheld.restore(modules.ops_named(module, withheld.OP))
-    modules.write(module, output, bytecode=True)
-    return steps, linking
-
-
-def _data_tiling(module: Module, script: Script, options: Options, driver: Driver, *, on_cpu: bool) -> list[str]:
-    """The step that is to set encodings, if any: the script's or IREE's."""
-    if options.rules is not None and script.has("dispatch"):
-        return [pending.DISPATCH_STAGE]
-    with module.context:
-        wanted = (
-            inspection.wants_data_tiling(module, options.flags) if script.data_tiling is None else script.data_tiling
-        )
-    if not on_cpu or not wanted:
-        return []
-    # The script stands in for IREE's dispatch creation, and would not hear flags that are meant for that.
-    steered = any(
-        flags.name_of(flag).startswith(("iree-dispatch-creation", "iree-opt-level")) for flag in options.flags
-    )
-    # Encodings that nothing hoists stay in their contraction's dispatch, which IREE may not compile.
-    hoists = "hoist-encodings" not in options.disable and driver.rewrites != driver.max_rewrites
-    return [pending.DISPATCH_STAGE if script.has("dispatch") and hoists and not steered else pending.DATA_TILING]
-
-
-def _record_explanation(module: Module, options: Options, driver: Driver) -> None:
-    """IREE has not grouped the ops that are left to it, so only the boundaries of our kernels are known."""
-    target = options.resolved_target
-    report = Report(target.name, driver.log.decisions)
-    flow = dataflow.of_dispatches(module, report.applied, target.costs)
-    flow.edges = [edge for edge in flow.edges if flow.nodes[edge.source].kernel or flow.nodes[edge.target].kernel]
-    stored = Stored(target.name, report.rewrites_by_kind, flow, reasons_for(flow, report.decisions, target.costs))
-    declare(module, EXPLANATION, stored.to_json())
 
 
 def _rewrite_dispatches(
