@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import sys
 import traceback
@@ -12,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import iree_fusion_ext.rules  # noqa: F401  (the built-in rules come first)
-from iree_fusion_ext.compiler.versions import PLUGIN_GROUP
+from iree_fusion_ext.compiler.versions import installed_plugins
 from iree_fusion_ext.engine.rule import REGISTRY
 from iree_fusion_ext.errors import FusionError
 
@@ -32,6 +31,8 @@ def sources() -> list[tuple[str, bytes | None]] | None:
 
 
 def load(files: Iterable[Path] = ()) -> None:
+    if not files and not installed_plugins():
+        return
     before = dict(sys.modules)
     _import(files)
     for name, module in list(sys.modules.items()):
@@ -41,7 +42,7 @@ def load(files: Iterable[Path] = ()) -> None:
 
 
 def _import(files: Iterable[Path]) -> None:
-    for entry in importlib.metadata.entry_points(group=PLUGIN_GROUP):
+    for entry in installed_plugins():
         try:
             entry.load()
         except Exception as error:

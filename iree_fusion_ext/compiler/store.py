@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,12 @@ class _NoPickles(diskcache.Disk):
 
     def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> Any:
         return super().fetch(mode, filename, value, read) if mode == diskcache.core.MODE_BINARY else None
+
+
+@lru_cache(maxsize=1)
+def _cache_in(folder: Path, index_inode: int) -> diskcache.Cache:
+    """Opening it takes longer than loading a small module. The inode changes if someone deletes the folder."""
+    return diskcache.Cache(folder, disk=_NoPickles, eviction_policy="least-recently-used", cull_limit=0)
 
 
 @dataclass(frozen=True)
@@ -89,10 +96,9 @@ class Store:
     def _opened(self) -> Iterator[diskcache.Cache]:
         (entries := self.folder / "iree-fusion-entries").mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with diskcache.Cache(
-                entries, disk=_NoPickles, eviction_policy="least-recently-used", cull_limit=0
-            ) as cache:
-                yield cache
+            if not (index := entries / diskcache.core.DBNAME).exists():
+                index.touch()
+            yield _cache_in(entries, index.stat().st_ino)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
                 shutil.rmtree(entries, ignore_errors=True)

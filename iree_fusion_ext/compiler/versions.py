@@ -6,15 +6,19 @@ import hashlib
 import sys
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import distributions
+from importlib.metadata import EntryPoints, distributions, entry_points
 from pathlib import Path
 
-PLUGIN_GROUP = "iree_fusion_ext.rules"
-"""Of the entry points under which packages offer rules."""
 _PACKAGE = Path(__file__).parent.parent
 TRANSFORMS = next(path for path in (_PACKAGE / "transforms", _PACKAGE.parent / "transforms") if path.is_dir())
 """In a wheel it is inside the package, and in a checkout beside it."""
 _LIBRARIES = ("iree-base-compiler", "numpy", "onnx", "onnx-ir")
+
+
+@cache
+def installed_plugins() -> EntryPoints:
+    """The entry points under which packages offer rules. Finding them reads a file of every package."""
+    return entry_points(group="iree_fusion_ext.rules")
 
 
 def digests(files: Iterable[Path]) -> list[str]:

@@ -8,12 +8,10 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from iree_fusion_ext.compiler.store import Store
-from iree_fusion_ext.compiler.versions import PLUGIN_GROUP, digests, versions
+from iree_fusion_ext.compiler.versions import digests, installed_plugins, versions
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.frontends.onnx.external import file_of
 from iree_fusion_ext.runtime import devices, processor
@@ -48,7 +46,7 @@ def _digests_beside(model: Path | bytes, locations: Iterable[str]) -> dict[str, 
 def _key(model: Path | bytes, device: str | None, pinned_sizes: Mapping[str, int]) -> str | None:
     """None if there are rules that cannot be told apart by their source."""
     rules: object = []
-    if "iree_fusion_ext.engine.rule" in sys.modules or _has_installed_plugins():
+    if "iree_fusion_ext.engine.rule" in sys.modules or installed_plugins():
         from iree_fusion_ext.compiler import plugins
 
         plugins.load()
@@ -57,8 +55,3 @@ def _key(model: Path | bytes, device: str | None, pinned_sizes: Mapping[str, int
     contents = [hashlib.sha256(model).hexdigest()] if isinstance(model, bytes) else digests([model])
     machine = (processor.architecture(), processor.features()) if device is None else devices.find(device).name
     return hashlib.sha256(ascii(("session", contents, pinned_sizes, machine, rules, versions())).encode()).hexdigest()
-
-
-@cache
-def _has_installed_plugins() -> bool:
-    return bool(entry_points(group=PLUGIN_GROUP))
