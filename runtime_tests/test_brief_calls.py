@@ -98,3 +98,18 @@ def test_results_of_small_calls_are_the_callers_own():
     for power, [result] in enumerate(results):
         assert result.flags.writeable
         assert_results([result / 2**power], p.expected)
+
+
+def test_threads_that_make_small_calls_at_once_each_get_their_own_result():
+    p = Program()
+    p.returning(p.matmul(p.input(20, 70), p.weight(70, 900)))
+    program, [x], [product] = fusion.load(Compiled(p.text).module, threads=1), p.inputs, p.expected
+    for factor, results in enumerate(ThreadPoolExecutor(4).map(lambda factor: program(x * factor), range(400))):
+        assert_results(results, [product * factor])
+
+
+def test_a_small_input_that_is_returned_is_not_overwritten_by_the_next_call():
+    p = Program()
+    program = fusion.load(Compiled(p.returning(p.input(5)).text).module)
+    kept = [program.function().on_device(np.full(5, number, np.float32))[0] for number in range(4)]
+    assert [resident.to_host()[0] for resident in kept] == [0, 1, 2, 3]

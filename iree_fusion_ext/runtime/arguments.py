@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from threading import Lock
+from typing import Any, TypeAlias
 
 import iree.runtime as rt
 import numpy as np
@@ -21,6 +22,7 @@ from iree_fusion_ext.runtime.signature import ValueType, type_name
 
 # Fewer are copied in less time than it takes to share them.
 _MIN_BYTES_TO_SHARE = 1 << 14
+Invoke: TypeAlias = Callable[[rt.VmVariantList, Pace | None], rt.VmVariantList]
 
 
 @dataclass
@@ -66,23 +68,36 @@ def inputs_of(function: str, kinds: Sequence[ValueType | None], names: Names, sh
 class Repeat:
     """Puts small arrays on a CPU without any check, if they are like those of a call that passed every check."""
 
-    def __init__(self, arrays: Sequence[np.ndarray], placed: Sequence[Resident], pace: Pace | None) -> None:
+    def __init__(
+        self, arrays: Sequence[np.ndarray], placed: Sequence[Resident], pace: Pace | None, *, are_only_read: bool
+    ) -> None:
         self._forms = [(array.dtype, array.shape) for array in arrays]
         self._copiers = [copier(resident) for resident in placed]
-        self.pace = pace
+        self._pace = pace
+        # Buffers that a call only reads can serve the next, unless another thread has them.
+        self._spare = variants_of(placed) if are_only_read else None
+        self._buffers = [own.shared().view(array.dtype) for own, array in zip(placed, arrays, strict=True)]
+        self._in_use = Lock()
 
     @staticmethod
     def can_follow(arguments: Sequence[Any], placed: Sequence[Any]) -> bool:
         is_small = all(type(array) is np.ndarray and array.nbytes < _MIN_BYTES_TO_SHARE for array in arguments)
         return is_small and all(isinstance(value, Resident) for value in placed)
 
-    def bound(self, arguments: Sequence[Any]) -> rt.VmVariantList | None:
+    def results(self, arguments: Sequence[Any], invoke: Invoke) -> rt.VmVariantList | None:
         if [type(array) is np.ndarray and (array.dtype, array.shape) for array in arguments] != self._forms:
             return None
+        if self._spare is not None and self._in_use.acquire(blocking=False):
+            try:
+                for number, array in enumerate(arguments):
+                    self._buffers[number][...] = array
+                return invoke(self._spare, self._pace)
+            finally:
+                self._in_use.release()
         variants = rt.VmVariantList(len(arguments))
         for copy, array in zip(self._copiers, arguments, strict=True):
             variants.push_ref(copy(array))
-        return variants
+        return invoke(variants, self._pace)
 
 
 @dataclass
@@ -124,3 +139,13 @@ class Output:
 
 def outputs_of(kinds: Sequence[ValueType | None], sharing: Sharing) -> list[Output]:
     return [Output(number, kind, number in sharing.fresh) for number, kind in enumerate(kinds)]
+
+
+def variants_of(values: Sequence[Any]) -> rt.VmVariantList:
+    variants = rt.VmVariantList(len(values))
+    for value in values:
+        if isinstance(value, Resident):
+            variants.push_ref(value.view)
+        else:
+            {int: variants.push_int, float: variants.push_float}.get(type(value), variants.push_ref)(value)
+    return variants

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.runtime import exports
-from iree_fusion_ext.runtime.arguments import Input, Output, Repeat, inputs_of, outputs_of
+from iree_fusion_ext.runtime.arguments import Input, Output, Repeat, inputs_of, outputs_of, variants_of
 from iree_fusion_ext.runtime.brief_calls import Pace, size_class
 from iree_fusion_ext.runtime.caches import check_caches_are_apart
 from iree_fusion_ext.runtime.devices import RUNTIME_ERRORS, status_of
@@ -69,7 +70,7 @@ class Function:
 
     def bind(self, arguments: Sequence[Any]) -> rt.VmVariantList:
         """Copies of the arguments, for many calls of `seconds`."""
-        return _variants(self._placed(arguments, lends=False))
+        return variants_of(self._placed(arguments, lends=False))
 
     def seconds(self, bound: rt.VmVariantList) -> float:
         """The time of one call, without transfers. It always takes the device's own threads, as stock IREE does."""
@@ -81,15 +82,15 @@ class Function:
         if len(arguments) == 1 and isinstance(feed := arguments[0], _FEEDS):
             arguments, by_name = (), {**feed, **by_name} if by_name else feed
         given = in_order(self.input_names, arguments, by_name)
-        if (repeat := self._repeat) is not None and (bound := repeat.bound(given)) is not None:
-            return self._paced(bound, repeat.pace)
+        if (repeat := self._repeat) is not None and (results := repeat.results(given, self._paced)) is not None:
+            return results
         placed = self._placed(given, lends=True)
         pace = self._pace_for(placed)
         if self._caches:
             check_caches_are_apart(self.names.inputs, given)
-        elif self.loaded.is_host and Repeat.can_follow(given, placed):
-            self._repeat = Repeat(given, placed, pace)
-        results = self._paced(_variants(placed), pace)
+        results = self._paced(variants_of(placed), pace)
+        if not self._caches and self.loaded.is_host and Repeat.can_follow(given, placed):
+            self._repeat = Repeat(given, placed, pace, are_only_read=len(self._sharing.read_only) == len(placed))
         for number in self._caches:
             argument, resident = given[number], placed[number]
             if resident is not argument and resident.owner is None and not is_on_a_gpu(argument):
@@ -123,28 +124,18 @@ class Function:
         return results
 
     def _invoke(self, bound: rt.VmVariantList, is_inline: bool = False) -> rt.VmVariantList:
-        if is_inline and not self._takes_fences:
+        if not self._takes_fences and (is_inline or self.loaded.turn() is None):
             return self.loaded.invoke(self._function, bound, is_inline)
-        with self.loaded.turn():
+        with self.loaded.turn() or nullcontext():
             return self._with_fences(bound) if self._takes_fences else self.loaded.invoke(self._function, bound)
 
     def _with_fences(self, bound: rt.VmVariantList) -> rt.VmVariantList:
         timeline = self.loaded.device.create_semaphore(0)
         ready, done = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
-        fenced = _variants([*map(bound.get_variant, range(len(bound))), ready, done])
+        fenced = variants_of([*map(bound.get_variant, range(len(bound))), ready, done])
         results = self.loaded.invoke(self._function, fenced)
         try:
             done.wait()
         except RUNTIME_ERRORS as error:
             raise FusionError(f"calling {self.name} failed: {status_of(error)}") from None
         return results
-
-
-def _variants(values: Sequence[Any]) -> rt.VmVariantList:
-    variants = rt.VmVariantList(len(values))
-    for value in values:
-        if isinstance(value, Resident):
-            variants.push_ref(value.view)
-        else:
-            {int: variants.push_int, float: variants.push_float}.get(type(value), variants.push_ref)(value)
-    return variants

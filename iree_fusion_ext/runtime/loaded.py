@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -92,15 +92,15 @@ class Loaded:
         self._inline: rt.VmContext | None = None
         self._process, self._was_called = os.getpid(), False
         forks.leave_to_the_parent(self)
-        self._turn: AbstractContextManager[object] = nullcontext()
+        self._turn: AbstractContextManager[object] | None = None
         # The calls of `local-task` share its threads anyway, so they lose little by taking turns.
         keeper = self.module.lookup_function(exports.KEEP_WORKSPACES) if self.device_name == "local-task" else None
         if keeper is not None:
             self._context.invoke(keeper, rt.VmVariantList(0), rt.VmVariantList(0))
             self._turn = threading.Lock()
 
-    def turn(self) -> AbstractContextManager[object]:
-        """To be held from the start of a call until the device has finished."""
+    def turn(self) -> AbstractContextManager[object] | None:
+        """To be held from the start of a call until the device has finished. None if calls may overlap."""
         self._follow_a_fork()
         return self._turn
 

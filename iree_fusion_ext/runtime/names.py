@@ -69,7 +69,7 @@ class Results(list[T]):
     """A function's results in order, which can also be had by name. `dict(results)` has them all."""
 
     def __init__(self, values: Iterable[T], names: Sequence[str]) -> None:
-        super().__init__(values)
+        self += values
         self._names = names
 
     def keys(self) -> Sequence[str]:
