@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 import numpy as np
@@ -19,7 +19,8 @@ from iree_fusion_ext.ir.tensors import behind_reshapes, byte_count, is_plain, is
 
 _MIN_LAYERS = 3
 _MIN_OPS, _MAX_OPS = 3, 2048
-_MAX_CANDIDATES = 16
+# Each try walks the whole stretch. A run that is missed only takes longer to compile.
+_MAX_STRETCHES, _MAX_CUTS = 8, 2
 # Products whose weights fit a core's cache may share one kernel with the sums before and after them.
 _MIN_WEIGHT_BYTES = 1 << 20
 LEAVES = ("arith.constant", "flow.tensor.constant", "util.global.load")
@@ -58,9 +59,13 @@ def runs_in(block: Block) -> list[list[Layer]]:
     forms: dict[Hashable, int] = {}
     steps = [_step(op.operation, forms) for op in block.operations if not _is_leaf(op.operation)]
     runs: dict[range, list[Layer]] = {}
-    for stretch, period in _periodic_stretches(np.array([step.form for step in steps]))[:_MAX_CANDIDATES]:
-        if all(stretch.stop <= taken.start or taken.stop <= stretch.start for taken in runs):
-            runs |= _run_in(steps, stretch, period)
+
+    def is_free(stretch: range) -> bool:
+        return all(stretch.stop <= taken.start or taken.stop <= stretch.start for taken in runs)
+
+    stretches = _periodic_stretches(np.array([step.form for step in steps]))
+    for stretch, period in islice((entry for entry in stretches if is_free(entry[0])), _MAX_STRETCHES):
+        runs |= _run_in(steps, stretch, period)
     return [runs[taken] for taken in sorted(runs, key=min)]
 
 
@@ -88,8 +93,11 @@ def _step(op: Operation, forms: dict[Hashable, int]) -> _Step:
 
     def form_of(op: Operation) -> Hashable:
         operands = tuple([numbers[operand] for operand in op.operands])
-        # This does not follow branches, so an op that has any is like no other.
-        regions = [form_of_block(region.blocks[0]) if len(region.blocks) == 1 else object() for region in op.regions]
+        # This does not follow branches, so a region of several blocks is like no other.
+        regions = [
+            form_of_block(region.blocks[0]) if len(region.blocks) == 1 else len(region.blocks) and object()
+            for region in op.regions
+        ]
         numbers.define(results := op.results)
         return op.name, scalars.attributes_of(op), operands, *results.types, *regions
 
@@ -125,12 +133,12 @@ def _run_in(steps: Sequence[_Step], stretch: range, period: int) -> dict[range, 
     # Layouts are chosen for a whole convolutional network, and its kernels reach across residual sums.
     if any(map(Convolution.match, ops)):
         return {}
-    for first in stretch[:period]:
-        if any(map(_is_residual, steps[first + period - 1].results)):
-            layers = (_layer(steps, start, period) for start in range(first, stretch.stop - period + 1, period))
-            run = max((list(alike) for _, alike in groupby(layers, attrgetter("form"))), key=len)
-            if len(run) >= _MIN_LAYERS and _stands_apart(run):
-                return {range(run[0].start, run[-1].start + period): run}
+    cuts = (first for first in stretch[:period] if any(map(_is_residual, steps[first + period - 1].results)))
+    for first in islice(cuts, _MAX_CUTS):
+        layers = (_layer(steps, start, period) for start in range(first, stretch.stop - period + 1, period))
+        run = max((list(alike) for _, alike in groupby(layers, attrgetter("form"))), key=len)
+        if len(run) >= _MIN_LAYERS and _stands_apart(run):
+            return {range(run[0].start, run[-1].start + period): run}
     return {}
 
 

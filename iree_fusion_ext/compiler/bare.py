@@ -26,8 +26,8 @@ def without_weights(source: Source, path: Path) -> Source:
             return source
     try:
         module = modules.parse_file(source.path, modules.new_context())
-    except FusionError:
-        return source  # IREE knows more dialects than its bindings, and otherwise reports the same error.
+    except (FusionError, MemoryError):
+        return source  # IREE knows more dialects than its bindings, and otherwise says what is damaged.
     if not sum(map(_withhold, modules.all_ops(module))):
         return source
     modules.write(module, path, bytecode=True)

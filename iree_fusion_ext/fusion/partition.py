@@ -96,7 +96,7 @@ def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value
     """Offers `group`, which holds `members` and reads `inputs`, each producer in turn. Refusals go to the log."""
     result = Partition(dict.fromkeys(members))
     root = next(iter(result.members))
-    block = root.block
+    block, around_the_run = root.block, root.parent.block if stand_ins.is_run(root.parent) else None
     queue: list[_Candidate] = []
     waiting_or_refused: set[Operation] = set()
 
@@ -110,14 +110,9 @@ def partition(group: Group, members: Iterable[Operation], inputs: Iterable[Value
     while queue:
         op = heapq.heappop(queue).op
         others = [user for user in graph.users(*op.results) if not result.holds(user, group.sees_through_views)]
-        is_outside = op.block != block
-        if (
-            is_shared_by_layers := is_outside
-            and stand_ins.is_run(block.owner)
-            and block.owner.operation.block == op.block
-        ):
-            others.append(root)
-        producer = Producer(op, others, is_outside, is_shared_by_layers, result)
+        is_shared_by_layers = around_the_run is not None and op.block == around_the_run
+        # In the other layers, the root is another user.
+        producer = Producer(op, others + [root] * is_shared_by_layers, op.block != block, is_shared_by_layers, result)
         with considering(op):
             if (fusion := group.can_fuse(producer)) is not None:
                 _check(group, fusion, producer)

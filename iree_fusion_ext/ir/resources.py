@@ -28,21 +28,23 @@ def byte_count(attribute: Attribute | None) -> int:
 
 def constant(resource: Attribute) -> Value | None:
     """One whose contents rules can read. None if the file has left the bytes out."""
-    if (array := _array_of(resource)) is None:
+    try:
+        array = _array_of(resource)
+    except LookupError:
         return None
     if array.nbytes < withheld.MIN_BYTES or withheld.is_splat(array):
-        return withheld.constant(array, mlir.Type.parse(str(resource.type.element_type)))
-    return withheld.stand_in([partial(_array_of, resource)], mlir.Type.parse(str(resource.type)))  # type: ignore[list-item]
+        return withheld.constant(array, resource.type.element_type)
+    return withheld.stand_in([partial(_array_of, resource)], resource.type)
 
 
-def _array_of(resource: Attribute) -> np.ndarray | None:
+def _array_of(resource: Attribute) -> np.ndarray:
     with resource.context, mlir.Location.unknown():
         holder = mlir.Operation.create("builtin.module", attributes={"held.value": resource}, regions=1, ip=False)
     holder.regions[0].blocks.append()
     size = byte_count(resource)
     blobs = _written(holder) if size >= withheld.MIN_BYTES else map(bytes.fromhex, _BLOB.findall(holder.get_asm()))
-    blob = next((blob for blob in blobs if len(blob) == size), None)
-    return blob and np.frombuffer(blob, DTYPES[str(resource.type.element_type)]).reshape(resource.type.shape)  # type: ignore[return-value]
+    blob = [blob for blob in blobs if len(blob) == size].pop()
+    return np.frombuffer(blob, DTYPES[str(resource.type.element_type)]).reshape(resource.type.shape)
 
 
 def _written(op: Operation) -> list[bytes]:

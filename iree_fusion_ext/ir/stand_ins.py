@@ -48,7 +48,7 @@ def region(places: Sequence[Places]) -> Operation:
 
 
 def is_run(op: Operation) -> bool:
-    return op.operation.name == _REGION and _RUN in op.attributes
+    return op.name == _REGION and _RUN in op.attributes
 
 
 def places_of(op: Operation) -> Sequence[Places]:
