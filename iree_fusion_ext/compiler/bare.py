@@ -7,7 +7,7 @@ from pathlib import Path
 
 from iree_fusion_ext.compiler.source import BYTECODE_MAGIC, Source
 from iree_fusion_ext.errors import FusionError
-from iree_fusion_ext.ir import build, resources, withheld
+from iree_fusion_ext.ir import build, graph, resources, withheld
 from iree_fusion_ext.ir import module as modules
 from iree_fusion_ext.ir.bindings import Operation, mlir
 from iree_fusion_ext.ir.tensors import HALVES
@@ -47,6 +47,5 @@ def _withhold(op: Operation) -> bool:
             return False
         if op.name != "arith.constant":
             value = build.create("torch_c.from_builtin_tensor", [value], [op.result.type]).result
-    op.result.replace_all_uses_with(value)
-    op.erase()
+    graph.replace(op, value)
     return True

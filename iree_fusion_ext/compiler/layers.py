@@ -101,8 +101,7 @@ def _unfold(fold: _Fold) -> None:
     weights = [op for value in graph.needs(fold.region) if (op := graph.producer(value, *LEAVES))]
     fold.region.erase()
     for result, layer, output in fold.results:
-        result.replace_all_uses_with(outputs[layer][output])
-        result.owner.erase()
+        graph.replace(result.owner.operation, outputs[layer][output])
     for op in weights:
         if not graph.is_used(op.result) and graph.is_pure(op):
             op.erase()

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from iree_fusion_ext.ir import build, constants, resources, strings, withheld
+from iree_fusion_ext.ir import build, constants, graph, resources, strings, withheld
 from iree_fusion_ext.ir.bindings import Attribute, Module, Operation, Value, mlir
 from iree_fusion_ext.ir.module import all_ops, ops_named
 
@@ -28,7 +28,7 @@ def inline_globals(module: Module) -> None:
     for op, name in users:
         if (variable := variables.get(name)) is not None:
             with op.context, op.location, mlir.InsertionPoint(op):
-                _replace(op, build.constant(variable.attributes["initial_value"]))
+                graph.replace(op, build.constant(variable.attributes["initial_value"]))
     for variable in variables.values():
         variable.erase()
 
@@ -51,13 +51,8 @@ def make_readable(module: Module) -> None:
                 else:
                     value = (first := read[resource]) and first.owner.clone().result
             if value is not None:
-                _replace(op, value)
+                graph.replace(op, value)
     withheld.restore([op for op in ops_named(module, withheld.OP) if not constants.contents_of(op.result)])
-
-
-def _replace(op: Operation, value: Value) -> None:
-    op.result.replace_all_uses_with(value)
-    op.erase()
 
 
 @contextmanager

@@ -52,8 +52,7 @@ def move_out(module: Module, path: Path) -> None:
                 [array] = constants.contents_of(op.result)
                 offset = build.integer(stored.offset_of(array()))
                 place = build.create("builtin.unrealized_conversion_cast", [], [op.result.type], **{OFFSET: offset})
-            op.result.replace_all_uses_with(place.result)
-            op.erase()
+            graph.replace(op, place.result)
 
 
 class _Store:

@@ -152,6 +152,12 @@ def can_hoist(values: Iterable[Value], above: Operation, without: Sequence[Opera
     return all(op != above and op not in without and is_pure(op) for op in late_definitions(values, above))
 
 
+def replace(op: Operation, value: Value) -> None:
+    """Outside the rules, which must leave that to their driver."""
+    op.result.replace_all_uses_with(value)
+    op.erase()
+
+
 def clone(op: Operation, mapping: dict[Value, Value]) -> Operation:
     """A copy of `op` at the insertion point that uses `mapping`'s values, to which its results are then added."""
     copy = op.clone().operation

@@ -82,7 +82,7 @@ class CountedLoop(View):
             held, new = self.body.arguments[1 + number], self.end.operands[number]
             row = self._row(held, new)
             ties = [user.result for user in graph.users(result) if user.name == TIE]
-            named = next(iter(ties), result) if any(True for _ in result.uses) else None
+            named = next(iter(ties), result) if graph.is_used(result) else None
             found.append(Carried(number, self.op.operands[3 + number], held, row.source if row else new, row, named))
         return found
 

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from iree_fusion_ext.ir import memo
+from iree_fusion_ext.ir import graph, memo
 from iree_fusion_ext.ir.bindings import Attribute, Operation, Type, Value, mlir
 
 Contents: TypeAlias = Sequence[Callable[[], np.ndarray]]
@@ -81,8 +81,8 @@ def restore(ops: Iterable[Operation]) -> None:
         if contents := contents_of(op):
             [array] = contents
             with op.location, mlir.InsertionPoint(op):
-                op.result.replace_all_uses_with(_dense(array(), op.result.type))
-            op.erase()
+                dense = _dense(array(), op.result.type)
+            graph.replace(op, dense)
 
 
 def _dense(array: np.ndarray, kind: Type) -> Value:

@@ -48,7 +48,7 @@ def _live_returns(region: DispatchRegion) -> list[Value]:
     return [
         value
         for value, result in zip(region.terminator.operands, region.op.results, strict=True)
-        if any(True for _ in result.uses)
+        if graph.is_used(result)
     ]
 
 

@@ -76,7 +76,8 @@ class Repeat:
         self._pace = pace
         # Buffers that a call only reads can serve the next, unless another thread has them.
         self._spare = variants_of(placed) if are_only_read else None
-        self._buffers = [own.shared().view(array.dtype) for own, array in zip(placed, arrays, strict=True)]
+        kept = zip(placed, arrays, strict=True) if are_only_read else ()
+        self._buffers = [own.shared().view(array.dtype) for own, array in kept]
         self._in_use = Lock()
 
     @staticmethod
