@@ -15,7 +15,10 @@ from iree_fusion_ext.compiler.fallback import compile_model
 from iree_fusion_ext.compiler.options import Options
 from iree_fusion_ext.compiler.source import Source
 from iree_fusion_ext.compiler.versions import TRANSFORMS
-from iree_fusion_ext.ir import withheld
+from iree_fusion_ext.ir import constants, withheld
+from iree_fusion_ext.ir import module as modules
+from iree_fusion_ext.ir.bindings import mlir
+from iree_fusion_ext.kernel import dots
 from runtime_tests.zoo import cache
 from runtime_tests.zoo.architectures import ARCHITECTURES
 from runtime_tests.zoo.trial import Outcome, trial
@@ -240,3 +243,30 @@ def test_a_deep_model_of_the_zoo(name, depth, runs, folded, tmp_path, monkeypatc
     report = trial(cache.filled(f"{name}.torchscript"))
     assert report.outcome is Outcome.PASSES, report.error
     assert len(folded) == runs
+
+
+def test_a_test_of_weights_must_hold_in_every_layer():
+    """An instruction that saturates is chosen by such a test."""
+    weights = [np.full(4, peak, np.int8) for peak in (1, 1, 127)]
+    with modules.new_context(), mlir.Location.unknown(), withheld.withholding():
+        with mlir.InsertionPoint((module := mlir.Module.create()).body):
+            kind = mlir.Type.parse("tensor<4xi8>")
+            safe, unsafe = (withheld.stand_in([each.copy for each in weights[:count]], kind) for count in (2, 3))
+        assert constants.holds_for(safe, dots.has_small_pairs) and not constants.holds_for(unsafe, dots.has_small_pairs)
+        assert constants.array_of(safe) is None and module.operation.verify()
+
+
+def test_small_layers_are_not_folded(monkeypatch):
+    monkeypatch.setattr(folding, "_fold", lambda run: pytest.fail("kernels would have reached across these"))
+    plain().check()
+
+
+def test_convolutions_are_not_folded(folded):
+    p, random = Program(), np.random.default_rng(0)
+    x = p.input(1, 6, 5, 7)
+    for _ in range(LAYERS):
+        weights = p.weight(array=np.float32(random.standard_normal((6, 6, 3, 3)) / 8))
+        padded = p.pad(p.map("math.tanh", x), (0, 0, 1, 1), (0, 0, 1, 1))
+        x = p.map("arith.addf", p.conv("conv_2d_nchw_fchw", padded, weights), x)
+    Compiled(p.returning(x).text).check(p.inputs, p.expected, tolerance=2e-5)
+    assert not folded

@@ -12,6 +12,7 @@ from iree_fusion_ext.compiler import (
     cpu_worker,
     flags,
     inspection,
+    literals,
     pauses,
     pending,
     precision,
@@ -50,8 +51,13 @@ def passes_through_rules(options: Options) -> bool:
 def _imported(source: Source, phase: str, options: Options, folder: Path) -> Source:
     options.progress("importing")
     imported = folder / f"{source.path.stem}.imported.mlirbc"
+    given = flags.merged(precision.flags_for(source), flags_until(phase, options))
     with _blaming_the_model(source):
-        iree_compile(source, imported, flags.merged(precision.flags_for(source), flags_until(phase, options)))
+        iree_compile(source, imported, given)
+        # Bytecode has its resources aligned only if it is mapped. Text is parsed into aligned memory.
+        if not modules.is_mapped(imported) and b"dense_resource<" in source.path.read_bytes():
+            as_text = [flag for flag in given if not flags.has([flag], "emit-mlir-bytecode")]
+            iree_compile(source, imported, flags.merged(as_text, ["--mlir-print-debuginfo"]))
     return Source(imported)
 
 
@@ -102,6 +108,10 @@ def _compile_declared(source: Source, output: Path, options: Options) -> Report:
     module = modules.parse_file(_imported(source, HANDOVER, options, output.parent).path, modules.new_context())
     target = options.resolved_target
     driver = options.driver(target.costs)
+    # IREE crashes on a resource of one element, and cannot read aligned ones from small bytecode.
+    with withheld.withholding():
+        literals.make_readable(module)
+        withheld.restore(modules.ops_named(module, withheld.OP))
     rewriting.declare_inputs(module, options, driver)
     driver.legalize(module, [*workarounds.BEFORE_RULES, *workarounds.EXPANSIONS, *workarounds.of_device(target.name)])
     precision.require_support(module)

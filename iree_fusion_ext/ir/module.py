@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from iree_fusion_ext.errors import FusionError
 from iree_fusion_ext.filenames import for_bindings, readable
 from iree_fusion_ext.ir import strings
 from iree_fusion_ext.ir.bindings import Module, Operation, mlir, passmanager
+
+_LEAST_MAPPED_BYTES = 1 << 14
 
 
 def new_context() -> mlir.Context:
@@ -28,6 +31,12 @@ def parse_file(path: Path, context: mlir.Context) -> Module:
         text = module.operation.get_asm(enable_debug_info=True)
         return parse(text.replace(f'"{name}"', strings.quoted(readable(path), context)), context)
     return module
+
+
+def is_mapped(path: Path) -> bool:
+    """By MLIR's parser, which reads a file to the heap if it is small or has no room for a last zero."""
+    size = path.stat().st_size
+    return size >= max(_LEAST_MAPPED_BYTES, mmap.PAGESIZE) and size % mmap.PAGESIZE != 0
 
 
 def parse(source: str | bytes, context: mlir.Context) -> Module:

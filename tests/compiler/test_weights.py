@@ -8,7 +8,7 @@ import iree_fusion_ext as fusion
 from iree_fusion_ext.compiler import bare, code_generation, weights
 from iree_fusion_ext.ir import module as modules
 from tests.programs import Program
-from tests.support import Compiled, assert_results, small
+from tests.support import Compiled, assert_results, cli, small
 
 
 class Stored(Program):
@@ -17,7 +17,7 @@ class Stored(Program):
         self.blobs = []
 
     def blob(self, array):
-        self.blobs.append(f'w{len(self.blobs)}: "0x08000000{array.tobytes().hex()}"')
+        self.blobs.append(f'w{len(self.blobs)}: "0x40000000{array.tobytes().hex()}"')
         return f"dense_resource<w{len(self.blobs) - 1}>"
 
     def resource(self, array):
@@ -47,6 +47,11 @@ def test_they_are_packed_by_us_and_not_by_a_kernel(store, columns, dtype):
     Compiled(p.text).check(p.inputs, p.expected)
     rewritten = Compiled(p.text, flags=["--compile-to=preprocessing"]).module
     assert rewritten.count(b"flow.dispatch @") == 1 and b"dense_resource" not in rewritten
+
+
+def test_verify_takes_a_small_model_whose_resources_are_aligned_to_cache_lines(tmp_path):
+    (model := tmp_path / "model.mlir").write_text(product(Stored.resource, 5).text)
+    assert cli("verify", model).returncode == 0
 
 
 def test_a_global_that_an_archive_is_to_name_stays(tmp_path):
@@ -84,7 +89,7 @@ def in_torch(constant, weight):
       %y = torch.aten.mm %x, %w : {x}, {kind} -> {y}
       return %y : {y}
     }}
-    {{-# dialect_resources: {{builtin: {{w: "0x08000000{weight.tobytes().hex()}"}}}} #-}}
+    {{-# dialect_resources: {{builtin: {{w: "0x40000000{weight.tobytes().hex()}"}}}} #-}}
     """
 
 
